@@ -1,0 +1,1 @@
+"""Token Gateway. `gateway.tokens` is the only public import."""

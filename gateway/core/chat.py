@@ -1,0 +1,142 @@
+"""The neutral form of a chat, in which any client API meets any backend.
+
+A translator never alters these values, because a retry translates them again.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from gateway.core.usage import Usage
+
+CacheMark: TypeAlias = dict[str, Any]
+"""Anthropic's `cache_control`: the prompt up to and including this part may be cached."""
+
+Issuer: TypeAlias = Literal["anthropic", "gemini", "vertex", "bedrock"]
+"""Who can verify a signature. Claude's are `anthropic`'s on every host."""
+
+FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
+
+
+class Signature(Struct, frozen=True):
+    """A provider's seal on reasoning. It goes back to its issuer unchanged, and to nobody else."""
+
+    issuer: Issuer
+    value: str
+
+
+class Text(Struct):
+    text: str
+    cache: CacheMark | None = None
+
+
+class Image(Struct):
+    """Base64 `data` with its `media_type`, or a `url` that only the backend ever fetches."""
+
+    data: str | None = None
+    media_type: str | None = None
+    url: str | None = None
+    detail: str | None = None
+    cache: CacheMark | None = None
+
+
+class Document(Struct):
+    """A file such as a PDF, given in the same two ways as an image."""
+
+    data: str | None = None
+    media_type: str | None = None
+    url: str | None = None
+    name: str | None = None
+    cache: CacheMark | None = None
+
+
+class Reasoning(Struct):
+    text: str = ""
+    signature: Signature | None = None
+    redacted: bool = False
+    """The provider hid the text, and the signature's value is the encrypted block."""
+
+
+class ToolCall(Struct):
+    id: str
+    name: str
+    arguments: str
+    """A JSON object, as text."""
+    signature: Signature | None = None
+    cache: CacheMark | None = None
+
+
+class ToolResult(Struct):
+    call_id: str
+    content: list[Text | Image | Document]
+    is_error: bool = False
+    cache: CacheMark | None = None
+
+
+Part: TypeAlias = Text | Image | Document | Reasoning | ToolCall | ToolResult
+
+
+class Message(Struct):
+    """One turn. Tool results are parts of a user turn."""
+
+    role: Literal["system", "user", "assistant"]
+    parts: list[Part]
+
+
+class Tool(Struct):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+    cache: CacheMark | None = None
+
+
+class ToolChoice(Struct):
+    mode: Literal["auto", "required", "none"]
+    name: str | None = None
+    """With `required`, the one tool to call."""
+
+
+class Thinking(Struct):
+    """How much to reason. Each API states it in one way or the other."""
+
+    enabled: bool = True
+    effort: str | None = None
+    budget_tokens: int | None = None
+
+
+class JsonOutput(Struct):
+    """The answer must be JSON, and match `schema` if there is one."""
+
+    schema: dict[str, Any] | None = None
+    name: str | None = None
+    strict: bool | None = None
+
+
+class Chat(Struct, kw_only=True):
+    messages: list[Message]
+    tools: list[Tool] = []
+    tool_choice: ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    stop: list[str] = []
+    thinking: Thinking | None = None
+    output: JsonOutput | None = None
+    user: str | None = None
+    prefill: bool = False
+    """The last message is the assistant's, and the answer continues it."""
+
+
+class Answer(Struct, kw_only=True):
+    id: str
+    model: str
+    parts: list[Text | Reasoning | ToolCall]
+    finish: FinishReason
+    stop_sequence: str | None = None
+    usage: Usage | None = None

@@ -1,0 +1,91 @@
+"""The one error that reaches clients, and a constructor for each row of the documented table."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+Fault: TypeAlias = Literal["request", "connect", "first_byte", "broken", "status"]
+"""Where an error arose, which decides whether it is retried and counts against a replica.
+
+request: the gateway refused it. connect: no answer began. first_byte: the backend stayed silent.
+broken: its answer stalled, was cut short or made no sense. status: it answered with an error.
+"""
+
+
+class GatewayError(Exception):
+    """A failure that can be told to a client, in whichever dialect it speaks."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        type: str | None = None,
+        retry_after: float | None = None,
+        fault: Fault = "request",
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.code = code
+        self.param = param
+        self.type = type
+        """The backend's own name for the error. Without one, the dialect derives it from the status."""
+        self.retry_after = retry_after
+        self.fault: Fault = fault
+        self.headers: dict[str, str] = {}
+        """Further headers for the client, such as the state of its limits."""
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.code == "context_length_exceeded"
+
+    @property
+    def is_unsupported(self) -> bool:
+        return self.code == "unsupported"
+
+
+class SetupError(Exception):
+    """A mistake in the configuration or the installation. The message says all; no traceback is shown."""
+
+
+def invalid_request(message: str, param: str | None = None) -> GatewayError:
+    return GatewayError(400, message, code="invalid_request", param=param)
+
+
+def unsupported(message: str, param: str | None = None) -> GatewayError:
+    return GatewayError(400, message, code="unsupported", param=param)
+
+
+def context_length_exceeded(prompt_tokens: int, window: int) -> GatewayError:
+    message = f"The prompt has {prompt_tokens} tokens, and the model's context window holds {window}."
+    return GatewayError(400, message, code="context_length_exceeded")
+
+
+def model_not_found(name: str) -> GatewayError:
+    message = f"The model {name[:200]!r} does not exist, or this key may not use it. See /v1/models."
+    return GatewayError(404, message, code="model_not_found", param="model")
+
+
+def request_too_large(limit: int) -> GatewayError:
+    message = f"The request body is larger than the limit of {limit} bytes (server.max_body)."
+    return GatewayError(413, message, code="request_too_large")
+
+
+def backend_unreachable(reason: str) -> GatewayError:
+    return GatewayError(
+        502, f"The backend could not be reached: {reason}.", code="backend_unreachable", fault="connect"
+    )
+
+
+def bad_backend_response(reason: str) -> GatewayError:
+    return GatewayError(
+        502, f"The backend's answer could not be read: {reason}.", code="bad_backend_response", fault="broken"
+    )
+
+
+def backend_timeout(phase: Literal["connect", "first_byte", "idle"], seconds: float) -> GatewayError:
+    message = f"The backend timed out after {seconds:g} s (timeouts.{phase})."
+    return GatewayError(504, message, code="backend_timeout", fault="broken" if phase == "idle" else phase)

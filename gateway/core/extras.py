@@ -1,0 +1,16 @@
+"""Optional dependencies, loaded only when the configuration uses them."""
+
+from importlib.util import find_spec
+
+from gateway.core.errors import SetupError
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Name the extra to install, unless all of its `modules` can be imported."""
+    for module in modules:
+        try:
+            found = find_spec(module) is not None
+        except ModuleNotFoundError:
+            found = False
+        if not found:
+            raise SetupError(f'This needs the "{extra}" extra. In the project, run: pip install ".[{extra}]"')

@@ -1,0 +1,50 @@
+"""Questions to a tokenizer and its answers, whatever the source."""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Origin: TypeAlias = Literal["engine", "provider", "local", "estimate"]
+"""Where a count came from. Clients see it as `x-gateway-token-source`."""
+
+
+class PromptQuery(Struct, kw_only=True):
+    """One text to tokenize. A batch is several queries."""
+
+    prompt: str
+    add_special_tokens: bool | None = None
+    """None means that the caller left it out, and so true."""
+    return_token_strs: bool = False
+
+
+class ChatQuery(Struct, kw_only=True):
+    """A conversation in OpenAI's chat format, with vLLM's options.
+
+    An option that is None was left out. With all left out, the answer is what generation would see.
+    """
+
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None = None
+    add_special_tokens: bool | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    return_token_strs: bool = False
+    extra: dict[str, Any] = {}
+    """The request's other fields, some of which shape the prompt: `reasoning_effort`, `tool_choice`,
+    `documents`, `response_format`, `chat_template`."""
+
+
+Query: TypeAlias = PromptQuery | ChatQuery
+
+
+class Tokenized(Struct, kw_only=True):
+    """What a source knows about a query. None marks what it does not."""
+
+    count: int
+    origin: Origin
+    tokens: list[int] | None = None
+    token_strs: list[str] | None = None
+    max_model_len: int | None = None
+    features: dict[str, Any] | None = None
+    """vLLM's description of the images in a rendered prompt."""
