@@ -1,0 +1,1 @@
+"""One adapter per backend type: its paths, credentials, formats and quirks."""

@@ -48,3 +48,5 @@ class Tokenized(Struct, kw_only=True):
     max_model_len: int | None = None
     features: dict[str, Any] | None = None
     """vLLM's description of the images in a rendered prompt."""
+    provider_answer: bytes | None = None
+    """The answer as it came, when a count request was relayed to a provider in the client's own API."""

@@ -1,0 +1,1 @@
+"""The APIs that clients and backends speak, and the translations between them. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Metrics, spans and the access log: three readers of one record per request."""

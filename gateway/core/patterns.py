@@ -1,0 +1,21 @@
+"""Model name patterns, in which `*` stands for any run of characters."""
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name
+
+
+def matches(pattern: str, name: str) -> bool:
+    # Not a regular expression, since the name is a client's and could make one backtrack.
+    if "*" not in pattern:
+        return pattern == name
+    first, *middle, last = pattern.split("*")
+    position, end = len(first), len(name) - len(last)
+    if position > end or not name.startswith(first) or not name.endswith(last):
+        return False
+    for piece in middle:
+        position = name.find(piece, position, end)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True

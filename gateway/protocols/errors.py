@@ -1,0 +1,102 @@
+"""Reading a backend's error, in whatever shape it comes."""
+
+import html
+import re
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from gateway.core.errors import GatewayError, bad_backend_response
+
+MAX_MESSAGE = 4000
+
+MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+"""What code raises on JSON of the wrong shape. Readers of a backend's answers let these pass to their caller."""
+
+_OVERFLOW_NAMES = frozenset({"context_length_exceeded", "exceed_context_size_error"})
+_OVERFLOW_WORDING = re.compile(
+    r"maximum context length|maximum model length|prompt is too long|input is too long|too many input tokens"
+    r"|(exceeds?|longer than) the (available |model's )?context (size|length|window|limit)"
+    r"|exceeds the maximum (number of tokens|allowed length)|exceed context limit",
+    re.IGNORECASE,
+)
+_STATUS_OF_NAME = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+_MARKUP = re.compile(r"<(script|style|head)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
+
+
+def malformed_answer(error: Exception) -> GatewayError:
+    # Only msgspec's messages are sure not to quote the answer.
+    detail = f" ({error})" if isinstance(error, msgspec.MsgspecError) else ""
+    return bad_backend_response(f"it is not the JSON that the API describes{detail}")
+
+
+def read_error(status: int, body: bytes) -> GatewayError:
+    """The error in an answer with a failing status. The content decides, never `Content-Type`."""
+    try:
+        return error_from_json(msgspec.json.decode(body), status)
+    except MALFORMED:
+        text = body[: 4 * MAX_MESSAGE].decode(errors="replace").strip()
+        if text.startswith("<"):
+            text = " ".join(html.unescape(_MARKUP.sub(" ", text)).split())
+        return error_from_json(text, status)
+
+
+def error_from_json(value: Any, status: int | None = None) -> GatewayError:
+    """The error in any engine's or provider's JSON. One inside a stream has no `status` but its own."""
+    fields = _innermost(value)
+    code, kind, param = fields.get("code"), fields.get("type") or fields.get("status"), fields.get("param")
+    if status is None:
+        status = code if type(code) is int and 400 <= code < 600 else _status_of(code, kind)
+    message = _message_of(fields) or f"The backend answered {_describe(status)} with no message."
+    code, kind = _name(code), _name(kind)
+    if code in _OVERFLOW_NAMES or kind in _OVERFLOW_NAMES or _says_overflow(status, message):
+        status, code = 400, "context_length_exceeded"
+    return GatewayError(status, message, code=code, type=kind, param=_name(param), fault="status")
+
+
+def _innermost(value: Any) -> dict[str, Any]:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, dict):
+        return {"message": value}
+    inner = value.get("error")
+    return inner if isinstance(inner, dict) else value
+
+
+def _message_of(fields: dict[str, Any]) -> str:
+    names = ("message", "Message", "error", "detail")
+    message = next((fields[name] for name in names if fields.get(name)), None)
+    if message is None:
+        message = {name: value for name, value in fields.items() if name not in names} or ""
+    return message if isinstance(message, str) else msgspec.json.encode(message).decode()
+
+
+def _name(value: Any) -> str | None:
+    return value if isinstance(value, str) and value and value != "error" else None
+
+
+def _status_of(*names: Any) -> int:
+    return next((_STATUS_OF_NAME[name] for name in map(str, names) if name in _STATUS_OF_NAME), 500)
+
+
+def _says_overflow(status: int, message: str) -> bool:
+    return status in (400, 413, 422, 500) and _OVERFLOW_WORDING.search(message, 0, MAX_MESSAGE) is not None
+
+
+def _describe(status: int) -> str:
+    try:
+        return f"{status} {HTTPStatus(status).phrase}"
+    except ValueError:
+        return str(status)

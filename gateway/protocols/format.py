@@ -1,0 +1,109 @@
+"""The backend's half of an exchange: a request is relayed to it, or translated for it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from gateway.core.chat import Answer, Chat
+from gateway.core.usage import Usage
+from gateway.protocols.errors import error_from_json
+from gateway.protocols.request import Api, Request
+from gateway.protocols.stream import StreamCodec, StreamReader, TranslatedStream
+from gateway.wire.frames import Framer
+from gateway.wire.json_object import JsonObject
+from gateway.wire.sse import SseFramer
+
+
+@dataclass(slots=True)
+class Payload:
+    """What one backend is sent for a request. Counting and generating both start from it."""
+
+    request: Request
+    format: Format
+    model: str
+    body: JsonObject
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The maximum that the backend will read."""
+        for path in self.format.max_tokens_paths:
+            value = self.body.get(path[0])
+            for name in path[1:]:
+                value = value.get(name) if isinstance(value, dict) else None
+            if isinstance(value, (int, float)):
+                return int(value) if value >= 0 else None
+        return None
+
+    def with_max_tokens(self, maximum: int) -> Payload:
+        paths = self.format.max_tokens_paths
+        body = self.body
+        for path in [path for path in paths if path[0] in body] or paths[-1:]:
+            change: Any = maximum
+            for name in reversed(path):
+                change = {name: change}
+            body = body.merged(change)
+        return replace(self, body=body)
+
+
+class Reply(msgspec.Struct, gc=False):
+    """A plain answer, ready for the client."""
+
+    body: bytes
+    model: str | None
+    usage: Usage | None
+
+
+class Format(ABC):
+    """How one client API is served on a backend's wire."""
+
+    api: Api | None = None
+    """The API on the wire, when clients speak it too."""
+    max_tokens_paths: tuple[tuple[str, ...], ...] = ()
+    """Where a body may state its token maximum. The first that it has is the one that counts."""
+
+    def framer(self) -> Framer:
+        return SseFramer()
+
+    @abstractmethod
+    def encode(self, request: Request, model: str) -> JsonObject: ...
+
+    @abstractmethod
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        """Read a plain 200. It may raise a `GatewayError`, or one of `MALFORMED`."""
+
+    @abstractmethod
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec: ...
+
+
+class Translator(Format):
+    """Serves every chat API on a backend that speaks another, through the neutral form."""
+
+    @abstractmethod
+    def write_request(self, chat: Chat, model: str, stream: bool) -> dict[str, Any]:
+        """What the backend cannot do, and would change the answer, is an `unsupported` error."""
+
+    @abstractmethod
+    def read_answer(self, answer: dict[str, Any], model: str) -> Answer:
+        """`model` is the one that was asked for, for backends that name none."""
+
+    @abstractmethod
+    def stream_reader(self, model: str) -> StreamReader: ...
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        return JsonObject(self.write_request(request.chat(), model, request.stream))
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        value = msgspec.json.decode(body, type=dict[str, Any])
+        if value.get("error"):
+            raise error_from_json(value)
+        answer = self.read_answer(value, payload.model)
+        written = payload.request.client().write_answer(payload.request, answer)
+        return Reply(msgspec.json.encode(written), answer.model, answer.usage)
+
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
+        writer = payload.request.client().stream_writer(payload.request, prompt_tokens)
+        return TranslatedStream(self.framer(), self.stream_reader(payload.model), writer)

@@ -1,0 +1,17 @@
+"""Errors in OpenAI's dialect."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError
+
+_TYPE_OF_STATUS = {
+    401: "authentication_error",
+    403: "permission_error",
+    429: "rate_limit_error",
+}
+
+
+def error_body(error: GatewayError) -> dict[str, Any]:
+    usual = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = error.type or _TYPE_OF_STATUS.get(error.status, usual)
+    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}

@@ -1,0 +1,128 @@
+"""Chat, completions and embeddings for a backend that speaks them: bytes pass, and are only watched."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError
+from gateway.core.usage import Usage
+from gateway.protocols.errors import error_from_json
+from gateway.protocols.format import Format, Payload, Reply
+from gateway.protocols.openai.errors import error_body
+from gateway.protocols.openai.usage import read_usage
+from gateway.protocols.request import Api, Request
+from gateway.protocols.stream import StreamCodec
+from gateway.wire.frames import Frame, Framer
+from gateway.wire.json_object import JsonObject
+from gateway.wire.sse import sse
+
+DONE = b"data: [DONE]\n\n"
+MAX_TOKENS_PATHS = (("max_completion_tokens",), ("max_tokens",))
+_MAX_OPEN_CHOICES = 4096
+
+
+def wants_usage(request: Request) -> bool:
+    options = request.body.get("stream_options")
+    return isinstance(options, dict) and options.get("include_usage") is True
+
+
+class _Answer(Struct, gc=False):
+    model: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = 0
+    delta: dict[str, Any] | None = None
+    text: str | None = None
+    finish_reason: Any = None
+
+
+class _Chunk(_Answer, gc=False):
+    choices: list[_Choice] | None = None
+
+
+_decode_answer = msgspec.json.Decoder(_Answer).decode
+_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+class OpenAIRelay(Format):
+    def __init__(self, api: Api, *, usage_per_choice: bool = False) -> None:
+        self.api = api
+        self.max_tokens_paths = {Api.CHAT: MAX_TOKENS_PATHS, Api.COMPLETIONS: (("max_tokens",),)}.get(api, ())
+        self._usage_per_choice = usage_per_choice
+        """The backend's stream reports each choice's usage on its own, and never their sum."""
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        body = request.body
+        if body.get("model") != model:
+            body = body.changed({"model": model})
+        if request.stream and not wants_usage(request):
+            body = body.merged({"stream_options": {"include_usage": True}})
+        return body
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        answer = _decode_answer(body)
+        if answer.error:
+            raise error_from_json({"error": answer.error})
+        return Reply(body, answer.model if type(answer.model) is str else None, read_usage(answer.usage))
+
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
+        request = payload.request
+        return _RelayedStream(
+            self.framer(), wants_usage(request), self._usage_per_choice and request.choices > 1
+        )
+
+
+class _RelayedStream(StreamCodec):
+    def __init__(self, framer: Framer, shows_usage: bool, adds_usage: bool) -> None:
+        super().__init__(framer)
+        self._shows_usage = shows_usage
+        self._adds_usage = adds_usage
+        self._has_finished: dict[int | None, bool] = {}
+
+    def handle(self, frame: Frame) -> bytes:
+        if frame.data[0] != 123 and frame.data.strip() == b"[DONE]":
+            self.finished = True
+            return DONE
+        chunk = _decode_chunk(frame.data)
+        if chunk.error or frame.event == "error":
+            raise error_from_json(msgspec.json.decode(frame.data))
+        if not self.model and type(chunk.model) is str:
+            self.model = chunk.model
+        if chunk.usage:
+            self._note_usage(read_usage(chunk.usage))
+        if not chunk.choices:
+            # Without usage, such a chunk is the backend's own idea (Azure's filter results) and passes.
+            return b"" if chunk.usage and not self._shows_usage else frame.raw
+        for choice in chunk.choices:
+            self._note_choice(choice)
+        return frame.raw
+
+    def handle_end(self) -> bytes:
+        self.finished = bool(self._has_finished) and all(self._has_finished.values())
+        return DONE if self.finished else b""
+
+    def write_error(self, error: GatewayError) -> bytes:
+        return sse(error_body(error))
+
+    def _note_choice(self, choice: _Choice) -> None:
+        if choice.text:
+            self.count_output(len(choice.text))
+        elif choice.delta:
+            for name, value in choice.delta.items():
+                if value and name != "role":
+                    self.count_output(len(value) if type(value) is str else 0)
+                    break
+        finished = self._has_finished
+        if not finished.get(choice.index) and len(finished) < _MAX_OPEN_CHOICES:
+            finished[choice.index] = bool(choice.finish_reason)
+
+    def _note_usage(self, usage: Usage | None) -> None:
+        if self._adds_usage and usage and self.usage:
+            usage.output = (usage.output or 0) + (self.usage.output or 0)
+        self.usage = usage or self.usage

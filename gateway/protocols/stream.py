@@ -1,0 +1,124 @@
+"""A backend's stream on its way to the client: bytes in, bytes out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from gateway.core.errors import GatewayError, bad_backend_response
+from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta
+from gateway.core.usage import Usage
+from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.request import StreamWriter
+from gateway.wire.frames import Frame, Framer
+
+
+class StreamCodec(ABC):
+    """Neither `feed` nor `close` raises: they return what came before a failure, and set `error`."""
+
+    def __init__(self, framer: Framer) -> None:
+        self._framer = framer
+        self.started = False
+        """There has been content. What comes before it can be dropped for a retry."""
+        self.finished = False
+        self.error: GatewayError | None = None
+        self.model: str | None = None
+        self.usage: Usage | None = None
+        self.pieces = 0
+        self.characters = 0
+        """With `pieces`, how much output has passed, for a stream that ends without usage."""
+
+    def feed(self, data: bytes) -> bytes:
+        output: list[bytes] = []
+        try:
+            self._handle_all(self._framer.feed(data), output)
+        except GatewayError as error:
+            self.error = error
+        except MALFORMED as error:
+            self.error = malformed_answer(error)
+        return b"".join(output)
+
+    def close(self) -> bytes:
+        """The backend ended its answer cleanly, which does not prove that it had finished."""
+        output: list[bytes] = []
+        try:
+            self._handle_all(self._framer.close(), output)
+            if not self.finished:
+                output.append(self.handle_end())
+        except GatewayError as error:
+            self.error = error
+        except MALFORMED:
+            pass  # The last event was cut off, which the next line reports.
+        if not self.finished and self.error is None:
+            self.error = bad_backend_response("the stream ended before it had finished")
+        return b"".join(output)
+
+    def _handle_all(self, frames: list[Frame], output: list[bytes]) -> None:
+        for frame in frames:
+            if self.finished:
+                return
+            if frame.data:
+                output.append(self.handle(frame))
+            elif frame.raw[:1] == b":" and self.started:
+                output.append(frame.raw)
+
+    def count_output(self, characters: int) -> None:
+        self.started = True
+        self.pieces += 1
+        self.characters += characters
+
+    @abstractmethod
+    def handle(self, frame: Frame) -> bytes:
+        """What the client gets for one frame. An error event from the backend is raised."""
+
+    def handle_end(self) -> bytes:
+        """For a protocol that may end with no marker: set `finished` if the answer was whole."""
+        return b""
+
+    @abstractmethod
+    def write_error(self, error: GatewayError) -> bytes:
+        """The event that ends a broken stream, in the client's dialect."""
+
+
+class StreamReader(ABC):
+    """A backend's frames in, neutral events out. An error event from the backend is raised."""
+
+    @abstractmethod
+    def read(self, frame: Frame) -> Iterable[Event]: ...
+
+    def end(self) -> Iterable[Event]:
+        """For a protocol that may end with no marker: the `Finish`, if the answer was whole."""
+        return ()
+
+
+class TranslatedStream(StreamCodec):
+    def __init__(self, framer: Framer, reader: StreamReader, writer: StreamWriter) -> None:
+        super().__init__(framer)
+        self._reader = reader
+        self._writer = writer
+
+    def handle(self, frame: Frame) -> bytes:
+        return self._write(self._reader.read(frame))
+
+    def handle_end(self) -> bytes:
+        return self._write(self._reader.end())
+
+    def write_error(self, error: GatewayError) -> bytes:
+        return self._writer.write_error(error)
+
+    def _write(self, events: Iterable[Event]) -> bytes:
+        output = b""
+        for event in events:
+            if isinstance(event, (TextDelta, ReasoningDelta)):
+                if not event.text:
+                    continue
+                self.count_output(len(event.text))
+            elif isinstance(event, ToolCallDelta):
+                self.count_output(len(event.arguments))
+            elif isinstance(event, Start):
+                self.model, self.usage = event.model, event.usage
+            elif isinstance(event, Finish):
+                self.usage = event.usage or self.usage
+            else:
+                self.started = True
+            output += self._writer.write(event)
+            self.finished = isinstance(event, Finish)
+        return output

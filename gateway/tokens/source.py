@@ -1,0 +1,42 @@
+"""The one interface to every source of tokens, local or remote."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gateway.backends.base import Headers
+from gateway.core.errors import unsupported
+from gateway.core.tokens import Query, Tokenized
+
+
+class TokenSource(ABC):
+    """One try per call, and failures are `GatewayError`s. `model` is the name that the backend knows."""
+
+    is_local = False
+    """It needs no network, so it is cheap enough to ask before every generation."""
+
+    @abstractmethod
+    async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized: ...
+
+    async def count(self, query: Query, model: str, headers: Headers) -> Tokenized:
+        """Like `tokenize`, but the ids may be left out."""
+        return await self.tokenize(query, model, headers)
+
+    async def render(self, query: Query, model: str, headers: Headers) -> Tokenized:
+        """Like `tokenize`, but with the `features` of any images."""
+        return await self.tokenize(query, model, headers)
+
+    @abstractmethod
+    async def detokenize(
+        self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
+    ) -> str: ...
+
+    async def info(self, model: str, headers: Headers) -> dict[str, Any]:
+        """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
+        raise unsupported("This model's tokenizer does not describe itself. Set a local `tokenizer` on it.")
+
+    async def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+        """Ids, with the start and end of each in characters."""
+        raise unsupported("Token offsets need a local `tokenizer` on this model.")
+
+    async def close(self) -> None:  # noqa: B027
+        """Free any connection of its own."""

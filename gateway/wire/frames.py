@@ -1,0 +1,66 @@
+"""Cutting a stream of bytes into its events, wherever the reads happen to end."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.core.errors import bad_backend_response
+
+MAX_FRAME = 32 * 2**20
+
+
+class Frame(Struct, gc=False):
+    data: bytes
+    """Empty for a comment or a keep-alive."""
+    event: str = ""
+    raw: bytes = b""
+    """The whole event as SSE, for relaying."""
+
+
+class Framer(Protocol):
+    def feed(self, data: bytes) -> list[Frame]:
+        """The frames that `data` completes."""
+
+    def close(self) -> list[Frame]:
+        """The frame that the stream ended on without a terminator, if any."""
+
+
+class Splitter:
+    """Splits on a separator of repeated newlines, in time linear in the input."""
+
+    __slots__ = ("_pending", "_separator")
+
+    def __init__(self, separator: bytes) -> None:
+        self._separator = separator
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if pending := self._pending:
+            searched = len(pending) - 1
+            pending += data
+            if pending.find(self._separator, searched) < 0:
+                if len(pending) > MAX_FRAME:
+                    raise bad_backend_response(f"one event is larger than {MAX_FRAME // 2**20} MiB")
+                return []
+            data = self.rest()
+        pieces = data.split(self._separator)
+        pending += pieces.pop()
+        return pieces
+
+    def rest(self) -> bytes:
+        rest = bytes(self._pending)
+        self._pending.clear()
+        return rest
+
+
+class LineFramer:
+    """Newline-delimited JSON."""
+
+    def __init__(self) -> None:
+        self._lines = Splitter(b"\n")
+
+    def feed(self, data: bytes) -> list[Frame]:
+        return [Frame(line.strip()) for line in self._lines.feed(data)]
+
+    def close(self) -> list[Frame]:
+        return [Frame(self._lines.rest().strip())]

@@ -1,0 +1,242 @@
+"""The interface to upstream HTTP. A client sends a request and feeds the answer into an `HttpResponse`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError, backend_timeout, bad_backend_response
+
+MAX_ANSWER = 128 * 2**20
+_READ_AHEAD = 2**18
+_RELEASE_GRACE = 1.0
+
+
+class Timeouts(Struct, frozen=True):
+    connect: float = 5.0
+    first_byte: float = 600.0
+    """From sending the request to the first byte of the answer's body."""
+    idle: float = 300.0
+    """Between two reads of the body, not counting time paused for a slow client."""
+
+
+class Server(Struct, frozen=True, cache_hash=True):
+    scheme: str
+    host: str
+    port: int
+    address: str | None = None
+    """Connect here rather than resolve `host`, which still names the server in `Host` and TLS."""
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == (443 if self.scheme == "https" else 80) else f"{host}:{self.port}"
+
+
+class HttpRequest(Struct):
+    method: str
+    server: Server
+    path: str
+    """With its query, percent-encoded. It is sent exactly so."""
+    headers: dict[str, str]
+    """Names are lower-case. The client adds `host` and `content-length`."""
+    body: bytes
+    timeouts: Timeouts
+
+    @property
+    def url(self) -> str:
+        return f"{self.server.scheme}://{self.server.authority}{self.path}"
+
+
+class HttpClient(Protocol):
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        """Return once the headers are in. Failures are `GatewayError`s; cancelling closes the socket."""
+
+    async def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    """Whatever feeds a response, as the response controls it."""
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+
+class HttpResponse:
+    """An answer whose body is pushed, so that a stream costs no task switch per chunk.
+
+    The producer calls `feed` and then `finish`. The consumer either awaits `read`, or calls `pipe`
+    and at last `close` or `release`.
+    """
+
+    __slots__ = (
+        "_buffer",
+        "_buffered",
+        "_deadline",
+        "_error",
+        "_has_body",
+        "_on_data",
+        "_on_end",
+        "_paused",
+        "_producer",
+        "_timeouts",
+        "_timer",
+        "headers",
+        "status",
+    )
+
+    def __init__(
+        self,
+        status: int,
+        headers: dict[str, str],
+        producer: Producer | None,
+        timeouts: Timeouts,
+        sent_at: float,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        """Names are lower-case."""
+        self._producer = producer
+        self._timeouts = timeouts
+        self._deadline = sent_at + timeouts.first_byte
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_body = False
+        self._paused = False
+        self._buffer: list[bytes] = []
+        self._buffered = 0
+        self._error: GatewayError | None = None
+        self._on_data: Callable[[bytes], None] | None = None
+        self._on_end: Callable[[GatewayError | None], None] | None = None
+
+    @classmethod
+    def of(cls, json: bytes) -> HttpResponse:
+        """A complete 200, for an adapter that makes its answer itself."""
+        response = cls(200, {"content-type": "application/json"}, None, Timeouts(), 0.0)
+        response._buffer.append(json)
+        return response
+
+    def feed(self, data: bytes) -> None:
+        if self._producer is None:
+            return
+        self._deadline = monotonic() + self._timeouts.idle
+        if not self._has_body:
+            self._has_body = True
+            if self._timer is not None:
+                self._watch()
+        if self._on_data is not None:
+            self._on_data(data)
+            return
+        self._buffer.append(data)
+        self._buffered += len(data)
+        if self._buffered > _READ_AHEAD:
+            self.pause()
+
+    def finish(self, error: GatewayError | None = None) -> None:
+        if self._producer is None:
+            return
+        self._producer, self._error = None, error
+        on_end = self._on_end
+        self._detach()
+        if on_end is not None:
+            on_end(error)
+
+    async def read(self, limit: int = MAX_ANSWER) -> bytes:
+        if self._producer is None and self._error is None and self._buffered <= limit:
+            return b"".join(self._buffer)
+        body = bytearray()
+        ended: asyncio.Future[GatewayError | None] = asyncio.get_running_loop().create_future()
+
+        def on_end(error: GatewayError | None) -> None:
+            if not ended.done():
+                ended.set_result(error)
+
+        def on_data(data: bytes) -> None:
+            body.extend(data)
+            if len(body) > limit:
+                on_end(bad_backend_response(f"it is larger than {limit} bytes"))
+                self.close()
+
+        try:
+            self.pipe(on_data, on_end)
+            if error := await ended:
+                raise error
+        finally:
+            self.close()
+        return bytes(body)
+
+    def pipe(self, on_data: Callable[[bytes], None], on_end: Callable[[GatewayError | None], None]) -> None:
+        """Deliver the body from its start. Neither callback may raise."""
+        buffered, self._buffer = b"".join(self._buffer), []
+        ended = self._producer is None
+        if not ended:
+            self._on_data, self._on_end = on_data, on_end
+            self._watch()
+        was_paused, self._paused = self._paused, False
+        if buffered:
+            on_data(buffered)
+        if ended:
+            on_end(self._error)
+        elif was_paused and not self._paused and self._producer is not None:
+            self._producer.resume()
+
+    def pause(self) -> None:
+        if self._producer is not None and not self._paused:
+            self._paused = True
+            self._producer.pause()
+
+    def resume(self) -> None:
+        if self._producer is not None and self._paused:
+            self._paused = False
+            self._deadline = monotonic() + self._timeouts.idle
+            self._producer.resume()
+
+    def close(self) -> None:
+        """Stop the backend if it is still answering. No callback follows."""
+        producer, self._producer = self._producer, None
+        self._detach()
+        if producer is not None:
+            producer.abort()
+
+    def release(self) -> None:
+        """The rest is of no interest, but a backend that ends promptly keeps its connection."""
+        if self._producer is not None:
+            self._detach()
+            self._on_data = _ignore
+            self._timer = asyncio.get_running_loop().call_later(_RELEASE_GRACE, self.close)
+            self.resume()
+
+    def _detach(self) -> None:
+        self._on_data = self._on_end = None
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _watch(self) -> None:
+        # One timer that looks at the deadline when it fires is far cheaper than a new one per chunk.
+        if self._timer is not None:
+            self._timer.cancel()
+        wait = self._timeouts.idle if self._paused else self._deadline - monotonic()
+        self._timer = asyncio.get_running_loop().call_later(max(wait, 0.001), self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        if self._paused or monotonic() < self._deadline:
+            self._watch()
+            return
+        producer = self._producer
+        if self._has_body:
+            self.finish(backend_timeout("idle", self._timeouts.idle))
+        else:
+            self.finish(backend_timeout("first_byte", self._timeouts.first_byte))
+        if producer is not None:
+            producer.abort()
+
+
+def _ignore(data: bytes) -> None:
+    pass

@@ -1,0 +1,143 @@
+"""A JSON object whose fields are decoded on demand and otherwise keep the bytes that they came with."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterable, KeysView, Mapping
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from gateway.core.errors import GatewayError, invalid_request
+
+MAX_DEPTH = 256
+MAX_FIELDS = 1024
+
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+
+_FIELD_START = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
+_OBJECT_END = re.compile(rb"\s*}\s*")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+class JsonObject:
+    """Immutable, like the values that it hands out: `changed` makes a new one."""
+
+    __slots__ = ("_bytes", "_decoded", "_fields")
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+        self._decoded: dict[str, Any] = {}
+        self._bytes: bytes | None = None
+
+    @classmethod
+    def parse(cls, data: bytes) -> JsonObject:
+        """Read a client's body. Of a repeated field only the last is kept, so no backend reads another."""
+        data = data.removeprefix(codecs.BOM_UTF8)
+        fields = _split(data)
+        parsed = cls(fields)
+        if not _repeats_a_field(data, fields):
+            parsed._bytes = data
+        return parsed
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def __bytes__(self) -> bytes:
+        if self._bytes is None:
+            self._bytes = _encode(self._fields)
+        return self._bytes
+
+    def names(self) -> KeysView[str]:
+        return self._fields.keys()
+
+    def get(self, name: str) -> Any:
+        """A field's value, or None when it is absent."""
+        value = self._fields.get(name)
+        if type(value) is not Raw:
+            return value
+        if name not in self._decoded:
+            try:
+                self._decoded[name] = _decode(value)
+            except msgspec.MsgspecError as error:
+                raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
+        return self._decoded[name]
+
+    def raw(self, name: str) -> Raw:
+        """A field as JSON, without the cost of decoding it."""
+        value = self._fields.get(name)
+        return value if type(value) is Raw else Raw(_encode(value))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: self.get(name) for name in self._fields}
+
+    def changed(self, values: Mapping[str, Any], without: Iterable[str] = ()) -> JsonObject:
+        fields = {**self._fields, **values}
+        for name in without:
+            fields.pop(name, None)
+        copy = JsonObject(fields)
+        copy._decoded = {name: value for name, value in self._decoded.items() if name not in values}
+        return copy
+
+    def merged(self, values: Mapping[str, Any], *, overwrite: bool = True) -> JsonObject:
+        """Like `changed`, but objects are merged at every depth. Without `overwrite`, only gaps are filled."""
+        changes = {}
+        for name, value in values.items():
+            if isinstance(value, dict) and isinstance(self.get(name), dict):
+                inner = JsonObject(_decode_fields(self.raw(name)))
+                changes[name] = Raw(bytes(inner.merged(value, overwrite=overwrite)))
+            elif overwrite or self.get(name) is None:
+                changes[name] = value
+        return self.changed(changes) if changes else self
+
+
+def _split(data: bytes) -> dict[str, Raw]:
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise invalid_request(f"The body is not valid UTF-8 (byte {error.start}).") from None
+    try:
+        fields = _decode_fields(data)
+    except RecursionError:
+        raise _too_deep() from None
+    except msgspec.ValidationError:
+        raise invalid_request("The body must be a JSON object.") from None
+    except msgspec.DecodeError as error:
+        if b"\0" in data[:4]:
+            raise invalid_request("The body is not valid UTF-8: it looks like UTF-16 or UTF-32.") from None
+        raise invalid_request(f"The body is not valid JSON: {error if data else 'it is empty'}.") from None
+    if len(fields) > MAX_FIELDS:
+        raise invalid_request(f"The body has more than {MAX_FIELDS} top-level fields.")
+    if _nests_too_deeply(data):
+        raise _too_deep()
+    return fields
+
+
+def _too_deep() -> GatewayError:
+    return invalid_request(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
+
+
+def _nests_too_deeply(data: bytes) -> bool:
+    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+        return False
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(map(_DEPTH_CHANGE.__getitem__, outside_strings))) > MAX_DEPTH
+
+
+def _repeats_a_field(data: bytes, fields: dict[str, Raw]) -> bool:
+    """Step over the distinct fields: they account for the whole body unless one is repeated."""
+    position = 0
+    for value in fields.values():
+        start = _FIELD_START.match(data, position)
+        if start is None or not data.startswith(value, start.end()):
+            return True
+        position = start.end() + len(value)
+    return _OBJECT_END.fullmatch(data, position) is None
