@@ -1,0 +1,121 @@
+"""Reading a client's JSON, so that each error names the path of its field."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from gateway.core.errors import GatewayError, invalid_request, unsupported
+from gateway.wire.json_object import JsonObject
+
+Choice = TypeVar("Choice", bound=str)
+
+
+class Fields:
+    """One object of a request. A field that is null counts as absent."""
+
+    __slots__ = ("_path", "get")
+
+    def __init__(self, values: dict[str, Any] | JsonObject, path: str = "") -> None:
+        self.get = values.get
+        """A field's value, unchecked."""
+        self._path = path
+
+    def path(self, name: str) -> str:
+        return f"{self._path}.{name}" if self._path else name
+
+    def text(self, name: str) -> str | None:
+        value = self.get(name)
+        if value is None or type(value) is str:
+            return value
+        raise self.invalid(name, "a string")
+
+    def required_text(self, name: str) -> str:
+        value = self.get(name)
+        if type(value) is str:
+            return value
+        raise self.invalid(name, "a string")
+
+    def texts(self, name: str) -> list[str]:
+        value = self.get(name)
+        if value is None or (type(value) is list and all(type(item) is str for item in value)):
+            return value or []
+        raise self.invalid(name, "a list of strings")
+
+    def one_of(self, name: str, choices: Collection[Choice]) -> Choice:
+        value = self.get(name)
+        for choice in choices:
+            if value == choice:
+                return choice
+        raise self.invalid(name, f"one of {', '.join(choices)}")
+
+    def flag(self, name: str) -> bool | None:
+        value = self.get(name)
+        if value is None or type(value) is bool:
+            return value
+        raise self.invalid(name, "true or false")
+
+    def integer(self, name: str) -> int | None:
+        value = self.get(name)
+        if value is None or type(value) is int:
+            return value
+        if type(value) is float and value.is_integer():
+            return int(value)
+        raise self.invalid(name, "an integer")
+
+    def number(self, name: str) -> float | None:
+        value = self.get(name)
+        if value is None or type(value) is float or type(value) is int:
+            return value
+        raise self.invalid(name, "a number")
+
+    def mapping(self, name: str) -> dict[str, Any] | None:
+        """An object that is passed on whole, such as a schema."""
+        value = self.get(name)
+        if value is None or type(value) is dict:
+            return value
+        raise self.invalid(name, "an object")
+
+    def child(self, name: str) -> Fields | None:
+        value = self.mapping(name)
+        return None if value is None else Fields(value, self.path(name))
+
+    def required_child(self, name: str) -> Fields:
+        child = self.child(name)
+        if child is None:
+            raise self.invalid(name, "an object")
+        return child
+
+    def children(self, name: str, expected: str = "a list of objects") -> list[Fields]:
+        """The objects of a list, or none when it is absent."""
+        values = self.get(name)
+        if values is None:
+            return []
+        if type(values) is not list:
+            raise self.invalid(name, expected)
+        path = self.path(name)
+        children = []
+        for index, value in enumerate(values):
+            if type(value) is not dict:
+                raise self.invalid(f"{name}[{index}]", "an object")
+            children.append(Fields(value, f"{path}[{index}]"))
+        return children
+
+    def refuse(self, harmless: Mapping[str, Collection[Any]]) -> None:
+        """Refuse each of these fields, unless it is absent or has one of its harmless values."""
+        for name, values in harmless.items():
+            value = self.get(name)
+            if value is not None and value not in values:
+                raise self.unsupported(name)
+
+    def invalid(self, name: str, expected: str) -> GatewayError:
+        path = self.path(name)
+        return invalid_request(f"{path} must be {expected}.", path)
+
+    def unsupported(self, name: str, advice: str = "") -> GatewayError:
+        """A field named `type` is quoted with its value, which is the thing refused."""
+        path = self.path(name)
+        subject = f"{path} {str(self.get(name))[:80]!r}" if name == "type" else path
+        return unsupported(
+            f"{subject} cannot be translated for this model's backend. {advice}".rstrip(), path
+        )

@@ -1,0 +1,46 @@
+"""Signatures as opaque text, so that a client carries them from one turn to the next.
+
+The text names its issuer, and uses only characters that every API allows in an id.
+"""
+
+from base64 import b64decode, urlsafe_b64encode
+from typing import get_args
+
+from gateway.core.chat import Issuer, Signature
+
+_PREFIX = "gwsig1_"
+MARKER = _PREFIX.encode()
+"""A body without these bytes holds nothing that was packed here."""
+
+_ISSUERS: dict[str, Issuer] = {name: name for name in get_args(Issuer)}
+
+
+def pack(signature: Signature) -> str:
+    value = urlsafe_b64encode(signature.value.encode()).rstrip(b"=").decode()
+    return f"{_PREFIX}{signature.issuer}_{value}"
+
+
+def is_packed(text: object) -> bool:
+    return isinstance(text, str) and text.startswith(_PREFIX)
+
+
+def unpack(text: str) -> Signature | None:
+    """None for text that is somebody else's, or damaged."""
+    if not is_packed(text):
+        return None
+    issuer, _, value = text.removeprefix(_PREFIX).partition("_")
+    try:
+        padded = value + "=" * (-len(value) % 4)
+        return Signature(_ISSUERS[issuer], b64decode(padded, b"-_", validate=True).decode())
+    except (KeyError, ValueError):
+        return None
+
+
+def call_id_with(id: str, signature: Signature | None) -> str:
+    """A call's signature rides in its id, the one field that every client sends back."""
+    return id if signature is None else f"{id}_{pack(signature)}"
+
+
+def split_call_id(id: str) -> tuple[str, Signature | None]:
+    plain, found, rest = id.partition(f"_{_PREFIX}")
+    return plain, unpack(_PREFIX + rest) if found else None
