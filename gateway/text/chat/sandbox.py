@@ -1,0 +1,167 @@
+"""The Jinja dialect of chat templates, in a sandbox that also limits their time and memory."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any, ClassVar, NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+
+MAX_CHARACTERS = 2**27
+_MAX_REPEATED = 2**20
+_STEPS_PER_CLOCK_READING = 128
+_METER = "_gateway_meter"
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_STRING_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
+_BUILTIN_METHOD = type("".strip)
+
+
+class _Meter:
+    """Stops a rendering that has used up its CPU time. Short ones never read the clock."""
+
+    __slots__ = ("_deadline", "_seconds", "_steps")
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._steps = 0
+        self._deadline = 0.0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps % _STEPS_PER_CLOCK_READING:
+            return
+        now = time.thread_time()
+        self._deadline = self._deadline or now + self._seconds
+        if now > self._deadline:
+            raise TemplateError(f"it ran for more than {self._seconds:.1f} s")
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's words for training, and prints its body unchanged."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+def _check_size(size: int, limit: int = MAX_CHARACTERS) -> None:
+    if size > limit:
+        raise TemplateError("it built a value that is too large")
+
+
+def _bounded(value: Any) -> Any:
+    if type(value) is str:
+        _check_size(len(value))
+    elif type(value) is list:
+        _check_size(len(value), _MAX_REPEATED)
+    return value
+
+
+def _concat(texts: Iterable[str]) -> str:
+    kept = list(texts)
+    _check_size(sum(map(len, kept)))
+    return "".join(kept)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    """Unlike Jinja's own filter, this neither sorts keys nor escapes for HTML."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """The shortcuts give what the general checks would, for the lookups that templates make most."""
+
+    intercepted_binops = frozenset({"*", "**"})
+    concat = staticmethod(_concat)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if (kind is str and attribute in _STRING_METHODS) or (kind is dict and attribute == "get"):
+            return getattr(obj, attribute)
+        if (kind is LoopContext or kind is Namespace) and attribute[0] != "_":
+            try:
+                return getattr(obj, attribute)
+            except AttributeError:
+                pass
+        return super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(function) is _BUILTIN_METHOD:
+            kwargs.pop("_loop_vars", None)
+            kwargs.pop("_block_vars", None)
+            return function(*args, **kwargs)
+        if type(function) is Macro:
+            for value in (*args, *kwargs.values()):
+                _bounded(value)
+        return super().call(context, function, *args, **kwargs)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for value, times in ((left, right), (right, left)):
+            if isinstance(times, int) and isinstance(value, str | list | tuple):
+                _check_size(len(value) * times, _MAX_REPEATED)
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
+            _check_size(bits, 4096)
+        return super().call_binop(context, operator, left, right)
+
+
+_SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
+_SANDBOX.filters.update(tojson=_to_json, _step=_Meter.step, _bounded=_bounded)
+_SANDBOX.globals.update(
+    raise_exception=_raise_exception, strftime_now=lambda format: datetime.now().strftime(format)
+)
+
+
+def parse(source: str) -> nodes.Template:
+    return _SANDBOX.parse(source)
+
+
+def compile_template(source: str) -> Callable[[dict[str, Any], float], str]:
+    """A function from a template's variables and its allowance of CPU seconds to its text."""
+    tree = parse(source)
+    _add_limits(tree)
+    template = _SANDBOX.from_string(tree)
+
+    def render(variables: dict[str, Any], seconds: float) -> str:
+        # `Template.render` would copy the variables twice more, and rewrite tracebacks that nobody sees.
+        scope = {**_SANDBOX.globals, **variables, _METER: _Meter(seconds)}
+        return _concat(template.root_render_func(Context(_SANDBOX, scope, None, template.blocks)))
+
+    return render
+
+
+def _add_limits(tree: nodes.Template) -> None:
+    """Only loops and macros repeat, and only a namespace carries a value from one round to the next."""
+    for block in list(tree.find_all((nodes.For, nodes.Macro))):
+        assert isinstance(block, nodes.For | nodes.Macro)
+        block.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_METER, "load"), "_step")))
+    for assignment in list(tree.find_all(nodes.Assign)):
+        if isinstance(assignment.target, nodes.NSRef):
+            assignment.node = _filtered(assignment.node, "_bounded")
+    tree.set_lineno(1).set_environment(_SANDBOX)
+
+
+def _filtered(value: nodes.Node, name: str) -> nodes.Filter:
+    return nodes.Filter(value, name, [], [], None, None)

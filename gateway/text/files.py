@@ -1,0 +1,125 @@
+"""A Hugging Face tokenizer's files: finding them, and reading the settings around tokenizer.json."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gateway.core.errors import SetupError
+
+_TEMPLATE_FOLDER = "additional_chat_templates"
+_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    f"{_TEMPLATE_FOLDER}/*.jinja",
+]
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    tokenizer: dict[str, Any]
+    """tokenizer_config.json, completed from the older special_tokens_map.json."""
+    model: dict[str, Any]
+    generation: dict[str, Any]
+    templates: dict[str, str]
+    """Chat templates by name. The usual one is `default`."""
+
+
+def is_hub_id(source: str) -> bool:
+    return bool(_HUB_ID.fullmatch(source)) and not source.endswith(".json") and not Path(source).exists()
+
+
+def find_local(source: str) -> Path:
+    path = Path(source)
+    if not path.exists():
+        raise SetupError("there is no such file or folder")
+    file = path / "tokenizer.json" if path.is_dir() else path
+    if not file.is_file():
+        raise SetupError("it has no tokenizer.json")
+    return file
+
+
+def download(repo_id: str) -> Path:
+    """Fetch the small files of a hub model, or find them in the cache when the hub is out of reach."""
+    from huggingface_hub import constants, errors, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    try:
+        with disable_progress_bars():
+            folder = snapshot_download(repo_id, allow_patterns=_FILES)
+    except Exception as error:  # The hub's client also raises the errors of its HTTP library.
+        cached = try_to_load_from_cache(repo_id, "tokenizer.json")
+        if isinstance(cached, str):
+            return Path(cached)
+        if constants.HF_HUB_OFFLINE:
+            cause = "it is not in the cache, and HF_HUB_OFFLINE is set"
+        elif isinstance(error, errors.GatedRepoError):
+            cause = "the model is gated. Accept its terms on the Hugging Face hub and set HF_TOKEN"
+        elif isinstance(error, errors.RepositoryNotFoundError):
+            cause = "no folder or Hugging Face model has this name. A private model needs HF_TOKEN"
+        else:
+            cause = f"it is not in the cache, and the Hugging Face hub failed ({_describe(error)})"
+        raise SetupError(cause) from error
+    return find_local(str(folder))
+
+
+def _describe(error: BaseException) -> str:
+    """Only the status or the kind of error: its text can hold a signed URL or a proxy's password."""
+    cause = error.__cause__ or error
+    response = getattr(error, "response", getattr(cause, "response", None))
+    return type(cause).__name__ if response is None else f"status {response.status_code}"
+
+
+def fingerprint(file: Path) -> tuple[tuple[Path, int, int], ...]:
+    """A value that changes when any file of this tokenizer does."""
+    paths = [file, *(path for pattern in _FILES for path in sorted(file.parent.glob(pattern)))]
+    return tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in dict.fromkeys(paths))
+
+
+def read_settings(folder: Path) -> Settings:
+    config = _read_json(folder / "tokenizer_config.json")
+    if "added_tokens_decoder" not in config:
+        config |= _read_json(folder / "special_tokens_map.json")
+    model, generation = _read_json(folder / "config.json"), _read_json(folder / "generation_config.json")
+    return Settings(config, model, generation, _read_templates(folder, config))
+
+
+def _read_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:
+    files = {path.stem: path for path in sorted(folder.glob(f"{_TEMPLATE_FOLDER}/*.jinja"))}
+    if (default := folder / "chat_template.jinja").exists():
+        files["default"] = default
+    if files:
+        return {name: read_text(path) for name, path in files.items()}
+    # A multimodal model's processor keeps its template in a file of its own, which vLLM prefers.
+    inline = _read_json(folder / "chat_template.json").get("chat_template") or config.get("chat_template")
+    if isinstance(inline, list):
+        return {entry["name"]: entry["template"] for entry in inline}
+    return {"default": inline} if isinstance(inline, str) else dict(inline or {})
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise SetupError(f"{path} is not UTF-8 text") from error
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        value = json.loads(read_text(path))
+    except ValueError as error:
+        raise SetupError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise SetupError(f"{path} does not hold a JSON object")
+    return value
