@@ -1,0 +1,118 @@
+"""The metrics that the gateway exposes, and their text form for Prometheus."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal
+
+from gateway.telemetry.cells import Key
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    help: str
+    labels: tuple[str, ...] = ()
+    bounds: tuple[float, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """A histogram has a cell for each bound, one for the rest, and one for the sum."""
+        return len(self.bounds) + 2 if self.bounds else 1
+
+
+_GEN_AI = (
+    "gen_ai_operation_name",
+    "gen_ai_provider_name",
+    "backend",
+    "gen_ai_original_model",
+    "gen_ai_request_model",
+    "gen_ai_response_model",
+)
+
+TOKEN_USAGE = Family(
+    "gen_ai_client_token_usage",
+    "histogram",
+    "Tokens per request. Input includes both cache types, and output includes reasoning.",
+    (*_GEN_AI, "gen_ai_token_type"),
+    tuple(4.0**power for power in range(14)),
+)
+DURATION = Family(
+    "gen_ai_server_request_duration_seconds",
+    "histogram",
+    "Time from a request's arrival to its last byte.",
+    (*_GEN_AI, "error_type"),
+    tuple(0.01 * 2**power for power in range(14)),
+)
+FIRST_TOKEN = Family(
+    "gen_ai_server_time_to_first_token_seconds",
+    "histogram",
+    "Time from a streamed request's arrival to its first content.",
+    _GEN_AI,
+    (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0),
+)
+PER_TOKEN = Family(
+    "gen_ai_server_time_per_output_token_seconds",
+    "histogram",
+    "Mean time between a stream's output tokens, after the first.",
+    _GEN_AI,
+    (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0, 2.5),
+)
+REQUESTS = Family(
+    "gateway_requests_total",
+    "counter",
+    "Finished requests. Status 499 means that the client left.",
+    ("operation", "model", "backend", "status"),
+)
+ATTEMPTS = Family("gateway_attempts_total", "counter", "Calls to backends.", ("backend", "outcome"))
+KEY_TOKENS = Family(
+    "gateway_key_tokens_total", "counter", "Tokens consumed, by the key's name.", ("key", "model", "type")
+)
+COST = Family("gateway_cost_usd_total", "counter", "Cost at the configured prices.", ("key", "model"))
+COUNT_CHECKS = Family(
+    "gateway_token_count_checks_total",
+    "counter",
+    "The gateway's prompt counts, compared with the usage that the backend reported.",
+    ("model", "backend", "result"),
+)
+IN_FLIGHT = Family("gateway_requests_in_flight", "gauge", "Open calls to a backend.", ("backend",))
+BACKEND_UP = Family("gateway_backend_up", "gauge", "1 while a backend is healthy, else 0.", ("backend",))
+LOOP_LAG = Family("gateway_event_loop_lag_seconds", "gauge", "The longest recent stall of any worker.")
+
+FAMILIES = (
+    *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
+    *(REQUESTS, ATTEMPTS, KEY_TOKENS, COST, COUNT_CHECKS),
+    *(IN_FLIGHT, BACKEND_UP, LOOP_LAG),
+)
+
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+def exposition(series: Mapping[Key, Sequence[float]]) -> bytes:
+    by_name = defaultdict(list)
+    for key, values in series.items():
+        by_name[key[0]].append((key[1:], values))
+    lines = []
+    for family in FAMILIES:
+        lines += [f"# HELP {family.name} {family.help}\n", f"# TYPE {family.name} {family.kind}\n"]
+        bounds = [*map(repr, family.bounds), "+Inf"]
+        for label_values, values in by_name[family.name]:
+            pairs = zip(family.labels, label_values, strict=True)
+            labels = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
+            if family.bounds:
+                lines += _histogram(family.name, labels, bounds, values)
+            else:
+                lines.append(f"{family.name}{labels and f'{{{labels}}}'} {values[0]!r}\n")
+    return "".join(lines).encode(errors="replace")
+
+
+def _histogram(name: str, labels: str, bounds: list[str], values: Sequence[float]) -> Iterator[str]:
+    counts = list(accumulate(map(int, values[:-1])))
+    for bound, count in zip(bounds, counts, strict=True):
+        yield f'{name}_bucket{{{labels},le="{bound}"}} {count}\n'
+    yield f"{name}_sum{{{labels}}} {values[-1]!r}\n"
+    yield f"{name}_count{{{labels}}} {counts[-1]}\n"
