@@ -1,0 +1,91 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.core.errors import GatewayError
+from gateway.wire import frames
+from gateway.wire.frames import LineFramer
+from gateway.wire.json_object import MAX_DEPTH, JsonObject
+from gateway.wire.sse import SseFramer
+
+lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\ufeff"), min_size=1)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+def read(framer, data, cuts):
+    cuts = sorted(cut % (len(data) + 1) for cut in cuts)
+    pieces = [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
+    return [frame for piece in pieces for frame in framer.feed(piece)]
+
+
+@given(
+    events=st.lists(st.tuples(st.sampled_from(["", "ping"]), st.lists(lines, min_size=1, max_size=3))),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    cuts=st.lists(st.integers(0, 400)),
+)
+def test_sse_events_are_whole_and_prompt_however_they_are_split(events, newline, cuts):
+    text = "".join(
+        (f"event:{name}\n" if name else "") + "".join(f"data: {line}\n" for line in data) + "\n"
+        for name, data in events
+    )
+    found = read(SseFramer(), text.replace("\n", newline).encode(), cuts)
+    assert [(frame.event, frame.data.decode().split("\n")) for frame in found] == events
+    assert b"".join(frame.raw for frame in found) == text.encode()
+
+
+@given(
+    data=st.lists(st.sampled_from([b"\n", b"\r", b"data:", b" ", b"x", b":"])),
+    cuts=st.lists(st.integers(0, 99)),
+)
+def test_any_bytes_frame_the_same_however_they_are_split(data, cuts):
+    for kind in (SseFramer, LineFramer):
+        whole, split = kind(), kind()
+        expected = whole.feed(b"".join(data)) + whole.close()
+        assert read(split, b"".join(data), cuts) + split.close() == expected
+
+
+def test_an_endless_event_meets_a_limit(monkeypatch):
+    monkeypatch.setattr(frames, "MAX_FRAME", 100)
+    with pytest.raises(GatewayError, match="larger than"):
+        read(SseFramer(), b"data: " + b"x" * 200, range(200))
+
+
+@given(st.dictionaries(st.text(), values), st.sampled_from([None, 0, 2]), st.booleans())
+def test_a_body_keeps_its_bytes_and_a_change_touches_one_field(body, indent, ascii_only):
+    data = json.dumps(body, indent=indent, ensure_ascii=ascii_only).encode()
+    parsed = JsonObject.parse(data)
+    assert bytes(parsed) == data
+    changed = json.loads(bytes(parsed.changed({"model": "other"})))
+    assert json.dumps(changed) == json.dumps(body | {"model": "other"})
+
+
+@given(st.lists(st.tuples(st.sampled_from(['"model"', '"mod\\u0065l"', '"n"', '"x"']), values), max_size=5))
+def test_a_repeated_field_is_sent_once_as_the_gateway_read_it(fields):
+    data = "{" + ", ".join(f"{name} : {json.dumps(value)}" for name, value in fields) + "}"
+    sent = json.loads(bytes(JsonObject.parse(data.encode())), object_pairs_hook=list)
+    assert [name for name, _ in sent] == list(json.loads(data))
+    assert JsonObject.parse(data.encode()).to_dict() == json.loads(data)
+
+
+@given(st.text(alphabet='[]{}"\\x'), st.integers(-2, 2))
+def test_depth_ignores_what_is_inside_strings(text, beyond):
+    depth = MAX_DEPTH + beyond - 1
+    data = f'{{"a": {json.dumps(text * 50)}, "b": {"[" * depth}{"]" * depth}}}'.encode()
+    if beyond > 0:
+        with pytest.raises(GatewayError, match="nested too deeply"):
+            JsonObject.parse(data)
+    else:
+        assert JsonObject.parse(data).get("a") == text * 50
+
+
+def test_merging_keeps_the_spelling_of_what_it_leaves():
+    body = JsonObject.parse(b'{"a":{"x":1.10,"y":1},"b":false}')
+    assert bytes(body.merged({"a": {"y": 2}})) == b'{"a":{"x":1.10,"y":2},"b":false}'
+    filled = body.merged({"a": {"y": 2, "z": 3}, "b": True}, overwrite=False)
+    assert bytes(filled) == b'{"a":{"x":1.10,"y":1,"z":3},"b":false}'
