@@ -1,5 +1,7 @@
 """Counting requests, tokens and backend health, for one worker or several."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
