@@ -1,4 +1,4 @@
-"""OpenAI's `usage` object, read."""
+"""OpenAI's `usage` object, read and written."""
 
 from typing import Any
 
@@ -22,3 +22,20 @@ def read_usage(usage: Any) -> Usage | None:
 def count_in(fields: Any, name: str) -> int | None:
     count = fields.get(name) if isinstance(fields, dict) else None
     return count if type(count) is int and 0 <= count < 2**40 else None
+
+
+def write_usage(usage: Usage | None) -> dict[str, Any] | None:
+    """Details that the backend did not report are left out."""
+    if usage is None or (usage.input is None and usage.output is None):
+        return None
+    written: dict[str, Any] = {
+        "prompt_tokens": usage.input or 0,
+        "completion_tokens": usage.output or 0,
+        "total_tokens": usage.total,
+    }
+    cache = {"cached_tokens": usage.cached_input, "cache_write_tokens": usage.cache_write}
+    if details := {name: count for name, count in cache.items() if count is not None}:
+        written["prompt_tokens_details"] = details
+    if usage.reasoning is not None:
+        written["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+    return written

@@ -1,0 +1,214 @@
+"""A client's chat completion request, read into the neutral form."""
+
+from typing import Any
+
+from gateway.core.chat import (
+    Chat,
+    Document,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai import thinking_blocks
+from gateway.protocols.openai.values import (
+    read_cache_mark,
+    read_effort,
+    read_file,
+    read_function,
+    read_image,
+    read_output_format,
+    read_type,
+)
+from gateway.protocols.signatures import split_call_id
+from gateway.wire.json_object import JsonObject
+
+# Fields that would change the answer, each with the values that would not.
+_REFUSED: dict[str, tuple[Any, ...]] = {
+    "n": (1,),
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "logit_bias": ({},),
+    "audio": (),
+    "modalities": ([], ["text"]),
+    "web_search_options": (),
+    "moderation": (),
+    "functions": ([],),
+    "function_call": ("none", "auto"),
+    # Extensions of vLLM, SGLang and llama.cpp.
+    "best_of": (1,),
+    "min_p": (0,),
+    "min_tokens": (0,),
+    "typical_p": (1,),
+    "repetition_penalty": (1,),
+    "repeat_penalty": (1,),
+    "length_penalty": (1,),
+    "skip_special_tokens": (True,),
+    **dict.fromkeys(("echo", "ignore_eos", "use_beam_search", "include_stop_str_in_output"), (False,)),
+    **dict.fromkeys(("add_special_tokens", "return_token_ids"), (False,)),
+    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words", "documents"), ([],)),
+    **dict.fromkeys(("chat_template_kwargs", "mm_processor_kwargs", "structured_outputs"), ({},)),
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ()),
+    **dict.fromkeys(("json_schema", "regex", "ebnf", "grammar", "structural_tag"), ()),
+    **dict.fromkeys(("chat_template", "prompt_logprobs", "truncate_prompt_tokens", "lora_path"), ()),
+}
+_REFUSED_IN_ASSISTANT: dict[str, tuple[Any, ...]] = {"audio": (), "function_call": ()}
+_ROLES = ("user", "assistant", "tool", "system", "developer", "function")
+
+
+def read_request(body: JsonObject) -> Chat:
+    fields = Fields(body)
+    fields.refuse({name: _REFUSED[name] for name in body.names() if name in _REFUSED})
+    messages = _read_messages(fields)
+    tools, tool_choice = _read_tools(fields)
+    maximum = fields.integer("max_completion_tokens")
+    top_k = fields.integer("top_k")
+    stop = fields.get("stop")
+    return Chat(
+        messages=messages,
+        tools=tools,
+        tool_choice=tool_choice,
+        parallel_tool_calls=fields.flag("parallel_tool_calls"),
+        max_tokens=fields.integer("max_tokens") if maximum is None else maximum,
+        temperature=fields.number("temperature"),
+        top_p=fields.number("top_p"),
+        top_k=top_k if top_k and top_k > 0 else None,  # Engines spell "off" as 0 or -1.
+        seed=fields.integer("seed"),
+        presence_penalty=fields.number("presence_penalty") or None,
+        frequency_penalty=fields.number("frequency_penalty") or None,
+        stop=[text for text in ([stop] if isinstance(stop, str) else fields.texts("stop")) if text],
+        thinking=_read_thinking(fields),
+        output=read_output_format(fields.child("response_format"), "json_schema"),
+        user=fields.text("safety_identifier") or fields.text("user"),
+        prefill=_read_prefill(fields, messages),
+    )
+
+
+def _read_messages(fields: Fields) -> list[Message]:
+    messages: list[Message] = []
+    previous_role = None
+    for message in fields.children("messages"):
+        role = message.one_of("role", _ROLES)
+        parts = _read_parts(message, role)
+        if parts and (mark := message.mapping("cache_control")) and not isinstance(parts[-1], Reasoning):
+            parts[-1].cache = mark
+        if role == previous_role == "tool":
+            messages[-1].parts += parts
+        elif role in ("user", "tool"):
+            messages.append(Message("user", parts))
+        else:
+            messages.append(Message("assistant" if role == "assistant" else "system", parts))
+        previous_role = role
+    if not messages:
+        raise fields.invalid("messages", "a list of at least one message")
+    return messages
+
+
+def _read_parts(message: Fields, role: str) -> list[Part]:
+    if role == "assistant":
+        return _read_assistant(message)
+    if role == "tool":
+        return [_read_tool_result(message)]
+    if role == "function":
+        raise message.unsupported("role", "Use tools, and the role 'tool'.")
+    if message.get("content") is None:
+        raise message.invalid("content", "a string or a list of parts")
+    return [*_read_content(message, media=role == "user")]
+
+
+def _read_content(message: Fields, *, media: bool) -> list[Text | Image | Document]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [Text(content)]
+    return [_read_part(part, media) for part in message.children("content", "a string or a list of parts")]
+
+
+def _read_part(part: Fields, media: bool) -> Text | Image | Document:
+    kind = read_type(part, ("text", "image_url", "file") if media else ("text", "refusal"))
+    cache = read_cache_mark(part)
+    if kind == "file":
+        return read_file(part.required_child("file"), cache)
+    if kind != "image_url":
+        return Text(part.required_text(kind), cache)
+    if isinstance(part.get("image_url"), str):
+        return read_image(part, "image_url", cache)
+    return read_image(part.required_child("image_url"), "url", cache)
+
+
+def _read_assistant(message: Fields) -> list[Part]:
+    message.refuse(_REFUSED_IN_ASSISTANT)
+    parts: list[Part] = [*map(thinking_blocks.read_block, message.children(thinking_blocks.FIELD))]
+    if not parts and (reasoning := message.text("reasoning_content") or message.text("reasoning")):
+        parts.append(Reasoning(reasoning))
+    if message.get("content") != "":
+        parts += _read_content(message, media=False)
+    if refusal := message.text("refusal"):
+        parts.append(Text(refusal))
+    parts += map(_read_tool_call, message.children("tool_calls"))
+    return parts
+
+
+def _read_tool_call(call: Fields) -> ToolCall:
+    function = _function_of(call)
+    id, signature = split_call_id(call.required_text("id"))
+    arguments = function.text("arguments") or "{}"
+    return ToolCall(id, function.required_text("name"), arguments, signature, read_cache_mark(call))
+
+
+def _read_tool_result(message: Fields) -> ToolResult:
+    call_id, _ = split_call_id(message.required_text("tool_call_id"))
+    result = ToolResult(call_id, _read_content(message, media=True))
+    for part in result.content:
+        # Providers take a mark on the result, and none inside it.
+        result.cache, part.cache = part.cache or result.cache, None
+    return result
+
+
+def _function_of(fields: Fields) -> Fields:
+    if fields.get("type") is not None:
+        read_type(fields, ("function",), "Only function tools can.")
+    return fields.required_child("function")
+
+
+def _read_tools(fields: Fields) -> tuple[list[Tool], ToolChoice | None]:
+    tools = []
+    for tool in fields.children("tools"):
+        function = _function_of(tool)
+        tools.append(read_function(function, read_cache_mark(tool) or read_cache_mark(function)))
+    if fields.get("tool_choice") is None:
+        return tools, None
+    if not isinstance(fields.get("tool_choice"), dict):
+        return tools, ToolChoice(fields.one_of("tool_choice", ("auto", "required", "none")))
+    choice = fields.required_child("tool_choice")
+    if choice.get("type") != "allowed_tools":
+        return tools, ToolChoice("required", _function_of(choice).required_text("name"))
+    allowed = choice.required_child("allowed_tools")
+    names = {_function_of(tool).required_text("name") for tool in allowed.children("tools")}
+    mode = ToolChoice(allowed.one_of("mode", ("auto", "required")))
+    return [tool for tool in tools if tool.name in names], mode
+
+
+def _read_thinking(fields: Fields) -> Thinking | None:
+    by_effort = read_effort(fields, "reasoning_effort")
+    thinking = fields.child("thinking")
+    if thinking is None:
+        return by_effort
+    if thinking.one_of("type", ("enabled", "adaptive", "disabled")) == "disabled":
+        return Thinking(enabled=False)
+    return Thinking(True, by_effort.effort if by_effort else None, thinking.integer("budget_tokens"))
+
+
+def _read_prefill(fields: Fields, messages: list[Message]) -> bool:
+    if not fields.flag("continue_final_message"):
+        fields.refuse({"add_generation_prompt": (True,)})
+        return False
+    if messages[-1].role != "assistant":
+        raise fields.unsupported("continue_final_message", "Only an assistant's message can be continued.")
+    return True
