@@ -1,0 +1,44 @@
+"""Which engine is at a URL, for `gateway serve --backend`."""
+
+from typing import Any
+
+from pydantic import SecretStr
+
+from gateway.backends.openai import OpenAI
+from gateway.config.schema import BackendSettings, TimeoutSettings
+from gateway.core.errors import GatewayError
+from gateway.wire.http import HttpClient
+
+_TIMEOUTS = TimeoutSettings(first_byte=10.0, idle=10.0)
+_TYPE_OF_OWNER = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llamacpp"}
+_TELLTALES = (
+    ("ollama", "/api/version", "version"),
+    ("llamacpp", "/props", "default_generation_settings"),
+    ("sglang", "/get_model_info", "tokenizer_path"),
+)
+"""A route that only one engine has, and a field of its answer."""
+
+
+async def detect(url: str, http: HttpClient, api_key: str | None = None) -> str:
+    """The backend type that suits a server. One that cannot be reached is a `GatewayError`."""
+    key = SecretStr(api_key) if api_key else None
+    server = OpenAI(url, BackendSettings(type="openai", url=url, api_key=key, timeouts=_TIMEOUTS), http)
+    if not server.has_tokenizer:
+        return "openai"
+    match await _get(server, f"{server.api_path}/models"):
+        case {"data": [{"owned_by": str(owner)}, *_]} if owner in _TYPE_OF_OWNER:
+            return _TYPE_OF_OWNER[owner]
+    for engine, route, field in _TELLTALES:
+        if field in await _get(server, server.root + route):
+            return engine
+    return "openai"
+
+
+async def _get(server: OpenAI, path: str) -> dict[str, Any]:
+    try:
+        return await server.call("GET", path, into=dict[str, Any])
+    except GatewayError as error:
+        # A 503 is an engine that is still loading, and guessing now would be wrong for good.
+        if error.fault in ("connect", "first_byte") or error.status == 503:
+            raise
+        return {}

@@ -1,0 +1,79 @@
+"""A tokenizer in this process, which never holds up the event loop for long."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+
+from gateway.backends.base import Headers
+from gateway.core.errors import invalid_request
+from gateway.core.tokens import PromptQuery, Query, Tokenized
+from gateway.text.base import TextTokenizer, not_unicode
+from gateway.text.styles import RenderStyle
+from gateway.tokens.source import TokenSource
+
+T = TypeVar("T")
+
+INLINE_BYTES = 200_000
+"""Up to here the work takes a few milliseconds at most, and a thread would only add to it."""
+HUGE_BYTES = 2_000_000
+
+# Work is weighed in bytes of plain text that take as long to encode.
+_BYTES_PER_MESSAGE = 200
+_BYTES_PER_ID = 20
+_OFFSETS_FACTOR = 40
+
+# Huge inputs queue among themselves, so they delay no other, and only one at a time takes its memory.
+# Threads start on first use.
+_large_lane = ThreadPoolExecutor(2, "tokenize")
+_huge_lane = ThreadPoolExecutor(1, "tokenize-huge")
+
+
+class LocalSource(TokenSource):
+    is_local = True
+
+    def __init__(self, tokenizer: TextTokenizer, style: RenderStyle) -> None:
+        self.tokenizer = tokenizer
+        self.style = style
+
+    async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
+        return await _run(_weigh(query), self.tokenizer.tokenize, query, self.style)
+
+    async def count(self, query: Query, model: str, headers: Headers) -> Tokenized:
+        return await _run(_weigh(query), self.tokenizer.count, query, self.style)
+
+    async def detokenize(
+        self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
+    ) -> str:
+        return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.detokenize, tokens, skip_special_tokens)
+
+    async def info(self, model: str, headers: Headers) -> dict[str, Any]:
+        return self.tokenizer.info()
+
+    async def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+        return await _run(len(text) * _OFFSETS_FACTOR, self.tokenizer.offsets, text, add_special_tokens)
+
+
+async def _run(weight: int, work: Callable[..., T], *arguments: object) -> T:
+    """Cancelling drops work that has not begun."""
+    if weight <= INLINE_BYTES:
+        return work(*arguments)
+    lane = _huge_lane if weight > HUGE_BYTES else _large_lane
+    return await asyncio.get_running_loop().run_in_executor(lane, work, *arguments)
+
+
+def _weigh(query: Query) -> int:
+    if isinstance(query, PromptQuery):
+        return len(query.prompt) if query.prompt.isascii() else 3 * len(query.prompt)
+    # Text can hide in any field. Packing it all is little more than a copy, and far cheaper than a walk.
+    try:
+        size = len(msgspec.msgpack.encode(query))
+    except OverflowError:  # An integer beyond 64 bits, which only JSON can hold.
+        size = len(msgspec.json.encode(query))
+    except UnicodeEncodeError:
+        raise not_unicode() from None
+    except TypeError as error:
+        raise invalid_request(f"The chat is not made of JSON values: {error}.") from None
+    return size + len(query.messages) * _BYTES_PER_MESSAGE
