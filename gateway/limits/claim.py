@@ -1,0 +1,64 @@
+"""How much a request has to reserve."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from gateway.config.schema import Price
+from gateway.limits.keys import Key
+from gateway.limits.price import highest_cost
+
+DEFAULT_OUTPUT = 1024
+"""Reserved for each choice of a request that names no maximum."""
+
+MAX_TOKENS = 10**15
+"""Larger amounts count as this, which is exact in the doubles that Redis scripts calculate with."""
+
+
+class Demand(Struct, frozen=True, gc=False):
+    """What a request may use. The default is a request that uses no tokens."""
+
+    prompt: int = 0
+    """For the whole request."""
+    exact: bool = True
+    """False when `prompt` is an estimate."""
+    max_output: int | None = 0
+    """For each choice; None when the request has no maximum."""
+    choices: int = 1
+    price: Price | None = None
+
+
+class Claim(Struct, gc=False):
+    """What to reserve: the least that admits the request, and the most that it takes if there is room."""
+
+    requests: int
+    """1 on admission, and 0 when a request that is under way needs more."""
+    least_tokens: int = 0
+    most_tokens: int = 0
+    least_usd: float = 0.0
+    most_usd: float = 0.0
+
+
+def claim_for(key: Key, demand: Demand) -> Claim:
+    claim = Claim(1)
+    prompt = _bounded(demand.prompt)
+    if demand.max_output is None:
+        least_output, most_output = 1, _bounded(DEFAULT_OUTPUT * demand.choices)
+    else:
+        least_output = most_output = _bounded(demand.max_output * demand.choices)
+
+    if (limit := key.limits.tokens_per_minute) is not None:
+        claim.least_tokens, claim.most_tokens = prompt + least_output, prompt + most_output
+        if claim.least_tokens > limit and not demand.exact:
+            claim.least_tokens = limit  # A guess must not refuse a request for ever.
+
+    if key.budget is not None and (price := demand.price) is not None:
+        claim.least_usd = highest_cost(price, prompt, least_output)
+        claim.most_usd = highest_cost(price, prompt, most_output)
+        if claim.least_usd > key.budget.usd and not demand.exact:
+            claim.least_usd = max(key.budget.usd, highest_cost(price, 0, least_output))
+    return claim
+
+
+def _bounded(tokens: int) -> int:
+    return 0 if tokens < 0 else MAX_TOKENS if tokens > MAX_TOKENS else tokens

@@ -1,0 +1,225 @@
+"""One key's accounts, and the rules of admission. No I/O: the time is an argument.
+
+A request holds its reservation for as long as it runs, and its real usage enters the window when it
+ends. So whenever a request is admitted, every token of the last 60 seconds is in one or the other.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from math import ceil
+
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError
+from gateway.limits.claim import Claim
+from gateway.limits.keys import Key
+
+WINDOW = 60
+"""Seconds."""
+
+ROUNDING = 1e-12
+"""The share of a budget by which a sum of floats may exceed it, so that 3 x 0.1 fits in 0.3."""
+
+_SOON = 1.0
+"""The wait when only running requests are in the way: any of them may end, with little used, at once."""
+
+
+class Held(Struct, gc=False):
+    """What one running request has reserved, or several together."""
+
+    requests: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+
+    def add(self, other: Held) -> None:
+        self.requests += other.requests
+        self.tokens += other.tokens
+        self.usd += other.usd
+
+    def remove(self, other: Held) -> None:
+        self.requests -= other.requests
+        self.tokens -= other.tokens
+        self.usd = self.usd - other.usd if self.requests else 0.0  # Rounding errors do not pile up.
+
+
+class Bucket(Struct, array_like=True, gc=False):
+    """What was used in one second. It leaves the window with the last addition to it."""
+
+    expires: float
+    amount: int
+
+
+class Window:
+    """A sum over the last `WINDOW` seconds, in at most one bucket for each."""
+
+    __slots__ = ("_buckets", "total")
+
+    def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
+        self._buckets = deque(buckets)
+        self.total = sum(bucket.amount for bucket in self._buckets)
+
+    def slide(self, now: float) -> None:
+        buckets = self._buckets
+        while buckets and buckets[0].expires <= now:
+            self.total -= buckets.popleft().amount
+
+    def add(self, amount: int, now: float) -> None:
+        expires = now + WINDOW
+        self.total += amount
+        if self._buckets and (last := self._buckets[-1]).expires >= expires // 1:
+            last.amount += amount
+            if expires > last.expires:
+                last.expires = expires
+        else:
+            self.slide(now)
+            self._buckets.append(Bucket(expires, amount))
+
+    def seconds_until(self, total: int, now: float) -> float:
+        """How long it takes for the sum to fall to `total`."""
+        excess, moment = self.total - total, now
+        for bucket in self._buckets:
+            if excess <= 0:
+                break
+            excess, moment = excess - bucket.amount, bucket.expires
+        return moment - now
+
+    def seconds_until_empty(self, now: float) -> int:
+        return _whole_seconds(self._buckets[-1].expires - now) if self._buckets else 0
+
+
+class Ledger:
+    """`sync.lua` makes the same decisions as `reserve`: change them together."""
+
+    __slots__ = ("held", "requests", "spent", "tokens")
+
+    def __init__(self, requests: Iterable[Bucket] = (), tokens: Iterable[Bucket] = ()) -> None:
+        self.requests = Window(requests)
+        self.tokens = Window(tokens)
+        self.held = Held()
+        self.spent: dict[str, float] = {}
+        """USD, by the name of the period."""
+
+    def reserve(self, key: Key, claim: Claim, now: float) -> Held:
+        """Take all of a claim or nothing. A refusal is a `GatewayError`."""
+        limits, grant, fits = key.limits, Held(claim.requests), True
+        self.requests.slide(now)
+        self.tokens.slide(now)
+        rate = limits.requests_per_minute
+        if claim.requests:
+            concurrent = limits.concurrent
+            fits = (rate is None or self.requests.total < rate) and (
+                concurrent is None or self.held.requests < concurrent
+            )
+        if claim.least_tokens:
+            tokens_left = self._tokens_left(key)
+            fits = fits and claim.least_tokens <= tokens_left
+            grant.tokens = claim.most_tokens if claim.most_tokens < tokens_left else tokens_left
+        if claim.least_usd:
+            usd_left = self._unspent(key, now) - self.held.usd
+            fits = fits and claim.least_usd <= usd_left
+            grant.usd = min(claim.most_usd, usd_left)
+        if not fits:
+            raise self._refusal(key, claim, now)
+        if claim.requests and rate is not None:
+            self.requests.add(1, now)
+        self.held.add(grant)
+        return grant
+
+    def charge(self, tokens: int, usd: float, now: float) -> None:
+        if tokens:
+            self.tokens.add(tokens, now)
+        if usd:
+            self.spent = {name: self.spent.get(name, 0.0) + usd for name in periods(now).values()}
+
+    def headers(self, key: Key, now: float) -> dict[str, str]:
+        """OpenAI's. A limit is reset when all that counts against it has left the window."""
+        headers = {}
+        if (limit := key.limits.requests_per_minute) is not None:
+            left = limit - self.requests.total
+            headers["x-ratelimit-limit-requests"] = f"{limit}"
+            headers["x-ratelimit-remaining-requests"] = f"{left}" if left > 0 else "0"
+            headers["x-ratelimit-reset-requests"] = f"{self.requests.seconds_until_empty(now)}s"
+        if (limit := key.limits.tokens_per_minute) is not None:
+            left = limit - self.tokens.total - self.held.tokens
+            reset = WINDOW if self.held.tokens else self.tokens.seconds_until_empty(now)
+            headers["x-ratelimit-limit-tokens"] = f"{limit}"
+            headers["x-ratelimit-remaining-tokens"] = f"{left}" if left > 0 else "0"
+            headers["x-ratelimit-reset-tokens"] = f"{reset}s"
+        return headers
+
+    def _tokens_left(self, key: Key) -> int:
+        return (key.limits.tokens_per_minute or 0) - self.tokens.total - self.held.tokens
+
+    def _unspent(self, key: Key, now: float) -> float:
+        assert key.budget is not None
+        return key.budget.usd * (1 + ROUNDING) - self.spent.get(periods(now)[key.budget.per], 0.0)
+
+    def _refusal(self, key: Key, claim: Claim, now: float) -> GatewayError:
+        limit = key.limits.tokens_per_minute
+        if limit is not None and claim.least_tokens > limit:
+            error = exceeds_token_limit(claim.least_tokens, limit)
+        else:
+            # A retry can only succeed once the slowest obstacle has gone.
+            wait, code, message = max(self._obstacles(key, claim, now))
+            error = GatewayError(429, message, code=code, retry_after=max(_whole_seconds(wait), 1))
+        error.headers.update(self.headers(key, now))
+        return error
+
+    def _obstacles(self, key: Key, claim: Claim, now: float) -> Iterator[tuple[float, str, str]]:
+        """The wait, error code and message for each limit that the claim would pass."""
+        code, limits = "rate_limit_exceeded", key.limits
+        limit = limits.requests_per_minute
+        if claim.requests and limit is not None and self.requests.total >= limit:
+            wait = self.requests.seconds_until(limit - 1, now)
+            yield wait, code, f"This key has reached its limit of {limit} requests per minute."
+        limit = limits.concurrent
+        if claim.requests and limit is not None and self.held.requests >= limit:
+            yield _SOON, code, f"This key has reached its limit of {limit} concurrent requests."
+        limit, tokens_left = limits.tokens_per_minute, max(self._tokens_left(key), 0)
+        if limit is not None and claim.least_tokens > tokens_left:
+            message = (
+                f"This key has {tokens_left} of its {limit} tokens per minute left, "
+                f"and the request needs {claim.least_tokens}."
+            )
+            yield max(self.tokens.seconds_until(limit - claim.least_tokens, now), _SOON), code, message
+        if key.budget is not None and claim.least_usd:
+            unspent = self._unspent(key, now)
+            if claim.least_usd > (usd_left := unspent - self.held.usd):
+                message = (
+                    f"This key has {_dollars(max(usd_left, 0))} of its budget of {_dollars(key.budget.usd)} "
+                    f"per {key.budget.per} left, and the request may cost {_dollars(claim.least_usd)}."
+                )
+                wait = _period_end(key.budget.per, now) - now if claim.least_usd > unspent else _SOON
+                yield wait, "budget_exceeded", message
+
+
+def exceeds_token_limit(tokens: int, limit: int) -> GatewayError:
+    message = (
+        f"The prompt and the maximum output come to {tokens} tokens, and this key may use {limit} per "
+        "minute. Shorten the prompt or lower the maximum."
+    )
+    return GatewayError(400, message, code="exceeds_token_limit")
+
+
+def periods(now: float) -> dict[str, str]:
+    """The names of the day and the month, in UTC."""
+    day = datetime.fromtimestamp(now, UTC).date().isoformat()
+    return {"day": day, "month": day[:7]}
+
+
+def _period_end(per: str, now: float) -> float:
+    midnight = datetime.fromtimestamp(now, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    if per == "day":
+        return (midnight + timedelta(days=1)).timestamp()
+    return (midnight.replace(day=1) + timedelta(days=31)).replace(day=1).timestamp()
+
+
+def _whole_seconds(seconds: float) -> int:
+    return ceil(seconds - 1e-6)  # (now + 60) - now can be a little over 60.
+
+
+def _dollars(usd: float) -> str:
+    return "$" + f"{usd:.9f}".rstrip("0").rstrip(".")

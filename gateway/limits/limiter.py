@@ -1,0 +1,93 @@
+"""Admission against a key's limits and budget: reserve first, then settle on what was used."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from math import inf
+
+from gateway.config.schema import StoreSettings
+from gateway.core.extras import require_extra
+from gateway.limits.claim import MAX_TOKENS, Claim, Demand, claim_for
+from gateway.limits.keys import Key
+from gateway.limits.ledger import exceeds_token_limit
+from gateway.limits.store import MemoryStore, Reservation, Store
+
+__all__ = ["Demand", "Lease", "Limiter"]
+
+
+class Limiter:
+    """Outlives reloads. Usage is kept under a key's name, and its limits come with each call."""
+
+    def __init__(self, store: StoreSettings | None) -> None:
+        self._store = _open_store(store)
+
+    async def admit(self, key: Key, demand: Demand) -> Lease:
+        """Reserve for a request, or raise a `GatewayError`. The caller must settle the lease."""
+        lease = Lease(self._store, key)
+        if key.is_limited and (decision := self._store.reserve(lease, claim_for(key, demand))) is not None:
+            try:
+                await decision
+            except BaseException:
+                lease.release(0, 0.0)  # A cancellation can arrive just after the grant.
+                raise
+        return lease
+
+    async def close(self) -> None:
+        await self._store.close()
+
+
+class Lease(Reservation):
+    """An admitted request. `headers` tells its client the state of the limits."""
+
+    __slots__ = ("_store",)
+
+    def __init__(self, store: Store, key: Key) -> None:
+        Reservation.__init__(self, key)
+        self._store = store
+
+    async def grow(self, demand: Demand) -> None:
+        """Cover another target's demand too. After a refusal the lease holds what it held before."""
+        if self.released or not self.key.meters_tokens:
+            return
+        whole, held = claim_for(self.key, demand), self.held
+        limit = self.key.limits.tokens_per_minute
+        if limit is not None and whole.least_tokens > limit:
+            error = exceeds_token_limit(whole.least_tokens, limit)
+            error.headers.update(self.headers)
+            raise error
+        more = Claim(0)
+        if whole.least_tokens > held.tokens:
+            more.least_tokens = whole.least_tokens - held.tokens
+            more.most_tokens = whole.most_tokens - held.tokens
+        if whole.least_usd > held.usd:
+            more.least_usd = whole.least_usd - held.usd
+            more.most_usd = whole.most_usd - held.usd
+        if (more.least_tokens or more.least_usd) and (decision := self._store.reserve(self, more)):
+            await decision
+
+    async def settle(self, tokens: int, cost: float) -> None:
+        """`release`, and wait until other gateways can see it. Cancellation ends only the wait."""
+        if (stored := self.release(tokens, cost)) is not None:
+            await stored
+
+    def release(self, tokens: int, cost: float) -> Awaitable[None] | None:
+        """Charge what was used in place of the reservation. Only the first call counts."""
+        key = self.key
+        if self.released or not key.is_limited:
+            return None
+        self.released = True
+        # Usage is a backend's word, and no nonsense in it may refund or jam a key.
+        if tokens < 0 or key.limits.tokens_per_minute is None:
+            tokens = 0
+        if key.budget is None or not 0 < cost < inf:
+            cost = 0.0
+        return self._store.release(self, tokens if tokens < MAX_TOKENS else MAX_TOKENS, cost)
+
+
+def _open_store(settings: StoreSettings | None) -> Store:
+    if settings is None:
+        return MemoryStore()
+    require_extra("redis", "redis")
+    from gateway.limits.redis_store import RedisStore
+
+    return RedisStore(settings)

@@ -1,0 +1,91 @@
+"""The connection to Redis, which runs `sync.lua` and gives up quickly."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from hashlib import sha1
+from importlib.resources import files
+from typing import TypeAlias
+
+from redis import exceptions
+from redis.asyncio import ConnectionPool
+
+from gateway.core.errors import SetupError
+
+SCRIPT = files(__package__).joinpath("sync.lua").read_text()
+
+TIMEOUT = 1.0
+_TICKS = 10
+"""The timeout passes in this many steps. A stalled event loop uses up one, so it is not taken for an outage."""
+
+Call: TypeAlias = tuple[Sequence[str], bytes]
+"""A script's keys and its argument."""
+
+
+class StoreError(Exception):
+    """The store was silent or refused. A `ConnectionError`, by contrast, is worth another try at once."""
+
+
+class RedisLink:
+    """For one caller at a time."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            # A pool is redis-py's way to read a URL. Its timeouts would count a stalled event loop.
+            pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=None)
+            self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError, exceptions.RedisError):
+            # The library's message may quote a part of the password.
+            raise SetupError(
+                "store.url is not a Redis URL such as redis://:PASSWORD@HOST:6379/0, rediss://HOST or "
+                "unix:///PATH. Percent-encode any of / ? # @ in a password."
+            ) from None
+        where = pool.connection_kwargs
+        self.address: str = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
+        self._digest = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
+
+    async def run(self, calls: Sequence[Call]) -> list[bytes]:
+        """Each call's reply, in one round trip."""
+        exchange = asyncio.create_task(self._exchange(calls))
+        try:
+            for _ in range(_TICKS):
+                if (await asyncio.wait([exchange], timeout=TIMEOUT / _TICKS))[0]:
+                    return exchange.result()
+        finally:
+            exchange.cancel()
+        await asyncio.gather(exchange, return_exceptions=True)
+        raise StoreError(f"no answer within {TIMEOUT:g} s")
+
+    async def close(self) -> None:
+        await self._connection.disconnect(nowait=True)
+
+    async def _exchange(self, calls: Sequence[Call]) -> list[bytes]:
+        try:
+            replies = await self._send("EVALSHA", self._digest, calls)
+            # A store forgets its scripts when it restarts or fails over.
+            if unknown := [index for index, reply in enumerate(replies) if not reply]:
+                repeated = await self._send("EVAL", SCRIPT, [calls[index] for index in unknown])
+                for index, reply in zip(unknown, repeated, strict=True):
+                    replies[index] = reply
+        except BaseException as error:
+            # Replies may be left unread, and after a failover the host's name leads elsewhere.
+            await self.close()
+            if isinstance(error, exceptions.ConnectionError | OSError):
+                raise ConnectionError(str(error)) from None
+            if isinstance(error, exceptions.RedisError):
+                raise StoreError(str(error)) from None
+            raise
+        return replies
+
+    async def _send(self, command: str, script: str, calls: Sequence[Call]) -> list[bytes]:
+        """A reply is empty when the store does not know the script."""
+        connection, replies = self._connection, []
+        commands = [(command, script, len(keys), *keys, argument) for keys, argument in calls]
+        await connection.send_packed_command(connection.pack_commands(commands))
+        for _ in calls:
+            try:
+                replies.append(await connection.read_response())
+            except exceptions.NoScriptError:
+                replies.append(b"")
+        return replies

@@ -1,0 +1,68 @@
+"""Which of several equally preferred replicas takes a request."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from hashlib import blake2b
+from math import log
+from typing import Protocol, TypeVar
+
+OVERLOAD = 1.25
+"""`by_prefix` passes over a replica that has this many times its share of the running requests..."""
+
+SLACK = 2
+"""...and this many more. Among few requests an uneven spread is chance, and not worth a cache miss."""
+
+
+class Candidate(Protocol):
+    @property
+    def id(self) -> str:
+        """The same in every gateway process."""
+
+    @property
+    def weight(self) -> float:
+        """Above 0."""
+
+    @property
+    def in_flight(self) -> int:
+        """This process's own requests."""
+
+
+C = TypeVar("C", bound=Candidate)
+
+
+def weighted(candidates: Sequence[C]) -> C:
+    """At random, in proportion to weight."""
+    if len(candidates) == 1:
+        return candidates[0]
+    return random.choices(candidates, [candidate.weight for candidate in candidates])[0]
+
+
+def least_busy(candidates: Sequence[C]) -> C:
+    """The fewest running requests for its weight. Ties are drawn, so idle processes do not all pick one."""
+    loads = [candidate.in_flight / candidate.weight for candidate in candidates]
+    least = min(loads)
+    return weighted([candidate for candidate, load in zip(candidates, loads, strict=True) if load == least])
+
+
+def by_prefix(candidates: Sequence[C], affinity: bytes) -> C:
+    """Rendezvous hashing with bounded loads.
+
+    Every process ranks the replicas alike for one affinity, and takes the first that is not overloaded.
+    So a conversation spills to the same second choice each time, and a replica that comes or goes moves
+    only its own conversations.
+    """
+    if len(candidates) == 1:
+        return candidates[0]
+    running = sum(candidate.in_flight for candidate in candidates)
+    allowance = OVERLOAD * running / sum(candidate.weight for candidate in candidates)
+    # Never empty, since some replica has no more than its share.
+    with_room = (each for each in candidates if each.in_flight < allowance * each.weight + SLACK)
+    return min(with_room, key=lambda candidate: _distance(candidate, affinity))
+
+
+def _distance(candidate: Candidate, affinity: bytes) -> float:
+    """Exponentially distributed at the rate `weight`, so each is the nearest in proportion to its weight."""
+    digest = blake2b(affinity + candidate.id.encode(), digest_size=6).digest()
+    return -log((int.from_bytes(digest) + 1) / 2**48) / candidate.weight
