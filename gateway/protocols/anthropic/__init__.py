@@ -1,0 +1,1 @@
+"""Anthropic's Messages API, as clients speak it and as backends do."""

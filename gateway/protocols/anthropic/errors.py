@@ -1,0 +1,49 @@
+"""Errors in Anthropic's dialect."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError
+from gateway.wire.sse import sse
+
+_TOO_LONG = "prompt is too long"
+"""Claude Code compacts its history when a message starts with this."""
+
+_TYPE_OF_STATUS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_TYPES = frozenset(_TYPE_OF_STATUS.values())
+
+
+def error_body(error: GatewayError) -> dict[str, Any]:
+    if error.is_overflow:
+        kind, message = "invalid_request_error", _overflow_message(error)
+    else:
+        kind, message = _type_of(error), error.message
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def error_event(error: GatewayError) -> bytes:
+    return sse(error_body(error), "error")
+
+
+def _type_of(error: GatewayError) -> str:
+    if error.type in _TYPES:
+        return error.type
+    return _TYPE_OF_STATUS.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+
+
+def _overflow_message(error: GatewayError) -> str:
+    if error.overflow is not None:
+        prompt_tokens, window = error.overflow
+        return f"{_TOO_LONG}: {prompt_tokens} tokens > {window} maximum"
+    return error.message if error.message.startswith(_TOO_LONG) else f"{_TOO_LONG}: {error.message}"

@@ -1,0 +1,59 @@
+"""Taking out of a relayed conversation what other backends left in it, since Claude verifies signatures."""
+
+from typing import Any
+
+from gateway.protocols import signatures
+from gateway.protocols.anthropic.ids import read_signature
+from gateway.protocols.anthropic.thinking import loop_lacks_thinking
+from gateway.protocols.errors import MALFORMED
+from gateway.wire.json_object import JsonObject
+
+_SIGNATURE_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
+_ID_FIELD = {"tool_use": "id", "tool_result": "tool_use_id"}
+
+
+def without_foreign_signatures(body: JsonObject) -> JsonObject:
+    if signatures.MARKER not in bytes(body):
+        return body
+    turns = body.get("messages")
+    try:
+        cleaned = [clean for clean in map(_clean_turn, turns) if clean is not None]
+        if cleaned == turns:
+            return body
+        body = body.changed({"messages": cleaned})
+        thinks_on_budget = (body.get("thinking") or {}).get("type") == "enabled"
+        return without_thinking(body) if thinks_on_budget and loop_lacks_thinking(cleaned) else body
+    except MALFORMED:
+        return body  # What is wrong with it is for the backend to say.
+
+
+def without_thinking(body: JsonObject) -> JsonObject:
+    """Also drops the edit that clears old thinking, which Claude refuses when thinking is off."""
+    changes = {}
+    management = body.get("context_management")
+    if isinstance(management, dict) and isinstance(edits := management.get("edits"), list):
+        kept = [edit for edit in edits if not _clears_thinking(edit)]
+        changes["context_management"] = management | {"edits": kept}
+    return body.changed(changes, without=("thinking",))
+
+
+def _clears_thinking(edit: Any) -> bool:
+    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
+
+
+def _clean_turn(turn: dict[str, Any]) -> dict[str, Any] | None:
+    content = turn.get("content")
+    if not content or not isinstance(content, list):
+        return turn
+    blocks = [clean for clean in map(_clean_block, content) if clean is not None]
+    return turn | {"content": blocks} if blocks else None
+
+
+def _clean_block(block: dict[str, Any]) -> dict[str, Any] | None:
+    if field := _ID_FIELD.get(block["type"]):
+        return block | {field: signatures.split_call_id(block[field])[0]}
+    field = _SIGNATURE_FIELD.get(block["type"])
+    if field is None or not signatures.is_packed(block.get(field)):
+        return block
+    signature = read_signature(block[field])
+    return block | {field: signature.value} if signature and signature.issuer == "anthropic" else None

@@ -1,0 +1,163 @@
+"""An Anthropic backend's answer, plain or streamed, read into the neutral form."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
+from gateway.core.errors import bad_backend_response
+from gateway.core.events import (
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningSigned,
+    Start,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
+from gateway.core.usage import Usage
+from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
+from gateway.protocols.anthropic.usage import read_opening_usage, read_usage
+from gateway.protocols.stream import StreamReader
+from gateway.wire.frames import Frame
+
+_MAX_OPEN_BLOCKS = 1024
+_FINISH: dict[str | None, FinishReason] = {
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+class _Block(msgspec.Struct, gc=False):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    signature: str | None = None
+    data: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+
+
+class _Opening(msgspec.Struct, kw_only=True):
+    id: str = ""
+    model: str | None = None
+    usage: Any = None
+
+
+class _Message(_Opening, kw_only=True):
+    content: list[dict[str, Any]]
+    stop_reason: str | None = None
+    stop_sequence: str | None = None
+
+
+def read_answer(value: dict[str, Any], model: str) -> Answer:
+    message = msgspec.convert(value, _Message)
+    return Answer(
+        id=message.id,
+        model=message.model or model,
+        parts=[part for part in map(_read_block, message.content) if part is not None],
+        finish=_finish(message.stop_reason),
+        stop_sequence=message.stop_sequence,
+        usage=read_usage(message.usage),
+    )
+
+
+def _finish(stop_reason: str | None) -> FinishReason:
+    if stop_reason == "schema_enforcement_failed":
+        # Anthropic says to discard such an answer and not run its calls, which no finish reason conveys.
+        raise bad_backend_response("the model's output did not match the schema that it had to follow")
+    return _FINISH.get(stop_reason, "stop")
+
+
+def _read_block(value: dict[str, Any]) -> Text | Reasoning | ToolCall | None:
+    """None for a kind of block that has no neutral form, such as the steps of a server tool."""
+    if value["type"] not in ("text", "thinking", "redacted_thinking", "tool_use"):
+        return None
+    block = msgspec.convert(value, _Block)
+    if block.type == "text":
+        return Text(block.text)
+    if block.type == "tool_use":
+        return ToolCall(block.id, block.name, msgspec.json.encode(block.input or {}).decode())
+    if block.type == "thinking":
+        return Reasoning(block.thinking, Signature("anthropic", block.signature) if block.signature else None)
+    return Reasoning("", Signature("anthropic", block.data), redacted=True)
+
+
+class _OpenCall(msgspec.Struct, gc=False):
+    index: int
+    arguments: str
+    """Those that the block began with, which stand unless pieces follow."""
+
+
+class MessagesReader(StreamReader):
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._has_started = False
+        self._usage: Usage | None = None
+        self._stop = Delta()
+        self._call_count = 0
+        self._calls: dict[int, _OpenCall] = {}
+        self._signature = ""
+
+    def read(self, frame: Frame) -> Iterable[Event]:
+        event = read_event(frame)
+        if not self._has_started:
+            return self._start(event)
+        match event.type:
+            case "content_block_delta":
+                return self._read_delta(event.index, event.delta)
+            case "content_block_start":
+                return self._start_block(event.index, _read_block(event.content_block))
+            case "content_block_stop":
+                return self._stop_block(event.index)
+            case "message_delta":
+                self._usage = read_usage(event.usage, self._usage)
+                self._stop = event.delta if event.delta.stop_reason else self._stop
+            case "message_stop":
+                return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self._usage),)
+        return ()
+
+    def _start(self, event: StreamEvent) -> Iterable[Event]:
+        if event.type == "message_start":
+            message = msgspec.convert(event.message, _Opening)
+            self._has_started, self._usage = True, read_opening_usage(message.usage)
+            return (Start(message.id, message.model or self._model, self._usage),)
+        if event.type.startswith(("content_block_", "message_")):
+            raise bad_backend_response("the stream did not begin with message_start")
+        return ()
+
+    def _read_delta(self, index: int, delta: Delta) -> Iterable[Event]:
+        if delta.text:
+            return (TextDelta(delta.text),)
+        if delta.thinking:
+            return (ReasoningDelta(delta.thinking),)
+        if delta.partial_json and (call := self._calls.get(index)):
+            call.arguments = ""
+            return (ToolCallDelta(call.index, delta.partial_json),)
+        self._signature = delta.signature or self._signature
+        return ()
+
+    def _start_block(self, index: int, part: Text | Reasoning | ToolCall | None) -> Iterable[Event]:
+        if isinstance(part, ToolCall):
+            if len(self._calls) >= _MAX_OPEN_BLOCKS:
+                raise bad_backend_response(f"more than {_MAX_OPEN_BLOCKS} tool calls are open at once")
+            call = self._calls[index] = _OpenCall(self._call_count, part.arguments)
+            self._call_count += 1
+            return (ToolCallStart(call.index, part.id, part.name),)
+        if isinstance(part, Reasoning):
+            if part.redacted and part.signature:
+                return (ReasoningSigned(part.signature, redacted=True),)
+            self._signature = part.signature.value if part.signature else ""
+            return (ReasoningDelta(part.text),) if part.text else ()
+        return (TextDelta(part.text),) if part and part.text else ()
+
+    def _stop_block(self, index: int) -> Iterable[Event]:
+        if call := self._calls.pop(index, None):
+            return (ToolCallDelta(call.index, call.arguments),) if call.arguments else ()
+        signature, self._signature = self._signature, ""
+        return (ReasoningSigned(Signature("anthropic", signature)),) if signature else ()
