@@ -51,7 +51,7 @@ class StreamCodec(ABC):
             self.error = bad_backend_response("the stream ended before it had finished")
         return b"".join(output)
 
-    def _handle_all(self, frames: list[Frame], output: list[bytes]) -> None:
+    def _handle_all(self, frames: Iterable[Frame], output: list[bytes]) -> None:
         for frame in frames:
             if self.finished:
                 return

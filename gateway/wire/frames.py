@@ -1,5 +1,6 @@
 """Cutting a stream of bytes into its events, wherever the reads happen to end."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from msgspec import Struct
@@ -18,8 +19,8 @@ class Frame(Struct, gc=False):
 
 
 class Framer(Protocol):
-    def feed(self, data: bytes) -> list[Frame]:
-        """The frames that `data` completes."""
+    def feed(self, data: bytes) -> Iterable[Frame]:
+        """The frames that `data` completes. Those before a fault are delivered before it is raised."""
 
     def close(self) -> list[Frame]:
         """The frame that the stream ended on without a terminator, if any."""
