@@ -8,8 +8,8 @@ from typing import get_args
 
 from gateway.core.chat import Issuer, Signature
 
-_PREFIX = "gwsig1_"
-MARKER = _PREFIX.encode()
+PREFIX = "gwsig1_"
+MARKER = PREFIX.encode()
 """A body without these bytes holds nothing that was packed here."""
 
 _ISSUERS: dict[str, Issuer] = {name: name for name in get_args(Issuer)}
@@ -17,18 +17,18 @@ _ISSUERS: dict[str, Issuer] = {name: name for name in get_args(Issuer)}
 
 def pack(signature: Signature) -> str:
     value = urlsafe_b64encode(signature.value.encode()).rstrip(b"=").decode()
-    return f"{_PREFIX}{signature.issuer}_{value}"
+    return f"{PREFIX}{signature.issuer}_{value}"
 
 
 def is_packed(text: object) -> bool:
-    return isinstance(text, str) and text.startswith(_PREFIX)
+    return isinstance(text, str) and text.startswith(PREFIX)
 
 
 def unpack(text: str) -> Signature | None:
     """None for text that is somebody else's, or damaged."""
     if not is_packed(text):
         return None
-    issuer, _, value = text.removeprefix(_PREFIX).partition("_")
+    issuer, _, value = text.removeprefix(PREFIX).partition("_")
     try:
         padded = value + "=" * (-len(value) % 4)
         return Signature(_ISSUERS[issuer], b64decode(padded, b"-_", validate=True).decode())
@@ -42,5 +42,5 @@ def call_id_with(id: str, signature: Signature | None) -> str:
 
 
 def split_call_id(id: str) -> tuple[str, Signature | None]:
-    plain, found, rest = id.partition(f"_{_PREFIX}")
-    return plain, unpack(_PREFIX + rest) if found else None
+    plain, found, rest = id.partition(f"_{PREFIX}")
+    return plain, unpack(PREFIX + rest) if found else None

@@ -26,6 +26,7 @@ from gateway.protocols.openai.values import (
     read_image,
     read_output_format,
     read_type,
+    tool_result,
 )
 from gateway.protocols.signatures import split_call_id
 from gateway.wire.json_object import JsonObject
@@ -164,11 +165,7 @@ def _read_tool_call(call: Fields) -> ToolCall:
 
 def _read_tool_result(message: Fields) -> ToolResult:
     call_id, _ = split_call_id(message.required_text("tool_call_id"))
-    result = ToolResult(call_id, _read_content(message, media=True))
-    for part in result.content:
-        # Providers take a mark on the result, and none inside it.
-        result.cache, part.cache = part.cache or result.cache, None
-    return result
+    return tool_result(call_id, _read_content(message, media=True))
 
 
 def _function_of(fields: Fields) -> Fields:

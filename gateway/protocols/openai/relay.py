@@ -12,6 +12,7 @@ from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.format import Format, Payload, Reply
 from gateway.protocols.openai.errors import error_body
+from gateway.protocols.openai.history import clean_messages
 from gateway.protocols.openai.usage import read_usage
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
@@ -58,7 +59,7 @@ class OpenAIRelay(Format):
         """The backend's stream reports each choice's usage on its own, and never their sum."""
 
     def encode(self, request: Request, model: str) -> JsonObject:
-        body = request.body
+        body = clean_messages(request.body)
         if body.get("model") != model:
             body = body.changed({"model": model})
         if request.stream and not wants_usage(request):

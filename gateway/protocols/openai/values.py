@@ -7,7 +7,7 @@ from mimetypes import types_map
 from pathlib import PurePosixPath
 from urllib.parse import unquote_to_bytes
 
-from gateway.core.chat import CacheMark, Document, Image, JsonOutput, Thinking, Tool
+from gateway.core.chat import CacheMark, Document, Image, JsonOutput, Text, Thinking, Tool, ToolResult
 from gateway.protocols.fields import Fields
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -66,6 +66,14 @@ def _split_data_url(fields: Fields, name: str) -> tuple[str, str]:
     if "base64" not in options:
         data = b64encode(unquote_to_bytes(data)).decode()
     return "image/jpeg" if media_type == "image/jpg" else media_type, data
+
+
+def tool_result(call_id: str, content: list[Text | Image | Document]) -> ToolResult:
+    """Providers take a cache mark on the result, and none inside it."""
+    result = ToolResult(call_id, content)
+    for part in content:
+        result.cache, part.cache = part.cache or result.cache, None
+    return result
 
 
 def read_function(function: Fields, cache: CacheMark | None = None) -> Tool:

@@ -1,0 +1,48 @@
+"""Taking back what the gateway hid in a conversation, before it is relayed to a backend that never saw it."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Raw
+
+from gateway.protocols.openai import thinking_blocks
+from gateway.protocols.signatures import MARKER, split_call_id
+from gateway.wire.json_object import JsonObject
+
+_decode_list = msgspec.json.Decoder(list[Raw]).decode
+
+
+def clean_list(body: JsonObject, name: str, clean: Callable[[JsonObject], JsonObject | None]) -> JsonObject:
+    """Replace or drop the objects of a list that bear the gateway's marker. The rest keep their bytes."""
+    if MARKER not in bytes(body):
+        return body
+    try:
+        entries = _decode_list(body.raw(name))
+    except msgspec.ValidationError:
+        return body
+    kept = []
+    for entry in entries:
+        data = bytes(entry)
+        if MARKER not in data or not data.startswith(b"{"):
+            kept.append(entry)
+        elif (cleaned := clean(JsonObject.parse(data))) is not None:
+            kept.append(Raw(bytes(cleaned)))
+    return body.changed({name: Raw(msgspec.json.encode(kept))})
+
+
+def with_plain_id(fields: JsonObject, name: str) -> JsonObject:
+    id = fields.get(name)
+    if isinstance(id, str) and (plain := split_call_id(id)[0]) != id:
+        return fields.changed({name: plain})
+    return fields
+
+
+def clean_messages(body: JsonObject) -> JsonObject:
+    return clean_list(body, "messages", _clean_message)
+
+
+def _clean_message(message: JsonObject) -> JsonObject:
+    if MARKER in bytes(message.raw(thinking_blocks.FIELD)):
+        message = message.changed({}, without=[thinking_blocks.FIELD])
+    message = clean_list(message, "tool_calls", lambda call: with_plain_id(call, "id"))
+    return with_plain_id(message, "tool_call_id")

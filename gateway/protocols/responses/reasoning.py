@@ -1,0 +1,43 @@
+"""Reasoning items. The text is their summary, which is what clients show and always send back."""
+
+from typing import Any
+
+from gateway.core.chat import Reasoning, Signature
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai.values import new_id
+from gateway.protocols.signatures import PREFIX, is_packed, pack, unpack
+from gateway.wire.json_object import JsonObject
+
+_ID_PREFIX = f"rs_{PREFIX}"
+_REDACTED = "redacted_"
+
+
+def new_reasoning_id() -> str:
+    """Marked, because OpenAI refuses an item that it did not make, whether signed or not."""
+    return new_id(_ID_PREFIX)
+
+
+def summary_part(text: str) -> dict[str, Any]:
+    return {"type": "summary_text", "text": text}
+
+
+def write_reasoning(id: str, text: str, signature: Signature | None, redacted: bool) -> dict[str, Any]:
+    item = {"id": id, "type": "reasoning", "summary": [summary_part(text)] if text else []}
+    if signature:
+        item["encrypted_content"] = (_REDACTED if redacted else "") + pack(signature)
+    return item
+
+
+def read_reasoning(item: Fields) -> Reasoning:
+    """OpenAI's own encrypted content means nothing to any other backend, and is dropped."""
+    parts = item.children("content") or item.children("summary")
+    text = "\n\n".join(part.required_text("text") for part in parts)
+    sealed = item.text("encrypted_content") or ""
+    signature = unpack(sealed.removeprefix(_REDACTED))
+    return Reasoning(text, signature, signature is not None and sealed.startswith(_REDACTED))
+
+
+def is_gateways_reasoning(item: JsonObject) -> bool:
+    """Some clients drop ids, and some send a mere reference to one."""
+    sealed = str(item.get("encrypted_content")).removeprefix(_REDACTED)
+    return str(item.get("id")).startswith(_ID_PREFIX) or is_packed(sealed)

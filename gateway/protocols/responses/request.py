@@ -1,0 +1,176 @@
+"""A Responses request, read into the neutral form."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai.values import (
+    read_cache_mark,
+    read_effort,
+    read_file,
+    read_image,
+    read_output_format,
+    read_type,
+    refuse_stored_file,
+    tool_result,
+)
+from gateway.protocols.responses.reasoning import read_reasoning
+from gateway.protocols.responses.tools import TOOL_SEARCH, Toolbox, custom_arguments
+from gateway.protocols.signatures import split_call_id
+from gateway.wire.json_object import JsonObject
+
+_STATELESS = "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
+_NEEDS_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+_REFUSED: dict[str, tuple[Any, ...]] = {"top_logprobs": (0,), "moderation": (), "chat_template_kwargs": ({},)}
+_TEXT_PARTS = ("input_text", "output_text", "refusal")
+
+
+def read_request(body: JsonObject) -> Chat:
+    fields = Fields(body)
+    _refuse_untranslatable(fields)
+    toolbox = Toolbox(fields)
+    conversation = _Conversation(toolbox, _read_thinking(fields))
+    messages = conversation.read(fields)
+    tools, tool_choice = toolbox.offer(fields)
+    text = fields.child("text")
+    return Chat(
+        messages=messages,
+        tools=tools,
+        tool_choice=tool_choice,
+        parallel_tool_calls=fields.flag("parallel_tool_calls"),
+        max_tokens=fields.integer("max_output_tokens"),
+        temperature=fields.number("temperature"),
+        top_p=fields.number("top_p"),
+        thinking=conversation.thinking,
+        output=read_output_format(text.child("format")) if text else None,
+        user=fields.text("safety_identifier") or fields.text("user"),
+    )
+
+
+def _refuse_untranslatable(fields: Fields) -> None:
+    for name in _NEEDS_STORAGE:
+        if fields.get(name):
+            raise fields.unsupported(name, _STATELESS)
+    fields.refuse(_REFUSED)
+    if "message.output_text.logprobs" in fields.texts("include"):
+        raise fields.unsupported("include", "It asks for logprobs.")
+
+
+def _read_thinking(fields: Fields) -> Thinking | None:
+    reasoning = fields.child("reasoning")
+    return read_effort(reasoning, "effort") if reasoning else None
+
+
+class _Conversation:
+    """Gathers a flat list of items into turns."""
+
+    def __init__(self, toolbox: Toolbox, thinking: Thinking | None) -> None:
+        self.thinking = thinking
+        self._toolbox = toolbox
+        self._messages: list[Message] = []
+        self._is_assistants_turn = False
+        self._results_of: dict[str, Message] = {}
+
+    def read(self, request: Fields) -> list[Message]:
+        if instructions := request.text("instructions"):
+            self._messages.append(Message("system", [Text(instructions)]))
+        if isinstance(request.get("input"), str):
+            self._messages.append(Message("user", [Text(request.required_text("input"))]))
+        else:
+            for item in request.children("input", "a string or a list of items"):
+                self._read_item(item)
+        messages = [message for message in self._messages if message.parts]
+        if not messages:
+            raise request.invalid("input", "a string or a list with at least one message")
+        return messages
+
+    def _read_item(self, item: Fields) -> None:
+        match item.text("type"):
+            case None if item.get("role") is None and item.get("id"):
+                raise item.unsupported("id", _STATELESS)
+            case "message" | None:
+                self._read_message(item)
+            case "reasoning":
+                reasoning = read_reasoning(item)
+                if reasoning.text or reasoning.signature:
+                    self._add_to_assistants_turn([reasoning])
+            case "function_call":
+                self._add_call(item, item.required_text("name"), item.text("arguments") or "{}")
+            case "custom_tool_call":
+                self._add_call(
+                    item, item.required_text("name"), custom_arguments(item.required_text("input"))
+                )
+            case "tool_search_call":
+                self._add_call(item, TOOL_SEARCH, msgspec.json.encode(item.get("arguments") or {}).decode())
+            case "function_call_output" | "custom_tool_call_output":
+                self._add_result(item, _read_content(item, "output", media=True))
+            case "tool_search_output":
+                self._add_result(item, [Text(f"Tools now available: {self._found_tools(item) or 'none'}")])
+            case "configuration_update":
+                item.refuse({"text": (), "tools": ()})
+                self.thinking = _read_thinking(item) or self.thinking
+            case "additional_tools":
+                pass  # The toolbox has them.
+            case "item_reference":
+                raise item.unsupported("type", _STATELESS)
+            case _:
+                raise item.unsupported("type")
+
+    def _read_message(self, item: Fields) -> None:
+        role = item.one_of("role", ("user", "assistant", "system", "developer"))
+        parts: list[Part] = [*_read_content(item, "content", media=role == "user")]
+        if role == "assistant":
+            self._add_to_assistants_turn(parts)
+        else:
+            self._messages.append(Message("user" if role == "user" else "system", parts))
+            self._is_assistants_turn = False
+
+    def _add_to_assistants_turn(self, parts: list[Part]) -> None:
+        if not self._is_assistants_turn:
+            # Other APIs want results straight after their calls, so a turn is kept ready for them.
+            self._messages += [Message("assistant", []), Message("user", [])]
+            self._is_assistants_turn = True
+        self._messages[-2].parts += parts
+
+    def _add_call(self, item: Fields, name: str, arguments: str) -> None:
+        id, signature = split_call_id(item.required_text("call_id"))
+        flat_name = self._toolbox.flat_name(name, item.text("namespace"))
+        self._add_to_assistants_turn([ToolCall(id, flat_name, arguments, signature)])
+        self._results_of[id] = self._messages[-1]
+
+    def _add_result(self, item: Fields, content: list[Text | Image | Document]) -> None:
+        id, _ = split_call_id(item.required_text("call_id"))
+        if id not in self._results_of:
+            raise item.invalid("call_id", "that of an earlier call in the input")
+        self._results_of[id].parts.append(tool_result(id, content))
+        self._is_assistants_turn = False
+
+    def _found_tools(self, item: Fields) -> str:
+        names = []
+        for tool in item.children("tools"):
+            name = tool.required_text("name")
+            members = [self._toolbox.flat_name(m.required_text("name"), name) for m in tool.children("tools")]
+            names += members or [self._toolbox.flat_name(name)]
+        return ", ".join(names)
+
+
+def _read_content(item: Fields, name: str, *, media: bool) -> list[Text | Image | Document]:
+    content = item.get(name)
+    if isinstance(content, str):
+        return [Text(content)]
+    if not isinstance(content, list):
+        raise item.invalid(name, "a string or a list of parts")
+    return [_read_part(part, media) for part in item.children(name)]
+
+
+def _read_part(part: Fields, media: bool) -> Text | Image | Document:
+    kind = read_type(part, (*_TEXT_PARTS, "input_image", "input_file") if media else _TEXT_PARTS)
+    cache = read_cache_mark(part)
+    if kind == "input_file":
+        return read_file(part, cache)
+    if kind == "input_image":
+        refuse_stored_file(part)
+        return read_image(part, "image_url", cache)
+    return Text(part.required_text("refusal" if kind == "refusal" else "text"), cache)

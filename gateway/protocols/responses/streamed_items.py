@@ -1,0 +1,141 @@
+"""An output item while it streams: announced, added to, and then repeated whole."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.core.chat import Signature
+from gateway.protocols.openai.transcript import Transcript
+from gateway.protocols.openai.values import new_id
+from gateway.protocols.responses.events import EventSequence
+from gateway.protocols.responses.output import new_call_item_id, text_part, write_call, write_message
+from gateway.protocols.responses.reasoning import new_reasoning_id, summary_part, write_reasoning
+from gateway.protocols.responses.tools import Origin, parse_arguments
+
+
+@dataclass(slots=True)
+class Slot:
+    """One place in the output, with the means to write events about it."""
+
+    index: int
+    events: EventSequence
+    transcript: Transcript
+
+
+class StreamedItem(ABC):
+    def __init__(self, slot: Slot, id: str) -> None:
+        self._slot = slot
+        self._id = id
+        self.final: dict[str, Any] | None = None
+
+    def open(self) -> bytes:
+        return self._item_event("response.output_item.added", self._write("", "in_progress"))
+
+    def add(self, piece: str) -> bytes:
+        self._slot.transcript.add(piece)
+        return self._delta_events(piece)
+
+    def close(self, status: str) -> bytes:
+        text = self._slot.transcript.text()
+        self.final = self._write(text, status)
+        return self._done_events(text, self.final) + self._item_event("response.output_item.done", self.final)
+
+    def is_whole(self) -> bool:
+        """Whether it can be closed when the next item begins."""
+        return True
+
+    def _item_event(self, kind: str, item: dict[str, Any]) -> bytes:
+        return self._slot.events.event(kind, {"output_index": self._slot.index, "item": item})
+
+    def _event(self, kind: str, **fields: Any) -> bytes:
+        fields["item_id"], fields["output_index"] = self._id, self._slot.index
+        return self._slot.events.event(kind, fields)
+
+    @abstractmethod
+    def _write(self, text: str, status: str) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _delta_events(self, piece: str) -> bytes: ...
+
+    @abstractmethod
+    def _done_events(self, text: str, item: dict[str, Any]) -> bytes: ...
+
+
+class StreamedMessage(StreamedItem):
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot, new_id("msg_"))
+
+    def open(self) -> bytes:
+        return super().open() + self._event(
+            "response.content_part.added", content_index=0, part=text_part("")
+        )
+
+    def _write(self, text: str, status: str) -> dict[str, Any]:
+        return write_message(self._id, text, status)
+
+    def _delta_events(self, piece: str) -> bytes:
+        return self._event("response.output_text.delta", content_index=0, delta=piece, logprobs=())
+
+    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+        done = self._event("response.output_text.done", content_index=0, text=text, logprobs=())
+        return done + self._event("response.content_part.done", content_index=0, part=text_part(text))
+
+
+class StreamedReasoning(StreamedItem):
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot, new_reasoning_id())
+        self.signature: Signature | None = None
+        self.redacted = False
+        self._has_text = False
+
+    def _write(self, text: str, status: str) -> dict[str, Any]:
+        return write_reasoning(self._id, text, self.signature, self.redacted)
+
+    def _delta_events(self, piece: str) -> bytes:
+        added = b""
+        if not self._has_text:  # A signature may come alone, and then there is no summary.
+            self._has_text = True
+            added = self._event(
+                "response.reasoning_summary_part.added", summary_index=0, part=summary_part("")
+            )
+        return added + self._event("response.reasoning_summary_text.delta", summary_index=0, delta=piece)
+
+    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+        if not text:
+            return b""
+        done = self._event("response.reasoning_summary_text.done", summary_index=0, text=text)
+        return done + self._event(
+            "response.reasoning_summary_part.done", summary_index=0, part=summary_part(text)
+        )
+
+
+class StreamedCall(StreamedItem):
+    """Only a function's arguments pass in pieces. Another tool's input is known once its JSON is whole."""
+
+    def __init__(self, slot: Slot, call_id: str, tool: Origin) -> None:
+        super().__init__(slot, new_call_item_id(tool))
+        self._call_id = call_id
+        self._tool = tool
+
+    def is_whole(self) -> bool:
+        return parse_arguments(self._slot.transcript.text()) is not None
+
+    def _write(self, text: str, status: str) -> dict[str, Any]:
+        return write_call(self._id, self._call_id, self._tool, text, status)
+
+    def _delta_events(self, piece: str) -> bytes:
+        if self._tool.kind != "function":
+            return b""
+        return self._event("response.function_call_arguments.delta", delta=piece)
+
+    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+        if self._tool.kind == "custom":
+            delta = self._event("response.custom_tool_call_input.delta", delta=item["input"])
+            return delta + self._event("response.custom_tool_call_input.done", input=item["input"])
+        if self._tool.kind != "function":
+            return b""
+        arguments = item["arguments"]
+        unsent = self._delta_events(arguments) if arguments != text else b""
+        return unsent + self._event(
+            "response.function_call_arguments.done", name=item["name"], arguments=arguments
+        )

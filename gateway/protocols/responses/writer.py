@@ -1,0 +1,126 @@
+"""Neutral events, written as a Responses stream."""
+
+from functools import cached_property
+from typing import Any
+
+from gateway.core.errors import GatewayError, bad_backend_response
+from gateway.core.events import (
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningSigned,
+    Start,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai.transcript import Allowance, Transcript
+from gateway.protocols.request import StreamWriter
+from gateway.protocols.responses.events import EventSequence
+from gateway.protocols.responses.output import final_status, finished_response, new_response
+from gateway.protocols.responses.streamed_items import (
+    Slot,
+    StreamedCall,
+    StreamedItem,
+    StreamedMessage,
+    StreamedReasoning,
+)
+from gateway.protocols.responses.tools import Toolbox
+from gateway.protocols.signatures import call_id_with
+from gateway.wire.json_object import JsonObject
+
+_ITEM_SIZE = 1024
+"""Roughly what an item costs to keep, apart from its text."""
+
+
+class ResponsesWriter(StreamWriter):
+    """Items follow one another, except that a call stays open for as long as its arguments are unfinished."""
+
+    def __init__(self, request: JsonObject) -> None:
+        self._request = request
+        self._events = EventSequence()
+        self._allowance = Allowance()
+        self._response: dict[str, Any] = {}
+        self._items: list[StreamedItem] = []
+        self._latest: StreamedItem | None = None
+        self._calls: dict[int, StreamedCall] = {}
+
+    def write(self, event: Event) -> bytes:
+        match event:
+            case TextDelta():
+                return self._add(StreamedMessage, event.text)
+            case ReasoningDelta():
+                return self._add(StreamedReasoning, event.text)
+            case ToolCallDelta():
+                return self._add_arguments(event)
+            case ToolCallStart():
+                return self._start_call(event)
+            case ReasoningSigned():
+                return self._sign(event)
+            case Start():
+                return self._start(event.model)
+            case Finish():
+                return self._finish(event)
+
+    def write_error(self, error: GatewayError) -> bytes:
+        opening = b"" if self._response else self._start(self._request.get("model") or "")
+        return opening + self._events.failure(self._response | {"output": self._output()}, error)
+
+    @cached_property
+    def _toolbox(self) -> Toolbox:
+        return Toolbox(Fields(self._request))
+
+    def _start(self, model: str) -> bytes:
+        self._response = new_response(self._request, model)
+        return self._events.opening(self._response)
+
+    def _add(self, kind: type[StreamedMessage | StreamedReasoning], text: str) -> bytes:
+        if type(self._latest) is kind:
+            return self._latest.add(text)
+        item = kind(self._next_slot())
+        return self._open(item) + item.add(text)
+
+    def _sign(self, event: ReasoningSigned) -> bytes:
+        self._allowance.spend(len(event.signature.value))
+        item, opening = self._latest, b""
+        if event.redacted or not isinstance(item, StreamedReasoning):
+            item = StreamedReasoning(self._next_slot())
+            opening = self._open(item)
+        item.signature, item.redacted = event.signature, event.redacted
+        self._latest = None
+        return opening + item.close("completed")
+
+    def _start_call(self, event: ToolCallStart) -> bytes:
+        call_id = call_id_with(event.id, event.signature)
+        self._allowance.spend(len(call_id) + len(event.name))
+        call = StreamedCall(self._next_slot(), call_id, self._toolbox.origin(event.name))
+        self._calls[event.index] = call
+        return self._open(call)
+
+    def _add_arguments(self, event: ToolCallDelta) -> bytes:
+        call = self._calls[event.index]
+        if call.final is None:
+            return call.add(event.arguments)
+        if event.arguments.strip():
+            raise bad_backend_response("a tool call's arguments go on after their end")
+        return b""
+
+    def _finish(self, finish: Finish) -> bytes:
+        status = final_status(finish.reason)
+        closing = b"".join([item.close(status) for item in self._items if item.final is None])
+        response = finished_response(self._response, self._output(), finish.reason, finish.usage)
+        return closing + self._events.event(f"response.{status}", {"response": response})
+
+    def _next_slot(self) -> Slot:
+        self._allowance.spend(_ITEM_SIZE)
+        return Slot(len(self._items), self._events, Transcript(self._allowance))
+
+    def _open(self, item: StreamedItem) -> bytes:
+        previous, self._latest = self._latest, item
+        self._items.append(item)
+        closing = previous.close("completed") if previous and previous.is_whole() else b""
+        return closing + item.open()
+
+    def _output(self) -> list[dict[str, Any]]:
+        return [item.final for item in self._items if item.final]
