@@ -26,11 +26,11 @@ from gateway.text.styles import LLAMACPP
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
-_BAD_ID = re.compile(r"vector(::_M_range_check: __n \(which is (\d+)\).*)?")
+_BAD_ID = re.compile(r"vector(::_M_range_check.*)?")
+"""The C++ library's words for an index out of range: the short form is macOS's."""
 _BAD_INPUT = re.compile(
-    r"^\[json\.exception\.|^Failed to parse (messages|tools|tool call arguments|grammar)"
-    r"|input is not supported|Jinja Exception|^Prompt contains invalid tokens"
-    r'|^"\w+" (must|elements must)|is too large to process|^Unsupported param|^Only no echo'
+    r"^\[json\.exception\.|^Failed to parse (messages|tools|tool call arguments)|^Cannot use both"
+    r"|input is not supported|is too large to process|Jinja Exception"
 )
 """What it says, with a 500, of a request that no retry will mend."""
 

@@ -90,9 +90,8 @@ class VllmCompatible(Engine):
         if skip_special_tokens:
             raise self.cannot("leave special tokens out", "skip_special_tokens")
         check_ids(tokens)
-        text = await self._decode(tokens, model, headers)
         await self._check_known(max(tokens, default=0), model, headers)
-        return text
+        return await self._decode(tokens, model, headers)
 
     async def tokenizer_info(self, model: str, headers: Headers) -> dict[str, Any]:
         try:
@@ -115,8 +114,13 @@ class VllmCompatible(Engine):
         """vLLM drops an id beyond its vocabulary without a word, which shows when it is decoded alone."""
         if token <= self._highest_known_id.get(model, _LAST_BYTE_ID):
             return
-        # Twice, because a decoder may strip a lone space.
-        if not await self._decode([token, token], model, headers):
+        try:
+            text = await self._decode([token, token], model, headers)  # A decoder may strip a lone space.
+        except GatewayError as error:
+            if error.fault in ("connect", "first_byte", "broken"):
+                raise
+            return  # A server that objects will do so again, in terms of the client's own request.
+        if not text:
             raise not_in_vocabulary(token)
         if len(self._highest_known_id) >= _MAX_REMEMBERED_MODELS:
             self._highest_known_id.clear()

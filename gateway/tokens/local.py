@@ -1,18 +1,22 @@
 """A tokenizer in this process, which never holds up the event loop for long."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from gateway.backends.base import Headers
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.text.base import TextTokenizer, not_unicode
 from gateway.text.styles import RenderStyle
 from gateway.tokens.source import TokenSource
+
+if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.
+    from gateway.backends.base import Headers
 
 T = TypeVar("T")
 

@@ -1,11 +1,15 @@
 """The one interface to every source of tokens, local or remote."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from __future__ import annotations
 
-from gateway.backends.base import Headers
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
 from gateway.core.errors import unsupported
 from gateway.core.tokens import Query, Tokenized
+
+if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.
+    from gateway.backends.base import Headers
 
 
 class TokenSource(ABC):

@@ -1,0 +1,158 @@
+"""The methods that the library's local and remote tokenizers share."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, overload
+
+import msgspec
+
+from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query
+from gateway.tokens.errors import InvalidInputError, UnsupportedError
+from gateway.tokens.source import TokenSource
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_BATCH_CONCURRENCY = 16
+
+
+@dataclass(frozen=True, slots=True)
+class TokenizeResult:
+    tokens: list[int]
+    count: int
+    max_model_len: int | None
+    """The context window, which only an engine knows."""
+    token_strs: list[str] | None
+    source: Origin
+    """`engine`, `local`, or `estimate` where an engine might see other tokens."""
+
+
+class Tokenizer(ABC):
+    _model = ""
+
+    @overload
+    async def tokenize(
+        self, prompt: str, *, add_special_tokens: bool | None = None, return_token_strs: bool = False
+    ) -> TokenizeResult: ...
+
+    @overload
+    async def tokenize(
+        self, prompt: list[str], *, add_special_tokens: bool | None = None, return_token_strs: bool = False
+    ) -> list[TokenizeResult]: ...
+
+    @overload
+    async def tokenize(
+        self,
+        *,
+        messages: list[dict[str, Any]],
+        tools: list[dict[str, Any]] | None = None,
+        add_special_tokens: bool | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool | None = None,
+        chat_template_kwargs: dict[str, Any] | None = None,
+        return_token_strs: bool = False,
+    ) -> TokenizeResult: ...
+
+    async def tokenize(
+        self, prompt: str | list[str] | None = None, **options: Any
+    ) -> TokenizeResult | list[TokenizeResult]:
+        """The tokens of a prompt, of each of a list of prompts, or of a chat. The options are vLLM's."""
+        options = {name: value for name, value in options.items() if value is not None}
+        if (prompt is None) != ("messages" in options):
+            raise InvalidInputError("Give either a prompt or messages.")
+        if prompt is None:
+            return await self._tokenize(_query(ChatQuery, options))
+        if isinstance(prompt, list | tuple):
+            queries = [_query(PromptQuery, {**options, "prompt": text}) for text in prompt]
+            return await _each(self._tokenize, queries)
+        return await self._tokenize(_query(PromptQuery, {**options, "prompt": prompt}))
+
+    @overload
+    async def detokenize(self, tokens: Sequence[int], *, skip_special_tokens: bool = False) -> str: ...
+
+    @overload
+    async def detokenize(
+        self, tokens: Sequence[Sequence[int]], *, skip_special_tokens: bool = False
+    ) -> list[str]: ...
+
+    async def detokenize(
+        self, tokens: Sequence[Any], *, skip_special_tokens: bool = False
+    ) -> str | list[str]:
+        """The text of a list of ids, or of each of a list of such lists."""
+
+        async def decode(ids: list[int]) -> str:
+            return await self._ask(
+                lambda source: source.detokenize(ids, skip_special_tokens, self._model, {})
+            )
+
+        if isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], list | tuple):
+            return await _each(decode, _checked(tokens, list[list[int]]))
+        return await decode(_checked(tokens, list[int]))
+
+    async def info(self) -> dict[str, Any]:
+        """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
+        return await self._ask(lambda source: source.info(self._model, {}))
+
+    @abstractmethod
+    async def healthy(self) -> bool:
+        """Whether it can answer now. This is cheap, and never raises."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Drop any connections. A later call opens new ones."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    @abstractmethod
+    async def _ask(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
+        """Failures leave here as `TokenizerError`s."""
+
+    async def _tokenize(self, query: Query) -> TokenizeResult:
+        answer = await self._ask(lambda source: source.tokenize(query, self._model, {}))
+        if answer.tokens is None:
+            raise UnsupportedError("Only an engine can give the tokens of images, audio or files.")
+        return TokenizeResult(
+            answer.tokens, answer.count, answer.max_model_len, answer.token_strs, answer.origin
+        )
+
+
+def _query(kind: type[Query], fields: dict[str, Any]) -> Query:
+    for name in fields:
+        if name not in kind.__struct_fields__:
+            raise InvalidInputError(
+                f"{name} is not an option for a {'chat' if kind is ChatQuery else 'prompt'}."
+            )
+    return _checked(fields, kind)
+
+
+def _checked(value: object, kind: type[T]) -> T:
+    """A copy by way of JSON, so that the library accepts exactly what the server would."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+    except UnicodeEncodeError:
+        raise InvalidInputError("The text is not valid Unicode: it has a lone surrogate.") from None
+    except (msgspec.MsgspecError, TypeError, RecursionError) as error:
+        raise InvalidInputError(f"The input is not valid: {error}.") from None
+
+
+async def _each(work: Callable[[T], Awaitable[R]], items: list[T]) -> list[R]:
+    """Results in order, a few at a time. The first failure stops the rest."""
+    results: dict[int, R] = {}
+    waiting = enumerate(items)
+
+    async def worker() -> None:
+        for index, item in waiting:
+            results[index] = await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in items[:_BATCH_CONCURRENCY]:
+                group.create_task(worker())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [results[index] for index in range(len(items))]
