@@ -79,13 +79,14 @@ COUNT_CHECKS = Family(
     "The gateway's prompt counts, compared with the usage that the backend reported.",
     ("model", "backend", "result"),
 )
+SPANS_DROPPED = Family("gateway_spans_dropped_total", "counter", "Spans that no collector got.", ("reason",))
 IN_FLIGHT = Family("gateway_requests_in_flight", "gauge", "Open calls to a backend.", ("backend",))
 BACKEND_UP = Family("gateway_backend_up", "gauge", "1 while a backend is healthy, else 0.", ("backend",))
 LOOP_LAG = Family("gateway_event_loop_lag_seconds", "gauge", "The longest recent stall of any worker.")
 
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
-    *(REQUESTS, ATTEMPTS, KEY_TOKENS, COST, COUNT_CHECKS),
+    *(REQUESTS, ATTEMPTS, KEY_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG),
 )
 
@@ -93,6 +94,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def exposition(series: Mapping[Key, Sequence[float]]) -> bytes:
+    """Written here because prometheus-client takes five times as long, all of it on the event loop."""
     by_name = defaultdict(list)
     for key, values in series.items():
         by_name[key[0]].append((key[1:], values))

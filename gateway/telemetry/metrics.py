@@ -73,6 +73,9 @@ class Metrics:
         cells = self._backend(backend)
         cells[_DOWN] = cells[_LISTED] = False
 
+    def spans_dropped(self, reason: str, count: int) -> None:
+        self._counters.cells((families.SPANS_DROPPED.name, reason))[0] += count
+
     def loop_lag(self, seconds: float) -> None:
         self._lag[0] = seconds
 

@@ -1,16 +1,23 @@
 """The pipeline's one door to metrics, spans and the access log."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.telemetry.access_log import log_request
 from gateway.telemetry.cells import worker_died
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
 from gateway.telemetry.record import Record
+
+if TYPE_CHECKING:
+    from gateway.telemetry.spans.tracing import Tracing
 
 __all__ = ["CONTENT_TYPE", "Telemetry", "worker_died"]
 
@@ -26,6 +33,8 @@ class Telemetry:
         """Workers that are given the same `shared_dir` report each other's metrics too."""
         self.access_log = access_log
         self.metrics = Metrics(shared_dir)
+        self._tracing = _create_tracing(self.metrics)
+        self._trace_headers = self._tracing.header_names if self._tracing else TRACE_HEADERS
         self._lag_monitor: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -34,19 +43,26 @@ class Telemetry:
     async def close(self) -> None:
         if self._lag_monitor is not None:
             self._lag_monitor.cancel()
+        if self._tracing is not None:
+            await self._tracing.close()
         self.metrics.close()
 
     def begin(self, record: Record, headers: Mapping[str, str]) -> dict[str, str]:
         """Open a request's span, if tracing is on. Returns the trace headers for the backend."""
-        return {name: headers[name] for name in TRACE_HEADERS if name in headers}
+        received = {}
+        for name in self._trace_headers:
+            if (value := headers.get(name)) and value.isascii():
+                received[name] = value
+        return received if self._tracing is None else self._tracing.begin(record, received, headers)
 
     def finish(self, record: Record) -> None:
         """Report a request, however it ended. Never raises."""
         record.ended = record.ended or time.monotonic()
         try:
             self.metrics.observe(record)
+            trace_id = self._tracing.finish(record) if self._tracing and record.span else None
             if self.access_log:
-                log_request(record, None)
+                log_request(record, trace_id)
         except Exception:
             logger.exception("A request could not be reported.")
 
@@ -58,3 +74,21 @@ class Telemetry:
             await asyncio.sleep(LAG_TICK)
             recent.append(max(0.0, time.monotonic() - due))
             self.metrics.loop_lag(max(recent))
+
+
+def _create_tracing(metrics: Metrics) -> Tracing | None:
+    """Tracing is off, and OpenTelemetry is not imported, until the environment names an exporter."""
+    setting = os.environ.get
+    if setting("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return None
+    endpoint = setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or setting("OTEL_EXPORTER_OTLP_ENDPOINT")
+    names = setting("OTEL_TRACES_EXPORTER", "").strip() or ("otlp" if endpoint else "none")
+    exporters = [name for name in names.lower().replace(",", " ").split() if name != "none"]
+    if not exporters:
+        return None
+    from gateway.telemetry.spans.tracing import Tracing
+
+    # Made here, so that the export thread only ever adds to a series.
+    for reason in "queue_full", "export_failed":
+        metrics.spans_dropped(reason, 0)
+    return Tracing(exporters, metrics.spans_dropped)

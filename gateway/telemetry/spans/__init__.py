@@ -1,0 +1,1 @@
+"""OpenInference spans. Nothing here is imported unless tracing is on."""
