@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from gateway.limits.claim import MAX_TOKENS, Claim
+from gateway.limits.claim import Claim
 from gateway.limits.keys import Key
 from gateway.limits.ledger import ROUNDING, WINDOW, Bucket, Held, Ledger, periods
 
@@ -40,10 +40,15 @@ class Ask(Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, key: Key, claim: Claim) -> Ask:
-        limits = (key.limits.requests_per_minute, key.limits.tokens_per_minute, key.limits.concurrent)
-        ask = cls(claim, *(None if limit is None else float(limit) for limit in limits))
+        limits = key.limits
+        ask = cls(
+            claim,
+            _double(limits.requests_per_minute),
+            _double(limits.tokens_per_minute),
+            _double(limits.concurrent),
+        )
         if key.budget is not None:
-            ask.budget, ask.per = key.budget.usd * (1 + ROUNDING), key.budget.per
+            ask.budget, ask.per = key.budget.usd + ROUNDING, key.budget.per
         return ask
 
 
@@ -88,15 +93,11 @@ class Account:
         self._prefix = f"{FORMAT}:{{{quote(key_name, safe='')}}}"
 
     def use(self, tokens: int, usd: float, now: float) -> None:
-        if self._used.tokens == self._charged.tokens or now - self._uncharged_since > WINDOW:
-            self._restart_tokens(now)
-        # So bounded that the total stays exact in a double, whatever a backend claims.
-        tokens = min(tokens, MAX_TOKENS // 10**6)
+        self._forgive_old_tokens(now)
         self._used = Used(self._used.tokens + tokens, self._used.usd + usd)
 
     def report(self, asks: list[Ask], day: int, now: float) -> Report:
-        if now - self._uncharged_since > WINDOW:
-            self._restart_tokens(now)
+        self._forgive_old_tokens(now)
         self._reports += 1
         return Report(self._process, self._reports, day, self.held, self._used, self._charged, asks)
 
@@ -109,7 +110,13 @@ class Account:
         names = ["requests", "tokens", "held", f"receipt:{self._process}", *spent]
         return [f"{self._prefix}:{name}" for name in names]
 
-    def _restart_tokens(self, now: float) -> None:
+    def _forgive_old_tokens(self, now: float) -> None:
         """Money waits out any outage. Tokens do not, or an hour's use would land in one minute."""
-        self._charged = Used(self._used.tokens, self._charged.usd)
-        self._uncharged_since = now
+        if self._used.tokens == self._charged.tokens or now - self._uncharged_since > WINDOW:
+            self._charged = Used(self._used.tokens, self._charged.usd)
+            self._uncharged_since = now
+
+
+def _double(limit: int | None) -> float | None:
+    """MessagePack has no integers beyond 64 bits, and a setting may."""
+    return None if limit is None else float(limit)

@@ -20,8 +20,8 @@ from gateway.limits.keys import Key
 WINDOW = 60
 """Seconds."""
 
-ROUNDING = 1e-12
-"""The share of a budget by which a sum of floats may exceed it, so that 3 x 0.1 fits in 0.3."""
+ROUNDING = 1e-9
+"""USD by which a sum of floats may exceed a budget, so that 3 x 0.1 fits in 0.3."""
 
 _SOON = 1.0
 """The wait when only running requests are in the way: any of them may end, with little used, at once."""
@@ -155,7 +155,7 @@ class Ledger:
 
     def _unspent(self, key: Key, now: float) -> float:
         assert key.budget is not None
-        return key.budget.usd * (1 + ROUNDING) - self.spent.get(periods(now)[key.budget.per], 0.0)
+        return key.budget.usd + ROUNDING - self.spent.get(periods(now)[key.budget.per], 0.0)
 
     def _refusal(self, key: Key, claim: Claim, now: float) -> GatewayError:
         limit = key.limits.tokens_per_minute
@@ -222,4 +222,4 @@ def _whole_seconds(seconds: float) -> int:
 
 
 def _dollars(usd: float) -> str:
-    return "$" + f"{usd:.9f}".rstrip("0").rstrip(".")
+    return "$" + f"{usd:.8f}".rstrip("0").rstrip(".")

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from math import inf
 
 from gateway.config.schema import StoreSettings
 from gateway.core.extras import require_extra
-from gateway.limits.claim import MAX_TOKENS, Claim, Demand, claim_for
+from gateway.limits.claim import Claim, Demand, claim_for
 from gateway.limits.keys import Key
 from gateway.limits.ledger import exceeds_token_limit
 from gateway.limits.store import MemoryStore, Reservation, Store
 
 __all__ = ["Demand", "Lease", "Limiter"]
+
+# Usage is a backend's word. No nonsense in it may refund a key, or swamp the sums that later charges join.
+_MAX_TOKENS_USED = 10**9
+_MAX_COST = 1e6
 
 
 class Limiter:
@@ -76,12 +79,9 @@ class Lease(Reservation):
         if self.released or not key.is_limited:
             return None
         self.released = True
-        # Usage is a backend's word, and no nonsense in it may refund or jam a key.
-        if tokens < 0 or key.limits.tokens_per_minute is None:
-            tokens = 0
-        if key.budget is None or not 0 < cost < inf:
-            cost = 0.0
-        return self._store.release(self, tokens if tokens < MAX_TOKENS else MAX_TOKENS, cost)
+        tokens = min(tokens, _MAX_TOKENS_USED) if key.limits.tokens_per_minute and tokens > 0 else 0
+        cost = min(cost, _MAX_COST) if key.budget is not None and cost > 0 else 0.0
+        return self._store.release(self, tokens, cost)
 
 
 def _open_store(settings: StoreSettings | None) -> Store:

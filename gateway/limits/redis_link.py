@@ -17,7 +17,7 @@ SCRIPT = files(__package__).joinpath("sync.lua").read_text()
 
 TIMEOUT = 1.0
 _TICKS = 10
-"""The timeout passes in this many steps. A stalled event loop uses up one, so it is not taken for an outage."""
+"""The timeout passes in this many steps. A stalled event loop uses up only one, and so is no outage."""
 
 Call: TypeAlias = tuple[Sequence[str], bytes]
 """A script's keys and its argument."""
@@ -38,8 +38,8 @@ class RedisLink:
         except (ValueError, TypeError, exceptions.RedisError):
             # The library's message may quote a part of the password.
             raise SetupError(
-                "store.url is not a Redis URL such as redis://:PASSWORD@HOST:6379/0, rediss://HOST or "
-                "unix:///PATH. Percent-encode any of / ? # @ in a password."
+                "store.url has an option that redis-py does not accept. "
+                "If its password holds any of / ? # @, percent-encode them."
             ) from None
         where = pool.connection_kwargs
         self.address: str = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"

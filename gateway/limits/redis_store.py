@@ -94,7 +94,7 @@ class RedisStore(Store):
     def _errand(self, name: str) -> _Errand:
         if name not in self._accounts:
             self._accounts[name] = Account(name)
-        if self._task is None:
+        if self._task is None and not self._closed:
             self._task = asyncio.create_task(self._run(), context=Context())
         self._wake.set()
         return self._errands[name]
@@ -124,20 +124,23 @@ class RedisStore(Store):
         if not errands:
             return
         try:
-            # A report is safe to repeat: on a new connection, or under the day that the store names.
-            with contextlib.suppress(ConnectionError):
-                await self._report(errands)
-            if errands:
-                await self._report(errands)
+            await self._deliver(errands)
         except Exception as error:  # Whatever went wrong, requests are waiting for an answer.
             self._give_up(errands, error)
             return
-        for name, errand in errands.items():
-            self._errand(name).questions.extend(errand.questions)
-            self._errand(name).releases.extend(errand.releases)
         if self._down:
             self._down = False
             log.warning("The store at %s is back.", self._link.address)
+
+    async def _deliver(self, errands: dict[str, _Errand]) -> None:
+        """A report is safe to repeat: on a new connection, or under the day that the store has named."""
+        with contextlib.suppress(ConnectionError):
+            await self._report(errands)
+        for _ in range(2):
+            if errands:
+                await self._report(errands)
+        if errands:
+            raise StoreError("it turns reports away")
 
     async def _report(self, errands: dict[str, _Errand]) -> None:
         """One round trip. The errands that it completes are removed."""

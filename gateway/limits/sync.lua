@@ -41,14 +41,15 @@ local function add_to_window(key, buckets, amount)
 end
 
 -- Nothing is done for a report that names another day's keys, or that was delayed and overtaken.
-local receipt = read(receipt_key, {number = 0, tokens = 0, usd = 0})
+local receipt = read(receipt_key, {number = 0, tokens = 0, usd = report.charged.usd})
 if report.day ~= math.floor(now / DAY) or report.number <= receipt.number then
   return cmsgpack.pack({now = now, applied = false})
 end
 
--- Charge what has not been charged yet. The receipt knows best, but is lost when the store restarts empty.
+-- Charge what the receipt does not show, or without one what was never confirmed. If a failover has lost the
+-- last writes, the receipt went back with them, so the money is charged again. Old tokens no longer matter.
 local new_tokens = report.used.tokens - math.max(receipt.tokens, report.charged.tokens)
-local new_usd = report.used.usd - math.max(receipt.usd, report.charged.usd)
+local new_usd = report.used.usd - receipt.usd
 receipt = {number = report.number, tokens = report.used.tokens, usd = report.used.usd}
 redis.call('SET', receipt_key, cmsgpack.pack(receipt), 'EX', RECEIPT_SECONDS)
 

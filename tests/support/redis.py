@@ -59,7 +59,7 @@ class RedisServer:
         finally:
             self.process.send_signal(signal.SIGCONT)
 
-    def keys(self, pattern="*"):
+    def keys(self, pattern):
         return sorted(key.decode() for key in self.client.keys(pattern))
 
     def holds_reservations(self):

@@ -1,0 +1,319 @@
+"""The rules of admission, which hold alike in memory and in Redis."""
+
+import asyncio
+import math
+import random
+
+import pytest
+
+from gateway.config.schema import Price
+from gateway.core.errors import GatewayError
+from gateway.limits import account
+from gateway.limits.ledger import Window
+from gateway.limits.limiter import Demand, Limiter
+from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, tokens_left, use
+
+
+@pytest.fixture(params=["memory", "redis"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def clock(request, kind):
+    return request.getfixturevalue(f"{kind}_clock")
+
+
+@pytest.fixture
+def limiter(request, kind, clock):
+    return Limiter(None) if kind == "memory" else request.getfixturevalue("redis_limiter")()
+
+
+async def test_requests_slide_out_of_the_window_one_by_one(limiter, clock):
+    team = key(requests_per_minute=2)
+    await use(limiter, team)
+    clock.advance(20)
+    await use(limiter, team)
+    clock.advance(10)
+    error = await refusal(limiter.admit(team, Demand()))
+    assert (error.status, error.code, error.retry_after) == (429, "rate_limit_exceeded", 30)
+    assert error.headers == {
+        "x-ratelimit-limit-requests": "2",
+        "x-ratelimit-remaining-requests": "0",
+        "x-ratelimit-reset-requests": "50s",
+    }
+    clock.advance(29.5)
+    assert (await refusal(limiter.admit(team, Demand()))).retry_after == 1
+    clock.advance(0.5)
+    await use(limiter, team)
+    assert (await refusal(limiter.admit(team, Demand()))).retry_after == 20
+
+
+async def test_prompt_and_every_choice_are_reserved_then_replaced_by_usage(limiter):
+    team = key(tokens_per_minute=1000)
+    lease = await limiter.admit(team, Demand(prompt=100, max_output=200, choices=3))
+    assert lease.headers == {
+        "x-ratelimit-limit-tokens": "1000",
+        "x-ratelimit-remaining-tokens": "300",
+        "x-ratelimit-reset-tokens": "60s",
+    }
+    error = await refusal(limiter.admit(team, Demand(prompt=301)))
+    assert (error.code, error.retry_after) == ("rate_limit_exceeded", 1)
+    assert "300 of its 1000" in error.message
+    await lease.settle(150, 0.0)
+    await lease.settle(150, 0.0)
+    assert await tokens_left(limiter, team) == 850
+
+
+async def test_a_refusal_takes_nothing(limiter):
+    team = key(requests_per_minute=2, tokens_per_minute=100, concurrent=2, usd=0.5)
+    await limiter.admit(team, cents(30))
+    assert (await refusal(limiter.admit(team, cents(30)))).code == "budget_exceeded"
+    lease = await limiter.admit(team, cents(20))
+    assert lease.headers["x-ratelimit-remaining-tokens"] == "50"
+
+
+async def test_concurrency_is_released_exactly_once(limiter):
+    team = key(concurrent=2)
+    first, _ = await limiter.admit(team, Demand()), await limiter.admit(team, Demand())
+    assert "2 concurrent" in (await refusal(limiter.admit(team, Demand()))).message
+    await asyncio.gather(first.settle(0, 0.0), first.settle(0, 0.0))
+    await limiter.admit(team, Demand())
+    await refusal(limiter.admit(team, Demand()))
+
+
+async def test_keys_are_apart_and_a_reload_changes_limits_but_not_usage(limiter):
+    await use(limiter, key(tokens_per_minute=100), 90)
+    assert await tokens_left(limiter, key("team}:x", tokens_per_minute=100)) == 100
+    assert await tokens_left(limiter, key(tokens_per_minute=500)) == 410
+
+
+async def test_a_key_without_limits_is_always_admitted(limiter):
+    lease = await limiter.admit(key(), Demand(prompt=10**9))
+    await lease.grow(Demand(prompt=10**10))
+    await lease.settle(10**9, 5.0)
+    assert lease.headers == {}
+
+
+@pytest.mark.parametrize(
+    "demand",
+    [Demand(1, True, 100), Demand(101, True, None), Demand(1, True, 10**400, 10**400, CENT_A_TOKEN)],
+)
+async def test_more_than_the_whole_limit_is_a_400(limiter, demand):
+    team = key(tokens_per_minute=100, usd=5)
+    error = await refusal(limiter.admit(team, demand))
+    assert (error.status, error.code, error.retry_after) == (400, "exceeds_token_limit", None)
+    assert error.headers["x-ratelimit-remaining-tokens"] == "100"
+
+
+async def test_an_estimate_over_the_limit_or_budget_reserves_all_of_it(limiter):
+    team = key(tokens_per_minute=100, usd=1)
+    lease = await limiter.admit(team, Demand(5000, False, 10, price=CENT_A_TOKEN))
+    assert lease.headers["x-ratelimit-remaining-tokens"] == "0"
+    await lease.settle(40, 0.4)
+    assert await tokens_left(limiter, team) == 60
+
+
+async def test_without_a_maximum_the_rest_is_reserved_and_excess_is_debt(limiter, clock):
+    team = key(tokens_per_minute=1500)
+    first = await limiter.admit(team, Demand(10, True, None))
+    second = await limiter.admit(team, Demand(10, True, None))
+    assert [lease.headers["x-ratelimit-remaining-tokens"] for lease in (first, second)] == ["466", "0"]
+    await refusal(limiter.admit(team, Demand(10, True, None)))
+    await first.settle(4000, 0.0)
+    await second.settle(0, 0.0)
+    assert (await refusal(limiter.admit(team, Demand(1)))).retry_after == 60
+    clock.advance(60)
+    assert await tokens_left(limiter, team) == 1500
+
+
+async def test_token_routes_pass_an_exhausted_token_limit_and_budget(limiter):
+    team = key(tokens_per_minute=10, usd=1, requests_per_minute=2)
+    await use(limiter, team, 500, 7.0)
+    await use(limiter, team)
+    assert "requests per minute" in (await refusal(limiter.admit(team, Demand()))).message
+
+
+async def test_a_request_longer_than_the_window_counts_until_a_minute_after_it_ends(limiter, clock):
+    team = key(tokens_per_minute=100)
+    lease = await limiter.admit(team, Demand(10, True, 80))
+    clock.advance(500)
+    await refusal(limiter.admit(team, Demand(11)))
+    await lease.settle(90, 0.0)
+    clock.advance(59)
+    await refusal(limiter.admit(team, Demand(11)))
+    clock.advance(1)
+    await limiter.admit(team, Demand(100))
+
+
+async def test_retry_after_waits_for_the_slowest_limit(limiter, clock):
+    team = key(requests_per_minute=2, tokens_per_minute=100)
+    await use(limiter, team, 10)
+    clock.advance(30)
+    await use(limiter, team, 80)
+    assert (await refusal(limiter.admit(team, Demand(20)))).retry_after == 30
+    assert (await refusal(limiter.admit(team, Demand(21)))).retry_after == 60
+
+
+async def test_growing_takes_the_difference_or_nothing(limiter):
+    team = key(requests_per_minute=99, tokens_per_minute=100, concurrent=3, usd=1)
+    lease = await limiter.admit(team, Demand(20, price=Price(input=1)))
+    await limiter.admit(team, cents(30))
+    await lease.grow(Demand(50))
+    assert lease.headers["x-ratelimit-remaining-tokens"] == "20"
+    assert lease.headers["x-ratelimit-remaining-requests"] == "97"
+    assert (await refusal(lease.grow(Demand(71)))).code == "rate_limit_exceeded"
+    assert (await refusal(lease.grow(Demand(101)))).code == "exceeds_token_limit"
+    assert (await refusal(lease.grow(Demand(60, price=Price(input=20_000))))).code == "budget_exceeded"
+    assert await tokens_left(limiter, team) == 20
+    await lease.settle(5, 0.0)
+    await lease.grow(Demand(60))
+    assert await tokens_left(limiter, team) == 65
+
+
+async def test_a_budget_reserves_and_can_be_spent_to_the_last_cent(limiter):
+    team = key(usd=0.3)
+    leases = [await limiter.admit(team, cents(10)) for _ in range(3)]
+    error = await refusal(limiter.admit(team, cents(1)))
+    assert (error.status, error.code, error.retry_after) == (429, "budget_exceeded", 1)
+    await leases[0].settle(4, 0.04)
+    assert "$0.06 of its budget of $0.3" in (await refusal(limiter.admit(team, cents(7)))).message
+    await limiter.admit(team, cents(6))
+
+
+@pytest.mark.parametrize(
+    ("per", "moment", "wait"),
+    [
+        ("day", "2041-01-30T23:00:00", 3600),
+        ("month", "2041-01-30T23:00:00", 25 * 3600),
+        ("month", "2041-12-31T23:59:30", 30),
+        ("month", "2044-02-01T00:00:00", 29 * 86400),
+    ],
+)
+async def test_a_budget_starts_again_at_midnight_utc(limiter, clock, per, moment, wait):
+    team = key(usd=1, per=per)
+    clock.set(moment)
+    await use(limiter, team, usd=1.0)
+    assert (await refusal(limiter.admit(team, cents(1)))).retry_after == wait
+    clock.advance(wait - 1)
+    await refusal(limiter.admit(team, cents(1)))
+    clock.advance(1)
+    await limiter.admit(team, cents(100))
+
+
+async def test_changing_the_period_of_a_budget_keeps_what_was_spent(limiter):
+    await use(limiter, key(usd=1, per="month"), usd=0.9)
+    await refusal(limiter.admit(key(usd=1, per="day"), cents(11)))
+
+
+async def test_tiny_charges_add_up_beside_a_large_one(limiter):
+    team = key(usd=5000.000001)
+    await use(limiter, team, usd=5000.0)
+    for _ in range(200):
+        await use(limiter, team, usd=4e-9)
+    await refusal(limiter.admit(team, Demand(1, price=Price(input=0.22))))
+    await limiter.admit(team, Demand(1, price=Price(input=0.19)))
+
+
+async def test_nonsense_usage_neither_refunds_nor_jams_a_key(limiter, clock):
+    team = key(tokens_per_minute=100, usd=1, per="day")
+    await use(limiter, team, 50, 0.5)
+    await use(limiter, team, -40, -0.4)
+    await use(limiter, team, 0, math.nan)
+    assert await tokens_left(limiter, team) == 50
+    await use(limiter, team, 10**400, math.inf)
+    clock.advance(86400)
+    await use(limiter, team, 1, 0.01)
+    assert (
+        await refusal(limiter.admit(team, Demand(50, price=Price(input=20_000))))
+    ).code == "budget_exceeded"
+    await limiter.admit(team, cents(99))
+
+
+@pytest.mark.parametrize("steps", range(12))
+async def test_cancellation_at_any_point_leaks_nothing(limiter, steps):
+    team = key(tokens_per_minute=100, concurrent=1)
+    await use(limiter, team)
+    charged = 0
+
+    async def request():
+        nonlocal charged
+        lease = await limiter.admit(team, Demand(50))
+        try:
+            await lease.grow(Demand(90))
+            await asyncio.Event().wait()
+        finally:
+            charged = 7
+            await lease.settle(7, 0.0)
+
+    task = asyncio.create_task(request())
+    for _ in range(steps * 2):
+        await asyncio.sleep(0)
+    while task.cancel():  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    assert await tokens_left(limiter, team) == 100 - charged
+
+
+async def test_a_burst_is_admitted_exactly_up_to_the_limit(limiter):
+    team = key(tokens_per_minute=5000)
+    burst = [limiter.admit(team, Demand(10, True, 90)) for _ in range(200)]
+    results = await asyncio.gather(*burst, return_exceptions=True)
+    assert [getattr(result, "status", 200) for result in results] == [200] * 50 + [429] * 150
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_minute_serves_more_than_the_limit(limiter, clock, seed):
+    chance, team = random.Random(seed), key(tokens_per_minute=1000, concurrent=6)
+    running, served, refused = [], [], 0
+    for _ in range(400):
+        clock.advance(chance.choice([0, 0.25, 0.25, 1, 5]))
+        if running and chance.random() < 0.4:
+            lease, start, tokens = running.pop(chance.randrange(len(running)))
+            await lease.settle(tokens, 0.0)
+            served.append((start, clock.now, tokens))
+            continue
+        tokens = chance.randint(1, 200)
+        try:
+            running.append((await limiter.admit(team, Demand(tokens)), clock.now, tokens))
+        except GatewayError as error:
+            assert 1 <= error.retry_after <= 60
+            refused += 1
+    # At worst a request produces all its tokens within whichever minute it touches.
+    minutes = [sum(n for start, end, n in served if start <= t and end > t - 60) for t, _, _ in served]
+    assert 900 < max(minutes) <= 1000 and refused
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_retry_after_is_neither_early_nor_late(limiter, clock, seed):
+    chance, team = random.Random(seed), key(requests_per_minute=7, tokens_per_minute=500)
+    waits = 0
+    for _ in range(60):
+        clock.advance(chance.choice([0.25, 0.5, 3]))
+        demand = Demand(chance.randint(1, 150))
+        try:
+            lease = await limiter.admit(team, demand)
+        except GatewayError as error:
+            waits += 1
+            clock.advance(error.retry_after - 1)
+            await refusal(limiter.admit(team, demand))
+            clock.advance(1)
+            lease = await limiter.admit(team, demand)
+        await lease.settle(demand.prompt, 0.0)
+    assert waits
+
+
+def test_a_window_is_bounded_whatever_the_rate():
+    window = Window()
+    for step in range(100_000):
+        window.add(1, step / 500)
+    assert len(window._buckets) <= 62
+    assert 30_000 <= window.total <= 31_000
+
+
+def test_tokens_of_a_long_outage_are_forgiven_but_money_is_not():
+    share = account.Account("team")
+    for second in range(600):
+        share.use(10, 0.01, second)
+    report = share.report([], 0, 600)
+    assert 0 < report.used.tokens - report.charged.tokens <= 610
+    assert report.used.usd - report.charged.usd == pytest.approx(6)
