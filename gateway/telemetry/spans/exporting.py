@@ -5,6 +5,7 @@ The SDK's own batch processor bounds spans by number only, and wants them built 
 
 import logging
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 def create_exporter(name: str) -> SpanExporter:
     """The OTLP exporters read their endpoint, headers, certificates and timeout themselves."""
     if name == "console":
-        return ConsoleSpanExporter()
+        return ConsoleSpanExporter(out=sys.stdout)
     if name != "otlp":
         raise SetupError(f"OTEL_TRACES_EXPORTER must be otlp, console or none, not {name!r}.")
     general = os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")

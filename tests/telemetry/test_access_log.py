@@ -1,0 +1,53 @@
+import json
+import logging
+
+import pytest
+
+from gateway.core.errors import GatewayError
+from gateway.core.usage import Usage
+from gateway.telemetry.telemetry import Telemetry
+
+
+@pytest.fixture
+def lines(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("gateway.access"), "handlers", [caplog.handler])
+    return lambda: [entry.getMessage() for entry in caplog.records if entry.name == "gateway.access"]
+
+
+def test_one_line_for_each_request_while_the_log_is_on(record, lines):
+    telemetry = Telemetry(access_log=True)
+    telemetry.finish(record(key="team", usage=Usage(9, 0), attempts=2, cost=0.5))
+    telemetry.access_log = False
+    telemetry.finish(record())
+    (line,) = map(json.loads, lines())
+    assert line.pop("time")
+    assert line == {
+        "request_id": "r1",
+        "key": "team",
+        "route": "/v1/chat/completions",
+        "status": 200,
+        "model": "m",
+        "backend": "b",
+        "attempts": 2,
+        "duration_ms": 1000,
+        "input_tokens": 9,
+        "output_tokens": 0,
+        "cost_usd": 0.5,
+    }
+
+
+def test_a_model_name_cannot_forge_a_line(record, lines):
+    name = '"}\n{"status":200,"model":"%s\r\x1b[2J\u2028\x85\ud800'
+    Telemetry(access_log=True).finish(record(original_model=name + "x" * 9000, status=404))
+    (line,) = lines()
+    assert line.isascii() and line.isprintable() and len(line) < 600
+    assert json.loads(line)["model"].startswith(name)
+
+
+@pytest.mark.parametrize(("code", "logged"), [("invalid_request", "invalid_request"), ("my secret", None)])
+def test_an_error_shows_as_its_code_alone(record, lines, code, logged):
+    error = GatewayError(400, "Cannot read 'my secret'", code=code, fault="status")
+    Telemetry(access_log=True).finish(record(status=400, error=error))
+    (line,) = lines()
+    assert "secret" not in line
+    assert json.loads(line).get("error") == logged
