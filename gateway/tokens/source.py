@@ -17,6 +17,8 @@ class TokenSource(ABC):
 
     is_local = False
     """It needs no network, so it is cheap enough to ask before every generation."""
+    only_estimates_chats = False
+    """It was chosen knowing that it has no chat template (`characters`, `tiktoken:`)."""
 
     @abstractmethod
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized: ...

@@ -1,6 +1,7 @@
 """The methods that the library's local and remote tokenizers share."""
 
 import asyncio
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -133,10 +134,11 @@ def _query(kind: type[Query], fields: dict[str, Any]) -> Query:
 def _checked(value: object, kind: type[T]) -> T:
     """A copy by way of JSON, so that the library accepts exactly what the server would."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+        # msgspec's encoder would turn bytes into base64 rather than refuse them.
+        return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(), type=kind)
     except UnicodeEncodeError:
         raise InvalidInputError("The text is not valid Unicode: it has a lone surrogate.") from None
-    except (msgspec.MsgspecError, TypeError, RecursionError) as error:
+    except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"The input is not valid: {error}.") from None
 
 
