@@ -1,0 +1,77 @@
+# The thresholds are starting points. Test changes with `promtool test rules alerts_test.yml`.
+groups:
+  - name: token-gateway
+    rules:
+      - alert: GatewayAbsent
+        expr: absent(gateway_event_loop_lag_seconds)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway is being scraped.
+
+      - alert: GatewayErrorRate
+        expr: |
+          sum by (model) (rate(gateway_requests_total{status=~"5.."}[5m]))
+            / sum by (model) (rate(gateway_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} fail with a 5xx."
+
+      - alert: GatewayRateLimited
+        expr: |
+          sum by (model) (rate(gateway_requests_total{status="429"}[5m]))
+            / sum by (model) (rate(gateway_requests_total[5m])) > 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} meet a limit."
+
+      - alert: GatewayBackendDown
+        expr: min by (backend) (gateway_backend_up) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The backend {{ $labels.backend }} is ejected.
+
+      - alert: GatewaySlowFirstToken
+        expr: |
+          histogram_quantile(0.95,
+            sum by (backend, le) (rate(gen_ai_server_time_to_first_token_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One stream in twenty from {{ $labels.backend }} waits over 5 s for its first token.
+
+      - alert: GatewayTokenCountMismatch
+        expr: |
+          sum by (model, backend) (rate(gateway_token_count_checks_total{result="mismatch"}[15m]))
+            / sum by (model, backend) (rate(gateway_token_count_checks_total[15m])) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Counts for {{ $labels.model }} differ from the usage of {{ $labels.backend }}. Run `gateway check`.
+
+      - alert: GatewaySpendSurge
+        expr: |
+          sum by (key) (increase(gateway_cost_usd_total[1h])) > 10
+            unless sum by (key) (rate(gateway_cost_usd_total[1h]))
+              <= 5 * sum by (key) (rate(gateway_cost_usd_total[1d] offset 1h))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The key {{ $labels.key }} spent over $10 in an hour, and over five times its usual rate.
+
+      - alert: GatewayEventLoopLag
+        expr: gateway_event_loop_lag_seconds > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway at {{ $labels.instance }} keeps stalling. It may need more workers or CPU.
+
+      - alert: GatewaySpansDropped
+        expr: sum by (reason) (rate(gateway_spans_dropped_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Spans are not reaching the collector ({{ $labels.reason }}).

@@ -1,0 +1,171 @@
+# Each case has series that must fire its alert, beside healthy ones that must not.
+rule_files: [alerts.yml]
+
+tests:
+  - name: GatewayAbsent
+    interval: 1m
+    input_series:
+      - series: gateway_event_loop_lag_seconds
+        values: 0x5 stale
+    alert_rule_test:
+      - {eval_time: 7m, alertname: GatewayAbsent}
+      - eval_time: 10m
+        alertname: GatewayAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No gateway is being scraped.
+
+  - name: GatewayErrorRate
+    interval: 1m
+    input_series:
+      - series: gateway_requests_total{model="bad",status="200"}
+        values: 0+90x20
+      - series: gateway_requests_total{model="bad",status="502"}
+        values: 0+10x20
+      - series: gateway_requests_total{model="good",status="200"}
+        values: 0+60x20
+      - series: gateway_requests_total{model="good",status="400"}
+        values: 0+39x20
+      - series: gateway_requests_total{model="good",status="502"}
+        values: 0+1x20
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GatewayErrorRate}
+      - eval_time: 10m
+        alertname: GatewayErrorRate
+        exp_alerts:
+          - exp_labels: {severity: critical, model: bad}
+            exp_annotations:
+              summary: 10% of requests for bad fail with a 5xx.
+
+  - name: GatewayRateLimited
+    interval: 1m
+    input_series:
+      - series: gateway_requests_total{model="bad",status="200"}
+        values: 0+50x30
+      - series: gateway_requests_total{model="bad",status="429"}
+        values: 0+50x30
+      - series: gateway_requests_total{model="good",status="200"}
+        values: 0+90x30
+      - series: gateway_requests_total{model="good",status="429"}
+        values: 0+10x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GatewayRateLimited}
+      - eval_time: 20m
+        alertname: GatewayRateLimited
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations:
+              summary: 50% of requests for bad meet a limit.
+
+  - name: GatewayBackendDown
+    interval: 1m
+    input_series:
+      - series: gateway_backend_up{backend="bad",instance="a"}
+        values: 1 0x10
+      - series: gateway_backend_up{backend="bad",instance="b"}
+        values: 1x11
+      - series: gateway_backend_up{backend="good",instance="a"}
+        values: 1 1 1 1 1 0 1
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GatewayBackendDown}
+      - eval_time: 5m
+        alertname: GatewayBackendDown
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: bad}
+            exp_annotations:
+              summary: The backend bad is ejected.
+
+  - name: GatewaySlowFirstToken
+    interval: 1m
+    input_series:
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="bad",le="5.0"}
+        values: 0+80x20
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="bad",le="10.0"}
+        values: 0+100x20
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="bad",le="+Inf"}
+        values: 0+100x20
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="good",le="5.0"}
+        values: 0+99x20
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="good",le="10.0"}
+        values: 0+100x20
+      - series: gen_ai_server_time_to_first_token_seconds_bucket{backend="good",le="+Inf"}
+        values: 0+100x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GatewaySlowFirstToken}
+      - eval_time: 15m
+        alertname: GatewaySlowFirstToken
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: bad}
+            exp_annotations:
+              summary: One stream in twenty from bad waits over 5 s for its first token.
+
+  - name: GatewayTokenCountMismatch
+    interval: 1m
+    input_series:
+      - series: gateway_token_count_checks_total{model="m",backend="bad",result="match"}
+        values: 0+95x30
+      - series: gateway_token_count_checks_total{model="m",backend="bad",result="mismatch"}
+        values: 0+5x30
+      - series: gateway_token_count_checks_total{model="m",backend="good",result="match"}
+        values: 0+100x30
+      - series: gateway_token_count_checks_total{model="m",backend="good",result="mismatch"}
+        values: 0x30
+    alert_rule_test:
+      - {eval_time: 10m, alertname: GatewayTokenCountMismatch}
+      - eval_time: 20m
+        alertname: GatewayTokenCountMismatch
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, backend: bad}
+            exp_annotations:
+              summary: Counts for m differ from the usage of bad. Run `gateway check`.
+
+  - name: GatewaySpendSurge
+    interval: 1m
+    input_series:
+      - series: gateway_cost_usd_total{key="surging"}
+        values: 0+0.01x1500 16+1x60
+      - series: gateway_cost_usd_total{key="steady"}
+        values: 0+1x1560
+      - series: gateway_cost_usd_total{key="small"}
+        values: 0x1500 0+0.1x60
+    alert_rule_test:
+      - {eval_time: 25h, alertname: GatewaySpendSurge}
+      - eval_time: 26h
+        alertname: GatewaySpendSurge
+        exp_alerts:
+          - exp_labels: {severity: warning, key: surging}
+            exp_annotations:
+              summary: The key surging spent over $10 in an hour, and over five times its usual rate.
+
+  - name: GatewayEventLoopLag
+    interval: 1m
+    input_series:
+      - series: gateway_event_loop_lag_seconds{instance="bad"}
+        values: 0.5x10
+      - series: gateway_event_loop_lag_seconds{instance="good"}
+        values: 0.01x5 2 2
+    alert_rule_test:
+      - {eval_time: 3m, alertname: GatewayEventLoopLag}
+      - eval_time: 7m
+        alertname: GatewayEventLoopLag
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The gateway at bad keeps stalling. It may need more workers or CPU.
+
+  - name: GatewaySpansDropped
+    interval: 1m
+    input_series:
+      - series: gateway_spans_dropped_total{reason="export_failed"}
+        values: 0+5x20
+      - series: gateway_spans_dropped_total{reason="queue_full"}
+        values: 7x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GatewaySpansDropped}
+      - eval_time: 15m
+        alertname: GatewaySpansDropped
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: export_failed}
+            exp_annotations:
+              summary: Spans are not reaching the collector (export_failed).
