@@ -14,6 +14,7 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.refusals import Remedy, remedy_for
 from gateway.protocols.anthropic.relay import MessagesRelay
+from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api
@@ -96,7 +97,9 @@ class Anthropic(Backend):
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         generate = super().generate
-        return await self._refusals.avoiding(payload, lambda payload: generate(payload, headers))
+        return await self._refusals.avoiding(
+            refit_budget(payload), lambda payload: generate(payload, headers)
+        )
 
     def counts(self, payload: Payload) -> bool:
         return True

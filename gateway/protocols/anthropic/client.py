@@ -33,8 +33,6 @@ _TOOL_MODES: dict[str, Literal["auto", "required", "none"]] = {
     "tool": "required",
     "none": "none",
 }
-_LONGEST_USER = 64
-"""OpenAI refuses a longer one, and Claude Code's is."""
 
 
 class MessagesClient(ClientTranslator):
@@ -46,7 +44,7 @@ class MessagesClient(ClientTranslator):
         if cache := request.mapping("cache_control"):
             _mark_last_part(messages, cache)
         config = request.child("output_config") or Fields({})
-        choice = request.child("tool_choice")
+        choice, metadata = request.child("tool_choice"), request.child("metadata")
         return Chat(
             messages=messages,
             tools=conversation.tools,
@@ -59,7 +57,7 @@ class MessagesClient(ClientTranslator):
             stop=request.texts("stop_sequences"),
             thinking=_thinking(request.child("thinking"), conversation.effort or config.text("effort")),
             output=_output(config.child("format") or request.child("output_format")),
-            user=_user(request.child("metadata")),
+            user=metadata.text("user_id") if metadata else None,
             prefill=_ends_in_prefill(messages),
         )
 
@@ -81,7 +79,7 @@ def _tool_choice(choice: Fields) -> ToolChoice:
 def _thinking(thinking: Fields | None, effort: str | None) -> Thinking | None:
     if thinking is None:
         return Thinking(effort=effort) if effort else None
-    if thinking.required_text("type") == "disabled":
+    if thinking.required_text("type") in ("disabled", "between_tools"):  # The second is some models' "off".
         return Thinking(enabled=False)
     return Thinking(effort=effort, budget_tokens=thinking.integer("budget_tokens"))
 
@@ -95,11 +93,6 @@ def _output(format: Fields | None) -> JsonOutput | None:
     if schema is None:
         raise format.invalid("schema", "an object")
     return JsonOutput(schema)
-
-
-def _user(metadata: Fields | None) -> str | None:
-    user = metadata.text("user_id") if metadata else None
-    return user if user and len(user) <= _LONGEST_USER else None
 
 
 def _mark_last_part(messages: list[Message], cache: dict[str, Any]) -> None:

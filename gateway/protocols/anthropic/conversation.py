@@ -119,6 +119,8 @@ def _parts(turn: Fields, role: str) -> list[Part]:
         match block.get("type"), role:
             case "tool_result", "user":
                 parts.append(_tool_result(block))
+            case "text", "assistant" if block.get("text") == "":
+                pass  # It would pass for a prefill.
             case "tool_use", "assistant":
                 parts.append(_tool_call(block))
             case "thinking", "assistant":

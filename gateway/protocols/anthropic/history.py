@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.protocols import signatures
 from gateway.protocols.anthropic.ids import read_signature
-from gateway.protocols.anthropic.thinking import loop_lacks_thinking
+from gateway.protocols.anthropic.thinking import loop_lacks_thinking, without_thinking
 from gateway.protocols.errors import MALFORMED
 from gateway.wire.json_object import JsonObject
 
@@ -25,20 +25,6 @@ def without_foreign_signatures(body: JsonObject) -> JsonObject:
         return without_thinking(body) if thinks_on_budget and loop_lacks_thinking(cleaned) else body
     except MALFORMED:
         return body  # What is wrong with it is for the backend to say.
-
-
-def without_thinking(body: JsonObject) -> JsonObject:
-    """Also drops the edit that clears old thinking, which Claude refuses when thinking is off."""
-    changes = {}
-    management = body.get("context_management")
-    if isinstance(management, dict) and isinstance(edits := management.get("edits"), list):
-        kept = [edit for edit in edits if not _clears_thinking(edit)]
-        changes["context_management"] = management | {"edits": kept}
-    return body.changed(changes, without=("thinking",))
-
-
-def _clears_thinking(edit: Any) -> bool:
-    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
 
 
 def _clean_turn(turn: dict[str, Any]) -> dict[str, Any] | None:

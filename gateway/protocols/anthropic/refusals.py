@@ -49,6 +49,12 @@ def _let_it_think(body: JsonObject) -> JsonObject:
     return _without(body, "thinking") if _thinking_type(body) == "disabled" else body
 
 
+def _think_between_tools(body: JsonObject) -> JsonObject:
+    if _thinking_type(body) != "disabled":
+        return body
+    return body.changed({"thinking": {"type": "between_tools"}})
+
+
 def _drop_effort(body: JsonObject) -> JsonObject:
     config = body.get("output_config") or {}
     if "effort" not in config:
@@ -70,6 +76,7 @@ _REMEDIES: dict[str, Remedy] = {
     r"adaptive thinking is not supported|thinking\.type\.adaptive.? is not supported": _think_on_budget,
     r"thinking\.type\.enabled.? is not supported": _think_adaptively,
     r"thinking\.type\.disabled.? is not supported": _let_it_think,
+    r"To turn thinking off .*between_tools": _think_between_tools,
     r"does not support the effort parameter": _drop_effort,
     r"`temperature` and `top_p` cannot both be specified": _drop_top_p,
     r"`(temperature|top_p|top_k)` is deprecated for this model": _drop_sampling,
