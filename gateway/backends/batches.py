@@ -1,0 +1,47 @@
+"""Embedding on a provider that takes fewer texts in a call than a client may send."""
+
+import asyncio
+
+from gateway.backends.base import Backend, Headers
+from gateway.core.errors import bad_backend_response
+from gateway.protocols.embeddings import Batches, Embeddings
+from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.format import Payload
+from gateway.wire.http import MAX_ANSWER, HttpResponse
+
+CALLS_AT_ONCE = 4
+_MAX_ANSWERS = 2 * MAX_ANSWER
+
+
+class BatchingBackend(Backend):
+    """A backend whose `Embeddings` format may take several calls."""
+
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        if not isinstance(payload.format, Embeddings):
+            return await super().generate(payload, headers)
+        batches = Batches(payload, payload.format.embedder_of(payload.model))
+        try:
+            await self._embed(batches, self.path(payload), headers)
+        except MALFORMED as error:
+            raise malformed_answer(error) from None
+        return HttpResponse.of(batches.answer())
+
+    async def _embed(self, batches: Batches, path: str, headers: Headers) -> None:
+        calls, received = batches.calls(), 0
+
+        async def work() -> None:
+            nonlocal received
+            for first, body in calls:
+                response = await self.send("POST", path, body, headers)
+                answer = await response.read()
+                received += len(answer)
+                if received > _MAX_ANSWERS:
+                    raise bad_backend_response(f"its embeddings are larger than {_MAX_ANSWERS} bytes")
+                batches.add(first, answer, response.headers)
+
+        workers = [asyncio.create_task(work()) for _ in range(CALLS_AT_ONCE)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()

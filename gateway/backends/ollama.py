@@ -1,0 +1,99 @@
+"""Ollama, on its native routes."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.backends.base import Headers, ModelInfo
+from gateway.backends.batches import BatchingBackend
+from gateway.config.schema import BackendSettings
+from gateway.core.errors import GatewayError
+from gateway.protocols.embeddings import Embeddings
+from gateway.protocols.format import Payload
+from gateway.protocols.ollama.completions import OllamaCompletions
+from gateway.protocols.ollama.embeddings import OllamaEmbedder
+from gateway.protocols.ollama.translator import OllamaTranslator
+from gateway.protocols.request import Api
+from gateway.protocols.turns import CHAT_APIS
+from gateway.wire.http import HttpClient, HttpResponse
+
+_ROUTES = {Api.COMPLETIONS: "generate", Api.EMBEDDINGS: OllamaEmbedder.action}
+_NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,9})\s*$", re.MULTILINE)
+
+
+class _Model(Struct):
+    name: str
+    context_length: int | None = None
+
+
+class _Models(Struct):
+    models: list[_Model] | None = None
+
+
+class _Description(Struct):
+    parameters: str = ""
+    model_info: dict[str, Any] = {}
+
+
+class Ollama(BatchingBackend):
+    provider = "ollama"
+
+    def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
+        super().__init__(name, settings, http)
+        self.formats = {
+            **dict.fromkeys(CHAT_APIS, OllamaTranslator()),
+            Api.COMPLETIONS: OllamaCompletions(),
+            Api.EMBEDDINGS: Embeddings(lambda model: OllamaEmbedder()),
+        }
+        self._api = self.base_path.removesuffix("/v1").removesuffix("/api") + "/api"
+
+    def path(self, payload: Payload) -> str:
+        return f"{self._api}/{_ROUTES.get(payload.request.api, 'chat')}"
+
+    def health_path(self) -> str:
+        return f"{self._api}/version"
+
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        try:
+            return await super().generate(payload, headers)
+        except GatewayError as error:
+            if not (error.status == 400 and error.message.endswith("does not support thinking")):
+                raise
+        # Coding agents ask every model to reason, and other engines take that as a hint.
+        return await self.send(
+            "POST", self.path(payload), bytes(payload.body.changed({}, ["think"])), headers
+        )
+
+    async def models(self) -> list[ModelInfo]:
+        installed, windows = await self._list("tags"), await self._loaded_windows()
+        return [ModelInfo(model.name, windows.get(_canonical(model.name))) for model in installed]
+
+    async def model(self, name: str) -> ModelInfo | None:
+        info = next((m for m in await self.models() if _canonical(m.id) == _canonical(name)), None)
+        if info is not None and info.context_window is None:
+            info.context_window = await self._configured_window(info.id)
+        return info
+
+    async def _list(self, route: str) -> list[_Model]:
+        return (await self.call("GET", f"{self._api}/{route}", into=_Models)).models or []
+
+    async def _loaded_windows(self) -> dict[str, int | None]:
+        try:
+            return {_canonical(model.name): model.context_length for model in await self._list("ps")}
+        except GatewayError as error:
+            if error.fault != "status":
+                raise
+            return {}  # Hosted Ollama does not tell what it has loaded.
+
+    async def _configured_window(self, name: str) -> int | None:
+        """Without a `num_ctx`, the window depends on the server's settings and memory, not on the model."""
+        shown = await self.call("POST", f"{self._api}/show", {"model": name}, into=_Description)
+        if not (match := _NUM_CTX.search(shown.parameters)):
+            return None
+        trained = shown.model_info.get(f"{shown.model_info.get('general.architecture')}.context_length")
+        return min(int(match[1]), trained) if isinstance(trained, int) else int(match[1])
+
+
+def _canonical(name: str) -> str:
+    return name.lower().removesuffix(":latest")

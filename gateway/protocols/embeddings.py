@@ -1,0 +1,152 @@
+"""OpenAI's embeddings API, on providers that have one of their own."""
+
+import struct
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, TypeAlias
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from gateway.core.errors import bad_backend_response, invalid_request, unsupported
+from gateway.core.usage import Usage
+from gateway.protocols.format import Format, Payload, Reply
+from gateway.protocols.request import Request
+from gateway.protocols.stream import StreamCodec
+from gateway.wire.json_object import JsonObject
+
+MAX_INPUTS = 2048
+"""OpenAI's own limit. It also bounds the calls that one request can cause."""
+
+_FLOAT32_MAX = 3.4e38
+Vector: TypeAlias = list[Annotated[float, Meta(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]]
+
+
+class EmbeddingQuery(Struct):
+    model: str
+    texts: list[str]
+    dimensions: int | None
+    as_base64: bool
+    input_type: Any
+    """Cohere's field, which OpenAI's clients send as an extra one."""
+
+
+class Embedded(Struct):
+    vectors: list[Vector]
+    tokens: int | None
+
+
+class Embedder(ABC):
+    """One provider's embeddings call."""
+
+    action: str
+    """The last part of its path."""
+    batch_size: int
+    texts_field: str
+
+    @abstractmethod
+    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+        """The body for at most `batch_size` texts."""
+
+    @abstractmethod
+    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded: ...
+
+
+class _Usage(Struct):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class _Answer(Struct):
+    object: str
+    data: list[Raw]
+    model: str
+    usage: _Usage
+
+
+class Embeddings(Format):
+    """A payload holds the first call's body. `Batches` makes the others, and the answer."""
+
+    def __init__(self, embedder_of: Callable[[str], Embedder]) -> None:
+        self.embedder_of = embedder_of
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        if request.stream:
+            raise unsupported("Embeddings cannot be streamed.", "stream")
+        embedder, query = self.embedder_of(model), _read_query(request.body, model)
+        query.texts = query.texts[: embedder.batch_size]
+        return JsonObject(embedder.write(query))
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        tokens = msgspec.json.decode(body, type=_Answer).usage.prompt_tokens
+        return Reply(body, payload.model, Usage(input=tokens) if tokens else None)
+
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
+        raise unsupported("Embeddings cannot be streamed.", "stream")
+
+
+class Batches:
+    """The calls that one request takes. They may be answered in any order."""
+
+    def __init__(self, payload: Payload, embedder: Embedder) -> None:
+        self._body = payload.body
+        self._embedder = embedder
+        self._query = _read_query(payload.request.body, payload.model)
+        self._items = [Raw()] * len(self._query.texts)
+        self._tokens = 0
+
+    def calls(self) -> Iterator[tuple[int, bytes]]:
+        """The index of each call's first text, and its body."""
+        field = self._embedder.texts_field
+        for first in range(0, len(self._items), self._embedder.batch_size):
+            batch = msgspec.structs.replace(self._query, texts=self._texts_from(first))
+            yield first, bytes(self._body.changed({field: self._embedder.write(batch)[field]}))
+
+    def add(self, first: int, body: bytes, headers: Mapping[str, str]) -> None:
+        embedded, expected = self._embedder.read(body, headers), len(self._texts_from(first))
+        if len(embedded.vectors) != expected:
+            raise bad_backend_response(f"it has {len(embedded.vectors)} embeddings for {expected} texts")
+        self._tokens += embedded.tokens or 0
+        for index, vector in enumerate(embedded.vectors, first):
+            item = {"object": "embedding", "index": index, "embedding": self._write_vector(vector)}
+            self._items[index] = Raw(msgspec.json.encode(item))
+
+    def answer(self) -> bytes:
+        """OpenAI's shape requires a usage, so it is 0 where the provider gave none."""
+        usage = _Usage(self._tokens, self._tokens)
+        return msgspec.json.encode(_Answer("list", self._items, self._query.model, usage))
+
+    def _texts_from(self, first: int) -> list[str]:
+        return self._query.texts[first : first + self._embedder.batch_size]
+
+    def _write_vector(self, vector: Vector) -> Vector | str:
+        wanted = self._query.dimensions
+        if wanted is not None and len(vector) != wanted:
+            raise unsupported(
+                f"The model gave {len(vector)} dimensions when asked for {wanted}.", "dimensions"
+            )
+        if self._query.as_base64:
+            return b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+        return vector
+
+
+def _read_query(body: JsonObject, model: str) -> EmbeddingQuery:
+    dimensions, encoding = body.get("dimensions"), body.get("encoding_format")
+    if dimensions is not None and (type(dimensions) is not int or dimensions < 1):
+        raise invalid_request("dimensions must be a positive integer.", "dimensions")
+    if encoding not in (None, "float", "base64"):
+        raise invalid_request('encoding_format must be "float" or "base64".', "encoding_format")
+    texts = _read_texts(body.get("input"))
+    return EmbeddingQuery(model, texts, dimensions, encoding == "base64", body.get("input_type"))
+
+
+def _read_texts(value: Any) -> list[str]:
+    texts = value if isinstance(value, list) else [value]
+    if isinstance(value, list) and value and type(value[0]) in (int, list):
+        raise unsupported("This backend embeds text, not token ids.", "input")
+    if len(texts) > MAX_INPUTS:
+        raise invalid_request(f"input may hold at most {MAX_INPUTS} texts.", "input")
+    if not texts or not all(isinstance(text, str) and text for text in texts):
+        raise invalid_request("input must be a string or a list of strings, and none may be empty.", "input")
+    return texts

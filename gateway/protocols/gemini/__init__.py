@@ -1,0 +1,1 @@
+"""Google's `generateContent` API, as AI Studio and Vertex AI serve it."""

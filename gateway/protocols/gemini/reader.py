@@ -1,0 +1,186 @@
+"""Gemini's answers as neutral events. A plain answer has the shape of one event of a stream."""
+
+from secrets import token_hex
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.chat import FinishReason, Issuer, Signature
+from gateway.core.errors import unsupported
+from gateway.core.events import (
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningSigned,
+    Start,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
+from gateway.core.usage import Usage
+from gateway.protocols.answers import Count
+from gateway.protocols.gemini.errors import google_error
+from gateway.protocols.gemini.request import MADE_UP_ID
+from gateway.protocols.stream import StreamReader
+from gateway.wire.frames import Frame
+from gateway.wire.sse import SseFramer
+
+_FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
+_IMAGE_FILTERS = ("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION")
+_FINISH: dict[str, FinishReason] = {
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    **dict.fromkeys(_FILTERS + _IMAGE_FILTERS, "content_filter"),
+}
+
+
+class _Call(Struct, gc=False):
+    name: str
+    args: dict[str, Any] | None = None
+    id: str | None = None
+
+
+class _Part(Struct, gc=False, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+    inline_data: Any = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Struct, gc=False, rename="camel"):
+    content: _Content | None = None
+    finish_reason: str | None = None
+
+
+class _Feedback(Struct, gc=False, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Counts(Struct, gc=False, rename="camel"):
+    """Google leaves out a count that is zero."""
+
+    prompt_token_count: Count = 0
+    tool_use_prompt_token_count: Count = 0
+    cached_content_token_count: Count = 0
+    candidates_token_count: Count = 0
+    thoughts_token_count: Count = 0
+
+    def usage(self) -> Usage:
+        return Usage(
+            input=self.prompt_token_count + self.tool_use_prompt_token_count,
+            output=self.candidates_token_count + self.thoughts_token_count,
+            cached_input=self.cached_content_token_count,
+            reasoning=self.thoughts_token_count,
+        )
+
+
+class Response(Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: _Feedback | None = None
+    usage_metadata: _Counts | None = None
+    model_version: str | None = None
+    response_id: str | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(Response).decode
+
+
+class GeminiFramer(SseFramer):
+    """Google ends a failed stream with bare JSON, which is no SSE event."""
+
+    def feed(self, data: bytes) -> list[Frame]:
+        return _with_bare_json(super().feed(data))
+
+    def close(self) -> list[Frame]:
+        return _with_bare_json(super().close())
+
+
+def _with_bare_json(frames: list[Frame]) -> list[Frame]:
+    for frame in frames:
+        if not frame.data and frame.raw[:1] in (b"{", b"["):
+            frame.data = frame.raw
+    return frames
+
+
+class GeminiReader(StreamReader):
+    def __init__(self, model: str, issuer: Issuer) -> None:
+        self._model = model
+        self._issuer: Issuer = issuer
+        self._started = False
+        self._is_thinking = False
+        self._calls = 0
+        self._finish: FinishReason | None = None
+        self._counts: _Counts | None = None
+
+    def read(self, frame: Frame) -> list[Event]:
+        if frame.data.startswith(b"["):
+            raise google_error(msgspec.json.decode(frame.data))
+        return self.read_response(_decode(frame.data))
+
+    def read_response(self, response: Response) -> list[Event]:
+        if response.error:
+            raise google_error({"error": response.error})
+        counts = response.usage_metadata
+        if counts and (counts.prompt_token_count or counts.candidates_token_count):
+            self._counts = counts
+        events: list[Event] = [] if self._started else [self._start(response)]
+        if response.candidates:
+            candidate = response.candidates[0]
+            if candidate.content and candidate.content.parts:
+                for part in candidate.content.parts:
+                    self._read_part(part, events)
+            if candidate.finish_reason:
+                self._finish = _FINISH.get(candidate.finish_reason, "stop")
+        elif response.prompt_feedback and response.prompt_feedback.block_reason:
+            self._finish = "content_filter"
+        return events
+
+    def end(self, otherwise: FinishReason | None = None) -> list[Event]:
+        # There is no last event to wait for, and usage may still follow the finish reason.
+        finish = self._finish or otherwise
+        if finish is None:
+            return []
+        if finish == "stop" and self._calls:
+            finish = "tool_calls"
+        return [Finish(finish, None, self._counts.usage() if self._counts else None)]
+
+    def _start(self, response: Response) -> Start:
+        self._started = True
+        usage = None
+        if self._counts:
+            usage = msgspec.structs.replace(self._counts.usage(), output=None, reasoning=None)
+        return Start(response.response_id or token_hex(12), response.model_version or self._model, usage)
+
+    def _read_part(self, part: _Part, events: list[Event]) -> None:
+        signature = Signature(self._issuer, part.thought_signature) if part.thought_signature else None
+        if part.thought:
+            if part.text:
+                events.append(ReasoningDelta(part.text))
+            if signature:
+                events.append(ReasoningSigned(signature))
+            self._is_thinking = True
+        elif call := part.function_call:
+            events.append(
+                ToolCallStart(self._calls, call.id or MADE_UP_ID + token_hex(10), call.name, signature)
+            )
+            events.append(ToolCallDelta(self._calls, msgspec.json.encode(call.args or {}).decode()))
+            self._calls += 1
+            self._is_thinking = False
+        elif part.text:
+            # A signature on text is optional. Anywhere but straight after thoughts it would put a
+            # reasoning block first or last, where clients look for the text.
+            if signature and self._is_thinking:
+                events.append(ReasoningSigned(signature, redacted=True))
+            events.append(TextDelta(part.text))
+            self._is_thinking = False
+        elif part.inline_data:
+            raise unsupported(
+                "The model answered with an image or audio, which this API cannot carry.", "model"
+            )

@@ -1,0 +1,174 @@
+"""A neutral chat as a `generateContent` body."""
+
+from base64 import b64encode
+from typing import Any
+
+from gateway.core.chat import (
+    Chat,
+    Document,
+    Image,
+    Issuer,
+    Part,
+    Reasoning,
+    Signature,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from gateway.core.errors import invalid_request
+from gateway.protocols.turns import arguments_of, split_turns, without_none
+
+Json = dict[str, Any]
+
+MADE_UP_ID = "call_gw"
+"""Starts the id of a call that Gemini gave none, so that none goes back to it."""
+
+_NOT_SIGNED = b64encode(b"skip_thought_signature_validator").decode()
+"""Google's stand-in for a call that it did not sign, such as another model's."""
+
+_MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
+
+# Every thinking model takes a budget up to this one, while only the newer ones take a level.
+_MAX_BUDGET = 24576
+_BUDGET_OF_EFFORT = {"minimal": 512, "low": 1024, "medium": 8192}
+
+_TYPE_OF_EXTENSION = {
+    **{name: f"image/{name}" for name in ("png", "webp", "gif", "heic", "heif")},
+    "txt": "text/plain",
+    "md": "text/markdown",
+    "html": "text/html",
+    "csv": "text/csv",
+}
+
+
+def write_request(chat: Chat, issuer: Issuer) -> Json:
+    system, turns = split_turns(chat.messages)
+    body: Json = {"contents": []}
+    calls: dict[str, tuple[int, str]] = {}
+    for turn in turns:
+        if turn.role == "assistant":
+            calls |= {c.id: (i, c.name) for i, c in enumerate(turn.parts) if isinstance(c, ToolCall)}
+            _add_content(body["contents"], "model", _model_parts(turn.parts, issuer))
+        else:
+            _add_content(body["contents"], "user", _user_parts(turn.parts, calls))
+    if instruction := [{"text": part.text} for part in system if part.text]:
+        body["systemInstruction"] = {"parts": instruction}
+    if chat.tools:
+        body["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in chat.tools]}]
+        if chat.tool_choice:
+            body["toolConfig"] = {"functionCallingConfig": _calling_config(chat.tool_choice)}
+    if config := _generation_config(chat):
+        body["generationConfig"] = config
+    return body
+
+
+def _add_content(contents: list[Json], role: str, parts: list[Json]) -> None:
+    if contents and contents[-1]["role"] == role:
+        contents[-1]["parts"] += parts
+    elif parts:
+        contents.append({"role": role, "parts": parts})
+
+
+def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Json]:
+    """Results come first, in the order of their calls: without ids, that is how Gemini pairs them."""
+    results = [part for part in parts if isinstance(part, ToolResult)]
+    for result in results:
+        if result.call_id not in calls:
+            message = f"The tool result {result.call_id[:100]!r} answers no earlier tool call."
+            raise invalid_request(message, "messages")
+    results.sort(key=lambda result: calls[result.call_id])
+    written = [_function_response(result, calls[result.call_id][1]) for result in results]
+    # Only the newest models take media inside a result, and all take it alongside.
+    media = [part for result in results for part in result.content if not isinstance(part, Text)]
+    for part in (*media, *parts):
+        if isinstance(part, (Image, Document)):
+            written.append(_media(part))
+        elif isinstance(part, Text) and part.text:
+            written.append({"text": part.text})
+    return written
+
+
+def _model_parts(parts: list[Part], issuer: Issuer) -> list[Json]:
+    written: list[Json] = []
+    text_signature = None
+    for part in parts:
+        if isinstance(part, Reasoning) and (signature := _own(part.signature, issuer)):
+            if part.redacted:
+                text_signature = signature
+            else:
+                written.append({"text": part.text, "thought": True, "thoughtSignature": signature})
+        elif isinstance(part, Text) and part.text:
+            written.append(without_none(text=part.text, thoughtSignature=text_signature))
+            text_signature = None
+        elif isinstance(part, ToolCall):
+            call = without_none(id=_given_id(part.id), name=part.name, args=arguments_of(part))
+            written.append(without_none(functionCall=call, thoughtSignature=_own(part.signature, issuer)))
+        elif isinstance(part, (Image, Document)):
+            written.append(_media(part))
+    # Of parallel calls, only the first is signed.
+    if first_call := next((part for part in written if "functionCall" in part), None):
+        first_call.setdefault("thoughtSignature", _NOT_SIGNED)
+    return written
+
+
+def _own(signature: Signature | None, issuer: Issuer) -> str | None:
+    return signature.value if signature and signature.issuer == issuer else None
+
+
+def _given_id(id: str) -> str | None:
+    return None if id.startswith(MADE_UP_ID) else id
+
+
+def _function_response(result: ToolResult, name: str) -> Json:
+    text = "\n".join(part.text for part in result.content if isinstance(part, Text))
+    response = {"error" if result.is_error else "output": text}
+    return {"functionResponse": without_none(id=_given_id(result.call_id), name=name, response=response)}
+
+
+def _media(part: Image | Document) -> Json:
+    usual_type = "image/jpeg" if isinstance(part, Image) else "application/pdf"
+    if part.url is None:
+        return {"inlineData": {"mimeType": part.media_type or usual_type, "data": part.data}}
+    # Gemini requires a type, and the gateway does not fetch the file to learn it.
+    extension = part.url.partition("?")[0].rpartition(".")[2].lower()
+    media_type = part.media_type or _TYPE_OF_EXTENSION.get(extension, usual_type)
+    return {"fileData": {"mimeType": media_type, "fileUri": part.url}}
+
+
+def _declaration(tool: Tool) -> Json:
+    return without_none(
+        name=tool.name, description=tool.description, parametersJsonSchema=tool.parameters or None
+    )
+
+
+def _calling_config(choice: ToolChoice) -> Json:
+    return without_none(mode=_MODES[choice.mode], allowedFunctionNames=[choice.name] if choice.name else None)
+
+
+def _generation_config(chat: Chat) -> Json:
+    return without_none(
+        maxOutputTokens=chat.max_tokens,
+        temperature=chat.temperature,
+        topP=chat.top_p,
+        topK=chat.top_k,
+        seed=chat.seed,
+        # Models without penalties refuse even a zero.
+        presencePenalty=chat.presence_penalty or None,
+        frequencyPenalty=chat.frequency_penalty or None,
+        stopSequences=chat.stop or None,
+        responseMimeType="application/json" if chat.output else None,
+        responseJsonSchema=chat.output.schema if chat.output else None,
+        thinkingConfig=_thinking_config(chat.thinking) if chat.thinking else None,
+    )
+
+
+def _thinking_config(thinking: Thinking) -> Json:
+    if not thinking.enabled:
+        return {"thinkingBudget": 0}
+    budget = thinking.budget_tokens
+    if budget is None and thinking.effort:
+        budget = _BUDGET_OF_EFFORT.get(thinking.effort, _MAX_BUDGET)
+    return {"includeThoughts": True, "thinkingBudget": -1 if budget is None else min(budget, _MAX_BUDGET)}
