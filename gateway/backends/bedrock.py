@@ -1,0 +1,160 @@
+"""Amazon Bedrock: any model through Converse, or Claude in its own format."""
+
+from base64 import b64encode
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from gateway.backends.anthropic import Refusals
+from gateway.backends.base import Backend, Headers, path_segment
+from gateway.backends.batches import BatchingBackend
+from gateway.backends.betas import for_bedrock, without_anthropic_headers
+from gateway.backends.credentials import CloudBackend, aws_credentials
+from gateway.config.schema import BedrockSettings
+from gateway.core.errors import GatewayError, unsupported
+from gateway.core.tokens import Tokenized
+from gateway.protocols.answers import Count
+from gateway.protocols.anthropic.counting import count_body
+from gateway.protocols.anthropic.thinking import MIN_BUDGET
+from gateway.protocols.converse.claude import settings_of, with_settings
+from gateway.protocols.converse.embeddings import bedrock_embedder
+from gateway.protocols.converse.errors import read_bedrock_error
+from gateway.protocols.converse.invoke import InvokeRelay, InvokeTranslator
+from gateway.protocols.converse.models import foundation_model
+from gateway.protocols.converse.translator import ConverseTranslator
+from gateway.protocols.embeddings import Embeddings
+from gateway.protocols.format import Payload
+from gateway.protocols.request import Api
+from gateway.protocols.turns import CHAT_APIS
+from gateway.wire.http import HttpClient, HttpResponse
+from gateway.wire.json_object import JsonObject
+
+T = TypeVar("T")
+
+_CLAUDE_VERSION = {"anthropic_version": "bedrock-2023-05-31"}
+_COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+
+
+class _TokenCount(msgspec.Struct, rename="camel"):
+    input_tokens: Count
+
+
+def create(name: str, settings: BedrockSettings, http: HttpClient) -> Backend:
+    return (ClaudeOnBedrock if settings.api == "anthropic" else Converse)(name, settings, http)
+
+
+class _Bedrock(CloudBackend):
+    provider = "aws.bedrock"
+    request_id_headers = ("x-amzn-requestid",)
+
+    def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
+        domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
+        self.default_url = f"https://bedrock-runtime.{settings.region}.{domain}"
+        super().__init__(name, settings, http)
+        self.use_credentials(partial(aws_credentials, settings.region))
+        self._refusals = Refusals()
+
+    def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
+        return read_bedrock_error(response.status, response.headers.get("x-amzn-errortype", ""), body)
+
+    def counts(self, payload: Payload) -> bool:
+        return payload.request.api in CHAT_APIS
+
+    def _model_path(self, model: str, action: str) -> str:
+        return f"{self.base_path}/model/{path_segment(model)}/{action}"
+
+    async def _count(self, model: str, input: dict[str, Any], headers: Headers) -> Tokenized:
+        path, headers = (
+            self._model_path(foundation_model(model), "count-tokens"),
+            without_anthropic_headers(headers),
+        )
+        try:
+            answer = await self.call("POST", path, {"input": input}, into=_TokenCount, headers=headers)
+        except GatewayError as error:
+            if error.status == 400 and "support counting tokens" in error.message:
+                raise unsupported(
+                    f"Bedrock cannot count tokens for {model[:200]!r}. Set `tokenizer`."
+                ) from None
+            raise
+        return Tokenized(count=answer.input_tokens, origin="provider")
+
+
+class Converse(_Bedrock, BatchingBackend):
+    def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
+        super().__init__(name, settings, http)
+        self.formats = {
+            **dict.fromkeys(CHAT_APIS, ConverseTranslator()),
+            Api.EMBEDDINGS: Embeddings(bedrock_embedder),
+        }
+
+    def path(self, payload: Payload) -> str:
+        if isinstance(payload.format, Embeddings):
+            return self._model_path(payload.model, payload.format.embedder_of(payload.model).action)
+        return self._model_path(payload.model, "converse-stream" if payload.request.stream else "converse")
+
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        generate = partial(super().generate, headers=without_anthropic_headers(headers))
+        return await self._avoiding_refusals(payload, generate)
+
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+        async def count(payload: Payload) -> Tokenized:
+            counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
+            return await self._count(payload.model, {"converse": counted}, headers)
+
+        return await self._avoiding_refusals(payload, count)
+
+    async def _avoiding_refusals(self, payload: Payload, send: Callable[[Payload], Awaitable[T]]) -> T:
+        settings = settings_of(payload.body)
+
+        def send_with(remedied: Payload) -> Awaitable[T]:
+            if remedied.body is settings:
+                return send(payload)
+            return send(replace(payload, body=with_settings(payload.body, remedied.body)))
+
+        return await self._refusals.avoiding(replace(payload, body=settings), send_with)
+
+
+class ClaudeOnBedrock(_Bedrock):
+    def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
+        super().__init__(name, settings, http)
+        self.formats = {**dict.fromkeys(CHAT_APIS, InvokeTranslator()), Api.MESSAGES: InvokeRelay()}
+        self._betas = self.headers.pop("anthropic-beta", "")
+
+    def path(self, payload: Payload) -> str:
+        return self._model_path(
+            payload.model, "invoke-with-response-stream" if payload.request.stream else "invoke"
+        )
+
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        def generate(payload: Payload) -> Awaitable[HttpResponse]:
+            body = bytes(self._invoke_body(payload.body, payload, headers))
+            return self.send("POST", self.path(payload), body, without_anthropic_headers(headers))
+
+        return await self._refusals.avoiding(payload, generate)
+
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+        def count(payload: Payload) -> Awaitable[Tokenized]:
+            body = count_body(payload).changed({"max_tokens": _room_for_thinking(payload.body)})
+            encoded = b64encode(bytes(self._invoke_body(body, payload, headers))).decode()
+            return self._count(payload.model, {"invokeModel": {"body": encoded}}, headers)
+
+        return await self._refusals.avoiding(payload, count)
+
+    def _invoke_body(self, body: JsonObject, payload: Payload, headers: Headers) -> JsonObject:
+        """The path says the model and whether to stream, and the body what headers say elsewhere."""
+        stated = payload.body.get("anthropic_beta")
+        betas = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
+        betas = list(dict.fromkeys(betas + for_bedrock(headers, self._betas)))
+        added = {**_CLAUDE_VERSION, "anthropic_beta": betas} if betas else _CLAUDE_VERSION
+        return body.changed(added, without=("model", "stream"))
+
+
+def _room_for_thinking(body: JsonObject) -> int:
+    """Bedrock counts only a body that it could generate from."""
+    match body.get("thinking"):
+        case {"budget_tokens": int(budget)}:
+            return budget + 1
+    return MIN_BUDGET

@@ -1,0 +1,63 @@
+"""Bedrock's embedding models, each vendor's in its own format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import unsupported
+from gateway.protocols.answers import Count
+from gateway.protocols.converse.models import vendor_of
+from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
+from gateway.protocols.turns import without_none
+
+
+class _TitanAnswer(Struct, rename="camel"):
+    embedding: Vector
+    input_text_token_count: Count | None = None
+
+
+class _ByType(Struct):
+    vectors: list[Vector] = msgspec.field(name="float")
+
+
+class _CohereAnswer(Struct):
+    embeddings: list[Vector] | _ByType
+
+
+class Titan(Embedder):
+    action, batch_size, texts_field = "invoke", 1, "inputText"
+
+    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+        return without_none(inputText=query.texts[0], dimensions=query.dimensions)
+
+    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
+        answer = msgspec.json.decode(body, type=_TitanAnswer)
+        return Embedded([answer.embedding], answer.input_text_token_count)
+
+
+class Cohere(Embedder):
+    action, batch_size, texts_field = "invoke", 96, "texts"
+
+    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+        return without_none(
+            texts=query.texts,
+            input_type=query.input_type or "search_document",
+            output_dimension=query.dimensions,
+            truncate="NONE",
+        )
+
+    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
+        vectors = msgspec.json.decode(body, type=_CohereAnswer).embeddings
+        tokens = msgspec.convert(headers.get("x-amzn-bedrock-input-token-count", 0), Count, strict=False)
+        return Embedded(vectors.vectors if isinstance(vectors, _ByType) else vectors, tokens)
+
+
+def bedrock_embedder(model: str) -> Embedder:
+    match vendor_of(model):
+        case "amazon" | None:
+            return Titan()
+        case "cohere":
+            return Cohere()
+    raise unsupported("On Bedrock, embeddings are served for Amazon Titan and Cohere models.", "model")
