@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import GatewayError, invalid_request, unsupported
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query, Tokenized
-from gateway.text.chat.request import Prompt, check_chat
+from gateway.text.chat.request import Prompt, check_chat, require_generation_prompt_off
 from gateway.text.estimate import MEDIA_TOKENS, transcript
 from gateway.text.stream import ByteDecoder, StreamDetokenizer, TokenDecoder
 from gateway.text.styles import VLLM, RenderStyle
@@ -110,7 +110,8 @@ class TextTokenizer(ABC):
 
     def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
         """Without a template, all that can be counted is a plain transcript."""
-        if query.chat_template_kwargs:
+        require_generation_prompt_off(query)
+        if query.chat_template_kwargs and not query.extra.get("chat_template"):
             message = "chat_template_kwargs needs a chat template, and this tokenizer has none."
             raise unsupported(message, "chat_template_kwargs")
         text, media = transcript(query)

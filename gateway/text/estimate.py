@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery, PromptQuery, Query
 
 MEDIA_TOKENS = 1000
@@ -16,7 +17,7 @@ _MEDIA_FIELDS = frozenset(
 
 
 def estimate_tokens(query: Query) -> int:
-    """A guess that needs no tokenizer. It accepts any query, well formed or not."""
+    """A guess that needs no tokenizer. It does not check that the query is well formed."""
     if isinstance(query, PromptQuery):
         return _estimate_text(query.prompt)
     text, media = transcript(query)
@@ -58,4 +59,7 @@ def transcript(query: ChatQuery) -> tuple[str, int]:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except RecursionError:
+        raise invalid_request("The request is nested too deeply.") from None

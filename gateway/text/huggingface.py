@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from gateway.core.errors import GatewayError
 from gateway.core.tokens import ChatQuery
 from gateway.text.base import Encoded, TextTokenizer
 from gateway.text.chat import llamacpp, sglang, vllm
 from gateway.text.chat.request import Prompt
 from gateway.text.chat.template import ChatTemplate, ChatTemplates
+from gateway.text.estimate import transcript
 from gateway.text.stream import TokenDecoder
 from gateway.text.styles import RenderStyle
 from gateway.text.vocabulary import Vocabulary, token_text
@@ -54,7 +56,14 @@ class HuggingFaceTokenizer(TextTokenizer):
     def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
         if self._templates is None:
             return super()._render(query, style)
-        return _RENDERERS[style.shaping](self._templates, query)
+        try:
+            return _RENDERERS[style.shaping](self._templates, query)
+        except GatewayError:
+            # With its media or the request's own template, the engine might not refuse this chat.
+            text, media = transcript(query)
+            if media or query.extra.get("chat_template"):
+                return Prompt(text, exact=False, media=media)
+            raise
 
     def _encode(self, text: str, add_special_tokens: bool, style: RenderStyle) -> Encoded:
         return self._vocabulary.encode(text, add_special_tokens, style.follows_tokenizer_class)

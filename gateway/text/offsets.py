@@ -44,13 +44,13 @@ def align(text: str, tokens: Iterable[bytes | Marker]) -> list[Span]:
     return spans
 
 
-def trim(text: str, spans: list[Span], keep_first_space: bool) -> list[Span]:
+def trim(text: str, tokens: list[bytes | Marker], spans: list[Span], keep_first_space: bool) -> list[Span]:
     """Leave out the spaces at either end of each span, as a tokenizer's `trim_offsets` asks."""
     trimmed = []
-    for start, end in spans:
-        covered = text[start:end]
-        leading = len(covered) - len(covered.lstrip(" "))
-        trailing = len(covered) - len(covered.rstrip(" "))
+    for token, (start, end) in zip(tokens, spans, strict=True):
+        covered, spaces = text[start:end], None if isinstance(token, Marker) else " "
+        leading = len(covered) - len(covered.lstrip(spaces))
+        trailing = len(covered) - len(covered.rstrip(spaces))
         if not (keep_first_space and start == 0 and leading == 1):
             start += leading
         trimmed.append((start, max(start, end - trailing)))

@@ -10,7 +10,7 @@ import msgspec
 import tokenizers
 from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece_normalizers, pre_tokenizers
 
-from gateway.core.errors import unsupported
+from gateway.core.errors import invalid_request, unsupported
 from gateway.text.base import Encoded, not_unicode
 from gateway.text.files import Settings
 from gateway.text.offsets import Marker, Span, align, trim
@@ -22,7 +22,9 @@ tokenizers.set_max_threads(1)
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _BYTE_LEVEL_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_CLASS_IS_HONOURED_FOR = frozenset({None, "llama", "gpt2", "gptj", "gpt_neo", "opt", "phi", "starcoder2"})
+_CLASS_IS_HONOURED_FOR = frozenset(
+    {None, "llama", "gpt2", "gptj", "dbrx", "gpt_neo", "opt", "phi", "starcoder2"}
+)
 """The architectures (`model_type`) for which transformers builds the pipeline from `tokenizer_class`.
 For the others that declare one of the classes in `_apply_class`, it keeps that of tokenizer.json."""
 
@@ -61,7 +63,8 @@ class Vocabulary:
         self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
         self.size = self._by_class.get_vocab_size()
         self.eos_token_ids = self._find_eos_ids()
-        self.adds_bos = self._adds("bos_token")
+        self._frame = _frame(spec)
+        self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._frame[0]
 
         decoder_types = _component_types(spec.decoder)
         self._is_byte_level = "ByteLevel" in decoder_types
@@ -75,6 +78,8 @@ class Vocabulary:
             return compiled.encode(text, add_special_tokens=add_special_tokens)
         except TypeError:  # How the library reports a string that it cannot convert to UTF-8.
             raise not_unicode() from None
+        except ValueError as error:  # Such as an unknown word, in a vocabulary with no token for those.
+            raise invalid_request(f"The tokenizer cannot encode this text: {error}") from None
 
     def decode(self, tokens: list[int], skip_special_tokens: bool = False) -> str:
         return self._by_class.decode(tokens, skip_special_tokens)
@@ -109,10 +114,11 @@ class Vocabulary:
             raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
         tokens = self.encode(text, False, by_class=True).ids
         shapes = {token: self._shape(token) for token in set(tokens)}
-        spans = align(self._unmark_spaces(text), [shapes[token] for token in tokens])
+        shaped = [shapes[token] for token in tokens]
+        spans = align(self._unmark_spaces(text), shaped)
         if self._trimmer:
-            spans = trim(text, spans, self._trimmer.get("add_prefix_space", True))
-        before, after = self._frame() if add_special_tokens else ([], [])
+            spans = trim(text, shaped, spans, self._trimmer.get("add_prefix_space", True))
+        before, after = self._frame if add_special_tokens else ([], [])
         return before + tokens + after, [(0, 0)] * len(before) + spans + [(0, 0)] * len(after)
 
     def _shape(self, token: int) -> bytes | Marker:
@@ -123,15 +129,6 @@ class Vocabulary:
     def _unmark_spaces(self, text: str) -> str:
         """A SentencePiece vocabulary cannot tell its own mark for a space from a space."""
         return text if self._is_byte_level else text.replace("▁", " ")
-
-    def _frame(self) -> tuple[list[int], list[int]]:
-        """The ids that `add_special_tokens` puts before and after a text."""
-        bare, framed = (self.encode("a", special, by_class=True).ids for special in (False, True))
-        at = next(at for at in range(len(framed) + 1) if framed[at : at + len(bare)] == bare)
-        return framed[:at], framed[at + len(bare) :]
-
-    def _adds(self, name: str) -> bool:
-        return self._by_class.token_to_id(self.named_tokens.get(name, "")) in self._frame()[0]
 
     def _find_byte_tokens(self) -> dict[int, int]:
         tokens = ((self._by_class.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))
@@ -206,6 +203,19 @@ def _apply_class(saved: Tokenizer, settings: Settings) -> Tokenizer | None:
     else:
         return None
     return None if _pipeline(spec) == _pipeline(saved) else spec
+
+
+def _frame(spec: Tokenizer) -> tuple[list[int], list[int]]:
+    """The ids that `add_special_tokens` puts before a text, and those that it puts after."""
+    before: list[int] = []
+    after: list[int] = []
+    side = before
+    for item in json.loads(spec.post_processor.__getstate__())["single"] if spec.post_processor else ():
+        if "seq" in item:
+            side = after
+        else:
+            side += item["ids"]
+    return before, after
 
 
 def _pipeline(spec: Tokenizer) -> list[Any]:

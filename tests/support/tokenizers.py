@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from gateway.core.errors import SetupError
+from gateway.core.tokens import ChatQuery
 from gateway.text import files
 from gateway.text.loading import load_tokenizer
 from tests.support.needs import ROOT, SMOLLM2, missing
@@ -33,6 +34,12 @@ def with_template(source, folder):
     path = folder / "template.jinja"
     path.write_text(source)
     return load_tokenizer(str(hub_folder()), path)
+
+
+def chat_query(body):
+    """The query for a chat request in JSON."""
+    known = {name: value for name, value in body.items() if name in ChatQuery.__struct_fields__}
+    return ChatQuery(**known, extra={name: value for name, value in body.items() if name not in known})
 
 
 def trl_templates():

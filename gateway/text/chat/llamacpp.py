@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from itertools import dropwhile
+from os.path import commonprefix
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
@@ -19,21 +20,45 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     template = templates.tool_use if query.tools else templates.default
     abilities = template.finding(probe)
     given, media = request.without_media(query.messages)
-    messages = [_message(message, abilities) for message in given]
     # A final assistant message is continued whatever the request says.
-    continues = bool(messages) and (query.continue_final_message or messages[-1]["role"] == "assistant")
-    final = messages.pop() if continues else None
+    continues = bool(given) and (query.continue_final_message or given[-1]["role"] == "assistant")
+    final = given.pop() if continues else None
+    if continues and given and given[-1]["role"] == "assistant" and not query.continue_final_message:
+        raise invalid_request("llama.cpp refuses a chat that ends with two assistant messages.", "messages")
+    messages = [_message(message, abilities) for message in given]
     if not abilities.system_role:
         messages = _fold_system_message(messages)
     variables = _variables(template, abilities, query, messages)
-    if final is not None or query.add_generation_prompt is not False:
-        variables["add_generation_prompt"] = True
-    text = template.render(variables)
     if final is not None:
-        text += _as_string(final["content"])
-    if template.tokenizer_adds_bos and query.add_special_tokens is not False:
+        text = _render_continuing(template, variables, final)
+    elif query.add_generation_prompt is False:
+        text = template.render(variables)
+    else:
+        text = template.render({**variables, "add_generation_prompt": True})
+    if template.tokenizer_adds_bos:
         text = text.removeprefix(template.named_tokens["bos_token"])
-    return Prompt(text, exact=final is None or not abilities.reasoning, media=media)
+    return Prompt(text, exact=_is_exact(abilities, given, final), media=media)
+
+
+def _render_continuing(template: ChatTemplate, variables: Json, final: Json) -> str:
+    """The earlier messages, what a generation prompt would change at their end, and the final one's text."""
+    closed = template.render(variables)
+    prefill = _as_string(_checked(final.get("content") or ""), "\n\n")
+    if not (prefill or final.get("tool_calls") or final.get("reasoning_content")):
+        return closed
+    opened = template.render({**variables, "add_generation_prompt": True})
+    shared = closed if opened.startswith(closed) else commonprefix([closed, opened])  # noqa: RUF071
+    return closed + opened[len(shared) :] + prefill
+
+
+def _is_exact(abilities: Abilities, messages: list[Json], final: Json | None) -> bool:
+    # The server writes and moves reasoning by rules of its own for each family of models.
+    if final is not None and abilities.reasoning:
+        return False
+    if abilities.own_reasoning_field and any("reasoning_content" in message for message in messages):
+        return False
+    contents = (message.get("content") for message in messages)
+    return not (abilities.content_in_doubt and any(isinstance(c, list) and len(c) > 1 for c in contents))
 
 
 def _variables(template: ChatTemplate, abilities: Abilities, query: ChatQuery, messages: list[Json]) -> Json:
@@ -76,14 +101,20 @@ def _content(content: str | list[Json], abilities: Abilities) -> str | list[Json
     if isinstance(content, str):
         only_parts = abilities.parts and not abilities.strings
         return [{"type": "text", "text": content}] if only_parts else content
-    parts = [{"type": "text", "text": request.text_of(part, _TEXT_FIELDS)} for part in content]
+    parts = _checked(content)
     return _as_string(parts) if abilities.strings and not abilities.parts else parts
 
 
-def _as_string(content: str | list[Json]) -> str:
+def _checked(content: str | list[Json]) -> str | list[Json]:
     if isinstance(content, str):
         return content
-    return "\n".join(dropwhile(lambda text: not text, (part["text"] for part in content)))
+    return [{"type": "text", "text": request.text_of(part, _TEXT_FIELDS)} for part in content]
+
+
+def _as_string(content: str | list[Json], separator: str = "\n") -> str:
+    if isinstance(content, str):
+        return content
+    return separator.join(dropwhile(lambda text: not text, (part["text"] for part in content)))
 
 
 def _tool_call(call: Json, abilities: Abilities) -> Json:

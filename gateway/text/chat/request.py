@@ -31,7 +31,7 @@ def check_chat(query: ChatQuery) -> None:
         if not isinstance(entry, dict) or not isinstance(entry.get("role"), str):
             raise invalid_request(f"messages[{index}] must be an object with a role.", "messages")
         content = entry.get("content")
-        if not isinstance(content, str) and content is not None and not _is_list_of(content, (dict, str)):
+        if not isinstance(content, str) and content is not None and not _are_objects(content):
             message = f"messages[{index}].content must be a string or a list of parts."
             raise invalid_request(message, "messages")
 
@@ -53,17 +53,17 @@ def without_media(messages: list[Json]) -> tuple[list[Json], int]:
     for message in messages:
         content = message.get("content")
         if isinstance(content, list):
-            parts = [part for part in content if isinstance(part, str) or not is_media(part)]
+            parts = [part for part in content if not is_media(part)]
             media += len(content) - len(parts)
             message = {**message, "content": parts}
         kept.append(message)
     return kept, media
 
 
-def text_of(part: Json | str, fields: dict[str, str]) -> str:
+def text_of(part: Json, fields: dict[str, str]) -> str:
     """The text of a content part. `fields` says where each type that the engine accepts keeps it."""
-    kind = part.get("type") if isinstance(part, dict) else None
-    if isinstance(part, str) or not isinstance(kind, str) or kind not in fields:
+    kind = part.get("type")
+    if not isinstance(kind, str) or kind not in fields:
         raise invalid_request(f"A content part's type must be one of: {', '.join(fields)}.", "messages")
     text = part.get(fields[kind])
     if not isinstance(text, str):
@@ -83,7 +83,7 @@ def function_of(entry: Any, param: str) -> Json:
 
 def tool_calls_of(message: Json) -> list[Json]:
     calls = message.get("tool_calls") or []
-    if not _is_list_of(calls, (dict,)):
+    if not _are_objects(calls):
         raise invalid_request("tool_calls must be a list of objects.", "messages")
     return calls
 
@@ -95,5 +95,5 @@ def parse_arguments(arguments: Any) -> Any:
         raise invalid_request("The arguments of a tool call are not valid JSON.", "messages") from None
 
 
-def _is_list_of(value: Any, types: tuple[type, ...]) -> bool:
-    return isinstance(value, list) and all(isinstance(item, types) for item in value)
+def _are_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, NoReturn
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
 
-MAX_CHARACTERS = 2**27
+_MAX_CHARACTERS = 2**27
 _MAX_REPEATED = 2**20
 _STEPS_PER_CLOCK_READING = 128
 _METER = "_gateway_meter"
@@ -52,7 +53,7 @@ class _GenerationTag(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
-def _check_size(size: int, limit: int = MAX_CHARACTERS) -> None:
+def _check_size(size: int, limit: int = _MAX_CHARACTERS) -> None:
     if size > limit:
         raise TemplateError("it built a value that is too large")
 
@@ -112,9 +113,6 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
             return function(*args, **kwargs)
-        if type(function) is Macro:
-            for value in (*args, *kwargs.values()):
-                _bounded(value)
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -140,8 +138,7 @@ def parse(source: str) -> nodes.Template:
 
 def compile_template(source: str) -> Callable[[dict[str, Any], float], str]:
     """A function from a template's variables and its allowance of CPU seconds to its text."""
-    tree = parse(source)
-    _add_limits(tree)
+    tree = _Limits().visit(parse(source)).set_lineno(1).set_environment(_SANDBOX)
     template = _SANDBOX.from_string(tree)
 
     def render(variables: dict[str, Any], seconds: float) -> str:
@@ -152,15 +149,19 @@ def compile_template(source: str) -> Callable[[dict[str, Any], float], str]:
     return render
 
 
-def _add_limits(tree: nodes.Template) -> None:
-    """Only loops and macros repeat, and only a namespace carries a value from one round to the next."""
-    for block in list(tree.find_all((nodes.For, nodes.Macro))):
-        assert isinstance(block, nodes.For | nodes.Macro)
-        block.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_METER, "load"), "_step")))
-    for assignment in list(tree.find_all(nodes.Assign)):
-        if isinstance(assignment.target, nodes.NSRef):
-            assignment.node = _filtered(assignment.node, "_bounded")
-    tree.set_lineno(1).set_environment(_SANDBOX)
+class _Limits(NodeTransformer):
+    """Meters all that repeats, and bounds the values that can grow as it does."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For | nodes.Macro):
+            node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_METER, "load"), "_step")))
+        elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.NSRef):
+            node.node = _filtered(node.node, "_bounded")
+        elif isinstance(node, nodes.Add | nodes.Concat):
+            # The call also lets other threads run between one copy of a huge message and the next.
+            return _filtered(node, "_bounded")
+        return node
 
 
 def _filtered(value: nodes.Node, name: str) -> nodes.Filter:

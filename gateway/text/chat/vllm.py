@@ -11,13 +11,11 @@ from gateway.text.chat.template import ChatTemplate, ChatTemplates
 
 _TEXT_FIELDS = {
     "text": "text",
-    "input_text": "text",
-    "output_text": "text",
     "refusal": "refusal",
     "thinking": "thinking",
     "tool_reference": "name",
 }
-_DROPPED_PART_FIELDS = frozenset({"type", "text", "refusal", "thinking", "closed", "name", "uuid", "data"})
+_DROPPED_PART_FIELDS = frozenset({"type", "closed", "prompt_cache_breakpoint", *_TEXT_FIELDS.values()})
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _RESERVED_KWARGS = frozenset(
     {"chat_template", "messages", "conversation"}
@@ -40,20 +38,20 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
         messages = _developer_as_system(messages)
     variables = {**template.named_tokens, **options, "messages": messages}
     if query.continue_final_message:
-        return Prompt(render_open_ended(template, variables), media=media)
+        return Prompt(_render_open_ended(template, variables), media=media)
     return Prompt(template.render(variables), media=media)
 
 
 def _options(query: ChatQuery) -> Json:
     """The template's variables, other than its messages and special tokens."""
-    tools = None if query.tools is None else [_tool(tool) for tool in query.tools]
+    tools = [_tool(tool) for tool in query.tools] if query.tools else None
     options: Json = {"tools": tools, "documents": None}
     kwargs = query.chat_template_kwargs or {}
-    if kwargs:
-        if reserved := sorted(_RESERVED_KWARGS & kwargs.keys()):
+    if given := {name: value for name, value in kwargs.items() if value not in (None, "auto")}:
+        if reserved := sorted(_RESERVED_KWARGS & given.keys()):
             message = f"chat_template_kwargs cannot set {', '.join(reserved)}."
             raise invalid_request(message, "chat_template_kwargs")
-        options.update((name, value) for name, value in kwargs.items() if value not in (None, "auto"))
+        options.update(given)
     if (documents := query.extra.get("documents")) is not None:
         options["documents"] = _documents(documents)
     if (effort := query.extra.get("reasoning_effort")) is not None:
@@ -109,6 +107,8 @@ def _message(given: Json, as_parts: bool) -> Json:
             message["reasoning_content"] = reasoning
     elif role == "tool" and given.get("tool_call_id") is not None:
         message["tool_call_id"] = given["tool_call_id"]
+    if not isinstance(given.get("name", ""), str):
+        raise invalid_request("A message's name must be a string.", "messages")
     message.update((name, given[name]) for name in ("name", "task") if isinstance(given.get(name), str))
     if role == "developer" and given.get("tools") is not None:
         message["tools"] = given["tools"]
@@ -120,24 +120,22 @@ def _content(message: Json, as_parts: bool) -> str | list[Json]:
     if role == "assistant":
         if not content and isinstance(refusal := message.get("refusal"), str) and refusal:
             content = refusal
-    elif content is None and "content" in message:
+    elif content is None and "content" in message and role != "function":
         raise invalid_request("Only an assistant's message may have null content.", "messages")
     if isinstance(content, str):
         if not as_parts and not content.startswith(_BILLING_HEADER):
             return content
-        content = [content]
+        content = [{"type": "text", "text": content}]
     parts = [_part(part) for part in content or ()]
     if role == "system":
         parts = _without_billing_header(parts)
     if as_parts and (role != "tool" or any(part["type"] != "text" for part in parts)):
         return parts
-    texts = [part.get("text", part.get("name")) for part in parts]
-    return "\n".join(texts if as_parts else filter(None, texts))  # type: ignore[arg-type]
+    texts = [part["text"] if "text" in part else part["name"] for part in parts]
+    return "\n".join(texts if as_parts else filter(None, texts))
 
 
-def _part(part: Json | str) -> Json:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
+def _part(part: Json) -> Json:
     text = request.text_of(part, _TEXT_FIELDS)
     if part["type"] == "tool_reference":
         return {"type": "tool_reference", "name": text}
@@ -158,17 +156,17 @@ def _without_billing_header(parts: list[Json]) -> list[Json]:
 def _tool_call(call: Json) -> Json:
     """The order of keys shows wherever a template prints a call as JSON."""
     function = request.function_of(call, "messages")
+    if not all(
+        isinstance(value, str) for value in (call.get("id"), call.get("type"), function.get("arguments"))
+    ):
+        raise invalid_request("A tool call needs an id, a type, and its arguments as a string.", "messages")
     try:
-        arguments = request.parse_arguments(function.get("arguments"))
+        arguments = request.parse_arguments(function["arguments"])
     except GatewayError:
         arguments = None
     shaped = {"arguments": None, "name": None, **function}
     shaped["arguments"] = arguments if isinstance(arguments, dict) else {}
-    return (
-        {name: call[name] for name in ("id", "function", "type") if name in call}
-        | call
-        | {"function": shaped}
-    )
+    return {"id": None, "function": None, "type": None, **call} | {"function": shaped}
 
 
 def _knows_developer(template: ChatTemplate) -> bool:
@@ -190,7 +188,7 @@ def _joined(content: str | list[Json]) -> str:
     return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
 
 
-def render_open_ended(template: ChatTemplate, variables: Json) -> str:
+def _render_open_ended(template: ChatTemplate, variables: Json) -> str:
     """Render up to the end of the last message's text, which is found by marking it."""
     holder, field = variables["messages"][-1], "content"
     if isinstance(holder[field], list):
