@@ -1,6 +1,5 @@
 """The methods that the library's local and remote tokenizers share."""
 
-import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,14 +8,12 @@ from typing import Any, Self, TypeVar, overload
 
 import msgspec
 
+from gateway.core.batch import map_bounded
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query
 from gateway.tokens.errors import InvalidInputError, UnsupportedError
 from gateway.tokens.source import TokenSource
 
 T = TypeVar("T")
-R = TypeVar("R")
-
-_BATCH_CONCURRENCY = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +64,7 @@ class Tokenizer(ABC):
             return await self._tokenize(_query(ChatQuery, options))
         if isinstance(prompt, list | tuple):
             queries = [_query(PromptQuery, {**options, "prompt": text}) for text in prompt]
-            return await _each(self._tokenize, queries)
+            return await map_bounded(self._tokenize, queries)
         return await self._tokenize(_query(PromptQuery, {**options, "prompt": prompt}))
 
     @overload
@@ -89,7 +86,7 @@ class Tokenizer(ABC):
             )
 
         if isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], list | tuple):
-            return await _each(decode, _checked(tokens, list[list[int]]))
+            return await map_bounded(decode, _checked(tokens, list[list[int]]))
         return await decode(_checked(tokens, list[int]))
 
     async def info(self) -> dict[str, Any]:
@@ -140,21 +137,3 @@ def _checked(value: object, kind: type[T]) -> T:
         raise InvalidInputError("The text is not valid Unicode: it has a lone surrogate.") from None
     except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
         raise InvalidInputError(f"The input is not valid: {error}.") from None
-
-
-async def _each(work: Callable[[T], Awaitable[R]], items: list[T]) -> list[R]:
-    """Results in order, a few at a time. The first failure stops the rest."""
-    results: dict[int, R] = {}
-    waiting = enumerate(items)
-
-    async def worker() -> None:
-        for index, item in waiting:
-            results[index] = await work(item)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in items[:_BATCH_CONCURRENCY]:
-                group.create_task(worker())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [results[index] for index in range(len(items))]

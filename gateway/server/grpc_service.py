@@ -1,0 +1,202 @@
+"""llm-d's tokenizer service. Each method is a token route, with the usual keys, limits and telemetry."""
+
+import asyncio
+import math
+import socket
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+from urllib.parse import unquote
+
+import grpc
+
+from gateway.core.errors import GatewayError, SetupError, bad_backend_response
+from gateway.core.offload import sized
+from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.endpoints.base import TokenAnswer, TokenEndpoint
+from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
+from gateway.pipeline.call import Caller
+from gateway.pipeline.pipeline import Pipeline
+from gateway.protocols.errors import MALFORMED
+from gateway.protocols.tokenization import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
+from gateway.protocols.tokenization import tokenizer_pb2 as pb
+from gateway.protocols.tokenization.status import status_code
+from gateway.tokens.counter import Counter
+from gateway.wire.json_object import JsonObject
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+Run: TypeAlias = Callable[[TokenEndpoint[Any], dict[str, Any]], Awaitable[Any]]
+"""Runs an endpoint on a body, for the caller and the model of the current call."""
+
+_SOCKET_MODE = 0o660
+_MAX_CALLS = 1024
+_MAX_DETAILS = 600
+"""Characters. Percent-encoded, they must fit the 8 KB of metadata that clients accept."""
+_BYTES_PER_ID = 10
+
+
+class GrpcService:
+    def __init__(self, pipeline: Pipeline, address: str) -> None:
+        self._pipeline = pipeline
+        self._address = address
+        self._socket = Path(address.removeprefix("unix:")) if address.startswith("unix:") else None
+        self._server: grpc.aio.Server | None = None
+
+    async def start(self) -> None:
+        # gRPC shares a port by default, which would hide that another gateway has it.
+        shares_port = self._pipeline.snapshot.config.server.workers > 1
+        options = [*MESSAGE_LIMITS, ("grpc.so_reuseport", int(shares_port))]
+        handlers = {method.name: self._handler(method) for method in _METHODS}
+        server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
+            options=options,
+            maximum_concurrent_rpcs=_MAX_CALLS,
+        )
+        try:
+            self._bind(server)
+        except OSError as error:
+            raise SetupError(f"Cannot serve gRPC at {self._address}: {error.strerror or error}.") from None
+        await server.start()
+        self._server = server
+
+    async def stop(self, grace: float) -> None:
+        server, self._server = self._server, None
+        if server is not None:
+            await server.stop(grace)
+
+    def _bind(self, server: grpc.aio.Server) -> None:
+        if self._socket is not None:
+            _clear_the_way(self._socket)
+        try:
+            server.add_insecure_port(self._address)
+        except RuntimeError:
+            raise OSError("the address is in use, or not one that this process may bind") from None
+        if self._socket is not None:
+            self._socket.chmod(_SOCKET_MODE)
+
+    def _handler(self, method: "_Method") -> "grpc.RpcMethodHandler[Any, Any]":
+        async def handle(request: Any, context: Context) -> Any:
+            async def run(endpoint: TokenEndpoint[Any], body: dict[str, Any]) -> Any:
+                caller = self._caller({"model": request.model_name, **body}, context)
+                return await self._pipeline.call(endpoint, caller)
+
+            try:
+                # At the client's own deadline, gRPC cancels this task.
+                async with asyncio.timeout(LONGEST_CALL):
+                    return await method.answer(request, run)
+            except TimeoutError:
+                await _abort(context, GatewayError(504, f"The call took longer than {LONGEST_CALL:g} s."))
+            except GatewayError as error:
+                await _abort(context, error)
+
+        return grpc.unary_unary_rpc_method_handler(
+            handle, method.request.FromString, lambda response: response.SerializeToString()
+        )
+
+    def _caller(self, body: dict[str, Any], context: Context) -> Caller:
+        metadata = context.invocation_metadata() or ()
+        headers = {name: value for name, value in metadata if isinstance(value, str)}
+        if self._socket is not None:
+            return Caller(body, is_trusted=True, headers=headers)
+        offered = headers.get("authorization", "").strip()
+        secret = offered[7:].strip() if offered.lower().startswith("bearer ") else offered
+        host = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        return Caller(body, secret=secret or headers.get("x-api-key"), address=host, headers=headers)
+
+
+def _clear_the_way(path: Path) -> None:
+    """Left to itself, gRPC would take the path away from a server that still listens there."""
+    if not path.parent.is_dir():
+        raise OSError("its folder does not exist")
+    if not path.exists():
+        return
+    if not path.is_socket():
+        raise OSError("a file that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        try:
+            probe.connect(str(path))
+        except ConnectionRefusedError:
+            path.unlink()
+        else:
+            raise OSError("another process is listening there")
+
+
+async def _abort(context: Context, error: GatewayError) -> None:
+    wait = () if error.retry_after is None else (("retry-after", str(math.ceil(error.retry_after))),)
+    await context.abort(status_code(error), error.message[:_MAX_DETAILS], wait)
+
+
+class _Offsets(TokenEndpoint[tuple[str, bool]]):
+    def parse(self, body: JsonObject) -> tuple[str, bool]:
+        return body.get("prompt"), body.get("add_special_tokens")
+
+    async def answer(self, question: tuple[str, bool], counter: Counter) -> TokenAnswer:
+        source = counter.source
+        tokens, spans = await source.offsets(*question)
+        pairs = await sized(len(spans) * _BYTES_PER_ID, _flattened, spans)
+        origin = (await source.count(PromptQuery(prompt=""), counter.model, counter.headers)).origin
+        result = Tokenized(count=len(tokens), origin=origin, tokens=tokens)
+        return TokenAnswer({"input_ids": tokens, "offset_pairs": pairs}, [result])
+
+
+class _Readiness(TokenEndpoint[None]):
+    def parse(self, body: JsonObject) -> None:
+        return None
+
+    async def answer(self, question: None, counter: Counter) -> TokenAnswer:
+        await counter.source.count(PromptQuery(prompt=""), counter.model, counter.headers)
+        return TokenAnswer({}, [])
+
+
+_OFFSETS = _Offsets(f"/{SERVICE}/Tokenize")
+_READINESS = _Readiness(f"/{SERVICE}/InitializeTokenizer")
+
+
+def _flattened(spans: list[tuple[int, int]]) -> list[int]:
+    return list(chain.from_iterable(spans))
+
+
+async def _tokenize(request: pb.TokenizeRequest, run: Run) -> pb.TokenizeResponse:
+    answer = await run(_OFFSETS, {"prompt": request.input, "add_special_tokens": request.add_special_tokens})
+    return pb.TokenizeResponse(success=True, **answer)
+
+
+async def _initialize(request: pb.InitializeTokenizerRequest, run: Run) -> pb.InitializeTokenizerResponse:
+    await run(_READINESS, {})
+    return pb.InitializeTokenizerResponse(success=True)
+
+
+async def _render_completion(request: pb.RenderCompletionRequest, run: Run) -> pb.RenderCompletionResponse:
+    (answer,) = await run(RENDER_COMPLETION, {"prompt": request.prompt})
+    return pb.RenderCompletionResponse(
+        request_id=answer["request_id"], token_ids=answer["token_ids"], success=True
+    )
+
+
+async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.RenderChatCompletionResponse:
+    answer = await run(RENDER_CHAT, await sized(request.ByteSize(), chat.read_request, request))
+    try:
+        features = chat.write_features(answer["features"]) if answer["features"] else None
+    except MALFORMED:
+        raise bad_backend_response("its features are not in vLLM's shape") from None
+    return pb.RenderChatCompletionResponse(
+        request_id=answer["request_id"], token_ids=answer["token_ids"], features=features, success=True
+    )
+
+
+@dataclass(frozen=True)
+class _Method:
+    name: str
+    request: Any
+    answer: Callable[[Any, Run], Awaitable[Any]]
+
+
+_METHODS = (
+    _Method("Tokenize", pb.TokenizeRequest, _tokenize),
+    _Method("InitializeTokenizer", pb.InitializeTokenizerRequest, _initialize),
+    _Method("RenderCompletion", pb.RenderCompletionRequest, _render_completion),
+    _Method("RenderChatCompletion", pb.RenderChatCompletionRequest, _render_chat),
+)
