@@ -47,6 +47,7 @@ class Refusals:
         self._remedies: dict[str, tuple[Remedy, ...]] = {}
 
     async def avoiding(self, payload: Payload, send: Callable[[Payload], Awaitable[T]]) -> T:
+        payload = refit_budget(payload)
         if payload.request.api is Api.MESSAGES:
             return await send(payload)  # This client chose Anthropic's fields itself.
         remedies = self._remedies.get(payload.model, ())
