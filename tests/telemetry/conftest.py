@@ -41,7 +41,7 @@ def span_of(collector, record):
         telemetry.begin(finished, headers or {})
         finished.body = JsonObject.parse(json.dumps(request).encode())
         for piece in answer if finished.stream else [json.dumps(answer).encode()]:
-            finished.output.append(piece)
+            finished.keep_output(piece)
         telemetry.finish(finished)
         try:
             return await collector.next_span()

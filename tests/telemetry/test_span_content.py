@@ -10,9 +10,9 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.request import Api
-from gateway.telemetry.record import Record
+from gateway.telemetry.record import MAX_KEPT, Record
 from gateway.telemetry.spans.attributes import Content
-from gateway.telemetry.spans.capture import MAX_BODY, Capture, Output
+from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.folding import fold
 from gateway.telemetry.spans.hiding import Hiding
 from gateway.wire.json_object import JsonObject
@@ -197,11 +197,12 @@ async def test_a_huge_request_is_cut_to_what_a_collector_takes(span_of, count, t
     assert span.attributes["input.value"].startswith('{"messages"')
 
 
-def test_an_endless_stream_is_not_kept():
-    output = Output()
-    for _ in range(3 * MAX_BODY // 100_000):
-        output.append(bytes(100_000))
-    assert sum(map(len, output)) == MAX_BODY
+def test_an_endless_stream_is_not_kept(record):
+    stream = record(output=[])
+    for _ in range(3 * MAX_KEPT // 100_000):
+        stream.keep_output(bytes(100_000))
+    assert sum(map(len, stream.output)) == MAX_KEPT
+    assert Capture.of(stream).truncated
 
 
 @given(st.lists(st.text(), min_size=1), st.integers(1, 50))

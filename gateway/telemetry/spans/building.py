@@ -68,8 +68,10 @@ class SpanBuilder:
             return (started.start_time or 0) + round((moment - record.started) * 1e9)
 
         events, status = [], _OK
-        if record.stream and record.first_token is not None:
-            events.append(Event("First Token Stream Event", timestamp=clock(record.first_token)))
+        if record.stream and (record.first_token is not None or record.status < 400):
+            # A stream may finish with no content, as when hidden reasoning used up its tokens.
+            moment = record.ended if record.first_token is None else record.first_token
+            events.append(Event("First Token Stream Event", timestamp=clock(moment)))
         if record.status >= 400:
             message = self._error_message(capture)
             details = {

@@ -8,30 +8,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.telemetry.record import Record
+from gateway.telemetry.record import MAX_KEPT, Record
 
-MAX_BODY = 8 * 2**20
-"""Of a request, and of an answer. The rest is not kept."""
 MAX_VALUES = 200_000
 """Decoding holds the interpreter lock, for a time that grows with the number of values."""
 MAX_ERROR = 8192
 
 _OVERHEAD = 2048
 _decode = msgspec.json.Decoder().decode
-
-
-class Output(list[bytes]):
-    """The start of what a client was sent. An endless stream does not make it grow."""
-
-    __slots__ = ("size",)
-
-    def __init__(self) -> None:
-        self.size = 0
-
-    def append(self, data: bytes) -> None:
-        if self.size < MAX_BODY:
-            super().append(data[: MAX_BODY - self.size])
-        self.size += len(data)
 
 
 class Capture(Struct, kw_only=True):
@@ -49,19 +33,18 @@ class Capture(Struct, kw_only=True):
     def of(cls, record: Record) -> Capture:
         request = b"" if record.body is None else bytes(record.body)
         output, error = record.output or [], record.error
-        sent = output.size if isinstance(output, Output) else sum(map(len, output))
         slim = replace(record, body=None, output=None, error=None, tokenized=None, span=None)
         for name in "original_model", "request_model", "response_model":
             if model := getattr(slim, name):
                 setattr(slim, name, model[:256])
         return cls(
             record=slim,
-            request=request[:MAX_BODY],
+            request=request[:MAX_KEPT],
             output=output,
             error=error.message[:MAX_ERROR] if error else None,
             counted=_counted(record),
-            truncated=max(len(request), sent) > MAX_BODY,
-            size=min(len(request), MAX_BODY) + min(sent, MAX_BODY) + _OVERHEAD,
+            truncated=max(len(request), record.output_size) > MAX_KEPT,
+            size=min(len(request), MAX_KEPT) + sum(map(len, output)) + _OVERHEAD,
         )
 
 
@@ -80,7 +63,7 @@ def _counted(record: Record) -> dict[str, int]:
 
 def decode(data: bytes) -> Any:
     """The JSON value, or None for what is not JSON or would take too long."""
-    if len(data) > MAX_VALUES and data.count(b",") + data.count(b"[") + data.count(b"{") > MAX_VALUES:
+    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
         return None
     try:
         return _decode(data)

@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -49,7 +48,8 @@ class ExportQueue:
     ) -> None:
         self._exporters, self._builder, self._dropped = exporters, builder, dropped
         self._max_spans = _setting("OTEL_BSP_MAX_QUEUE_SIZE", 2048)
-        self._batch_size = min(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 128), self._max_spans)
+        # Smaller than the SDK's 512, because the event loop shares the interpreter with a batch's work.
+        self._batch_size = min(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 64), self._max_spans)
         self._delay = _setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
         self._queue: deque[tuple[OpenSpan, Capture]] = deque()
         # Each total has one writing thread, so neither needs a lock.
@@ -101,8 +101,6 @@ class ExportQueue:
                 batch, batch_bytes = [], 0
             batch.append(span)
             batch_bytes += size
-            # Offer the interpreter lock, or the event loop would wait 5 ms for it after every system call.
-            time.sleep(0)
         self._send(batch)
 
     def _build_next(self) -> tuple[ReadableSpan, int] | None:

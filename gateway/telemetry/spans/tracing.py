@@ -14,7 +14,7 @@ from opentelemetry.trace import format_trace_id, set_span_in_context
 from gateway.core.errors import SetupError
 from gateway.telemetry.record import Record
 from gateway.telemetry.spans.building import NAMES, OpenSpan, SpanBuilder
-from gateway.telemetry.spans.capture import Capture, Output
+from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.exporting import ExportQueue, create_exporter
 from gateway.telemetry.spans.hiding import Hiding
 
@@ -42,7 +42,7 @@ class Tracing:
         span = self._tracer.start_span(NAMES[record.operation], parent, start_time=start_time)
         if isinstance(span, ReadableSpan):
             record.span = OpenSpan(span, headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None)
-            record.output = Output()
+            record.output = []
         upstream: dict[str, str] = {}
         self._propagator.inject(upstream, set_span_in_context(span, parent))
         if "baggage" in upstream:
