@@ -11,6 +11,7 @@ from gateway.protocols.openai.translator_answer import ChunkReader, read_answer
 from gateway.protocols.openai.translator_messages import write_messages
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.turns import without_none
 
 _MAX_USER = 64
 _NEAREST_COMMON_EFFORT = {"minimal": "low", "xhigh": "high", "max": "high"}
@@ -67,7 +68,7 @@ class OpenAIChatTranslator(Translator):
             raise unsupported("This model's backend cannot continue a final assistant message.", "messages")
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return _without_nulls(body)
+        return without_none(**body)
 
     def read_answer(self, answer: dict[str, Any], model: str) -> Answer:
         return read_answer(answer, model)
@@ -79,10 +80,6 @@ class OpenAIChatTranslator(Translator):
 HOSTED = OpenAIChatTranslator(
     max_tokens_field="max_completion_tokens", reasoning_fields=(), engine_extensions=False
 )
-
-
-def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _extensions(chat: Chat) -> dict[str, Any]:
@@ -111,13 +108,13 @@ def _user(user: str) -> str:
 
 
 def _tool(tool: Tool) -> dict[str, Any]:
-    function = {
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool.parameters or {"type": "object", "properties": {}},
-        "strict": tool.strict or None,
-    }
-    return {"type": "function", "function": _without_nulls(function)}
+    function = without_none(
+        name=tool.name,
+        description=tool.description,
+        parameters=tool.parameters or {"type": "object", "properties": {}},
+        strict=tool.strict or None,
+    )
+    return {"type": "function", "function": function}
 
 
 def _tool_choice(choice: ToolChoice) -> str | dict[str, Any]:
@@ -127,5 +124,5 @@ def _tool_choice(choice: ToolChoice) -> str | dict[str, Any]:
 def _response_format(output: JsonOutput) -> dict[str, Any]:
     if output.schema is None:
         return {"type": "json_object"}
-    spec = {"name": output.name or "response", "schema": output.schema, "strict": output.strict}
-    return {"type": "json_schema", "json_schema": _without_nulls(spec)}
+    spec = without_none(name=output.name or "response", schema=output.schema, strict=output.strict)
+    return {"type": "json_schema", "json_schema": spec}

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from gateway.core.chat import Signature
+from gateway.protocols.openai.relay import OpenAIRelay
+from gateway.protocols.request import Api, Request
+from gateway.protocols.signatures import call_id_with, pack
+from gateway.wire.json_object import JsonObject
+
+SEAL = Signature("gemini", "x" * 1500)
+
+
+def relayed(data):
+    return bytes(OpenAIRelay(Api.CHAT).encode(Request(Api.CHAT, JsonObject.parse(data)), "m"))
+
+
+def conversation(id, **extra):
+    call = {"id": id, "type": "function", "function": {"name": "f", "arguments": "{}"}, "novel": 2**70}
+    said = {"role": "assistant", "reasoning": "Hm.", "tool_calls": [call], **extra}
+    return {"model": "m", "messages": [said, {"role": "tool", "tool_call_id": id, "content": pack(SEAL)}]}
+
+
+def test_signatures_are_taken_out_and_nothing_else():
+    blocks = [{"type": "thinking", "thinking": "Hm.", "signature": pack(SEAL)}]
+    body = conversation(call_id_with("call_1", SEAL), thinking_blocks=blocks)
+    assert json.loads(relayed(json.dumps(body).encode())) == conversation("call_1")
+
+
+def test_a_body_without_them_passes_byte_for_byte():
+    data = b'{ "model": "m", "messages": [ {"thinking_blocks": [{"signature": "EqQB"}], "x": 1.0} ] }'
+    assert relayed(data) == data
+
+
+@pytest.mark.parametrize(
+    "messages",
+    ["gwsig1_", ["gwsig1_", None], [{"tool_calls": "gwsig1_", "tool_call_id": 5}], {"a": "gwsig1_"}],
+)
+def test_the_backend_is_left_to_refuse_a_wrong_shape(messages):
+    body = {"model": "m", "messages": messages}
+    assert json.loads(relayed(json.dumps(body).encode())) == body
