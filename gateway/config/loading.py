@@ -1,48 +1,43 @@
-"""From a YAML file, or from flags alone, to a `Config`."""
+"""From a YAML file, or from flags alone, to a `Config`. Every failure is a `ConfigError`."""
 
-import os
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-from pydantic import ValidationError
+from gateway.config.checks import check
+from gateway.config.completion import with_defaults, with_files
+from gateway.config.document import read_document
+from gateway.config.editor_schema import json_schema
+from gateway.config.mistakes import ConfigError, Mistakes
+from gateway.config.schema import Config
+from gateway.config.validation import validate
 
-from gateway.config import units
-from gateway.config.schema import Config, TokenSettings
-from gateway.core.errors import SetupError
-
-
-class ConfigError(SetupError):
-    """Mistakes in the configuration."""
+__all__ = ["ConfigError", "build_config", "json_schema", "load_config"]
 
 
 def load_config(path: Path, server: Mapping[str, Any] | None = None) -> Config:
-    return build_config(yaml.safe_load(os.path.expandvars(path.read_text())), server)
+    """`server` holds command-line flags, which beat the file. One that is None was not given."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    mistakes = Mistakes(str(path))
+    return _build(read_document(source, mistakes), server or {}, path.absolute().parent, mistakes)
 
 
 def build_config(data: dict[str, Any], server: Mapping[str, Any] | None = None) -> Config:
-    flags = {key: value for key, value in (server or {}).items() if value is not None}
-    data = {**data, "server": {**data.get("server", {}), **flags}}
-    for key, value in data["server"].items():
-        if key in ("drain", "heartbeat", "upload_timeout"):
-            data["server"][key] = units.seconds(value)
-        elif key == "max_body":
-            data["server"][key] = units.size(value)
-    for backend in data.get("backends", {}).values():
-        backend["timeouts"] = {k: units.seconds(v) for k, v in backend.get("timeouts", {}).items()}
-    for model in data["models"].values():
-        targets = [{"backend": t} if isinstance(t, str) else t for t in model.get("targets", [])]
-        first = min((t.get("priority", 0) for t in targets), default=0)
-        shared = {key: model[key] for key in TokenSettings.model_fields if key in model}
-        model["targets"] = [shared | t if t.get("priority", 0) == first else t for t in targets]
-    if len(names := list(data["models"])) == 1 and "*" not in names[0]:
-        data.setdefault("default_model", names[0])
-    try:
-        return Config.model_validate(data)
-    except ValidationError as error:
-        raise ConfigError(str(error)) from None
+    """The same without a file: no variable is expanded, and paths start at the working directory."""
+    return _build(copy.deepcopy(data), server or {}, Path.cwd(), Mistakes(None))
 
 
-def json_schema() -> dict[str, Any]:
-    return Config.model_json_schema()
+def _build(data: dict[str, Any], server: Mapping[str, Any], folder: Path, mistakes: Mistakes) -> Config:
+    flags = {name: value for name, value in server.items() if value is not None}
+    if isinstance(written := data.get("server") or {}, dict):
+        data["server"] = written | flags
+        mistakes.flags = {("server", name) for name in flags}
+    config = with_files(validate(data, mistakes), folder, mistakes)
+    check(config, mistakes)
+    if mistakes:
+        raise mistakes.error()
+    return with_defaults(config)

@@ -1,48 +1,84 @@
-"""The settings of the YAML file. A loaded `Config` is immutable, complete and consistent."""
+"""The settings of the YAML file. A loaded `Config` is immutable, complete and consistent.
 
-from __future__ import annotations
+The docstring under each setting is what editors show for it.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from gateway.config import values
+from gateway.config.values import Amount, Count, Duration, Name
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prepare(cls, data: Any) -> Any:
+        """A null means the default. An unknown key carries the known ones, for its error to offer."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = tuple(cls.model_fields)
+        given = {key: value if key in known else known for key, value in data.items()}
+        return {key: value for key, value in given.items() if value is not None}
 
 
 class ServerSettings(Settings):
-    host: str = "127.0.0.1"
-    port: int = 8080
-    workers: int = 1
-    max_body: int = 64 * 2**20
-    upload_timeout: float = 30.0
+    host: values.Host = "127.0.0.1"
+    """The address to listen on. Beyond loopback, this needs keys or allow_anonymous."""
+    port: values.Port = 8080
+    """The port to listen on. With 0, the system picks one."""
+    workers: Annotated[int, Field(gt=0, le=1024)] = 1
+    """How many processes serve. With several, limits need a store."""
+    max_body: values.Size = 64 * 2**20
+    """The largest request body, before and after decompression, such as 64MiB."""
+    upload_timeout: Duration = 30.0
     """How long a client may pause while sending a body."""
-    drain: float = 30.0
-    heartbeat: float = 15.0
+    drain: values.DurationOrZero = 30.0
+    """How long requests may finish after SIGTERM."""
+    heartbeat: Duration = 15.0
+    """How long a stream may be quiet before the client gets an SSE comment."""
     access_log: bool = True
+    """Log one line per request, never prompts or keys."""
     allow_anonymous: bool = False
-    admin_port: int | None = None
-    admin_host: str = "127.0.0.1"
-    grpc: str | None = None
+    """Must be true to listen beyond loopback with no keys."""
+    admin_port: values.Port | None = None
+    """When set, /metrics moves to this port and needs no key there."""
+    admin_host: values.Host = "127.0.0.1"
+    """The address of admin_port."""
+    grpc: values.GrpcAddress | None = None
+    """Where to serve the gRPC tokenizer: unix:/path/to.socket or host:port."""
 
 
 class TimeoutSettings(Settings):
-    connect: float = 5.0
-    first_byte: float = 600.0
-    idle: float = 300.0
+    connect: Duration = 5.0
+    """How long opening a connection may take."""
+    first_byte: Duration = 600.0
+    """How long the backend may take to begin its answer."""
+    idle: Duration = 300.0
+    """How long the backend may pause within its answer."""
 
 
 class BackendSettings(Settings):
     type: str
-    url: str | None = None
-    api_key: SecretStr | None = None
-    """After loading, this also holds what `api_key_file` held."""
+    """The engine or provider."""
+    url: values.HttpUrl | None = None
+    """Where it is. Engines and azure need one; other providers have a default."""
+    api_key: values.HeaderValue | None = None
+    """The gateway's own key for this backend."""
     api_key_file: Path | None = None
-    headers: dict[str, SecretStr] = {}
+    """A file that is read into api_key."""
+    headers: dict[values.SentHeaderName, values.HeaderValue] = {}
+    """Sent with every request to this backend."""
     timeouts: TimeoutSettings = TimeoutSettings()
+    """Limits on waiting. There is none on total time."""
     discover: Literal["dns"] | None = None
+    """With dns, every address of the URL's host is a replica."""
 
 
 class PlainSettings(BackendSettings):
@@ -51,20 +87,26 @@ class PlainSettings(BackendSettings):
 
 class AzureSettings(BackendSettings):
     type: Literal["azure"]
-    api_version: str | None = None
+    api_version: values.UrlWord | None = None
+    """The dated version of Azure's API, such as 2024-10-21."""
 
 
 class VertexSettings(BackendSettings):
     type: Literal["vertex"]
-    project: str
-    region: str = "global"
+    project: values.UrlWord
+    """The Google Cloud project."""
+    region: values.UrlWord = "global"
+    """The location, such as us-central1."""
     api: Literal["anthropic"] | None = None
+    """With anthropic, speak Claude's own format instead of Gemini's."""
 
 
 class BedrockSettings(BackendSettings):
     type: Literal["bedrock"]
-    region: str
+    region: values.UrlWord
+    """The AWS region, such as us-east-1."""
     api: Literal["anthropic"] | None = None
+    """With anthropic, speak Claude's own format instead of Converse."""
 
 
 class EmbeddedSettings(BackendSettings):
@@ -78,80 +120,125 @@ AnyBackendSettings = Annotated[
 
 
 class Price(Settings):
-    """USD per million tokens."""
-
-    input: float
-    output: float = 0.0
-    cached_input: float | None = None
-    cache_write: float | None = None
+    input: Amount
+    """USD per million prompt tokens."""
+    output: Amount = 0.0
+    """USD per million generated tokens."""
+    cached_input: Amount | None = None
+    """USD per million prompt tokens read from a cache. The default is the input price."""
+    cache_write: Amount | None = None
+    """USD per million prompt tokens written to a cache. The default is the input price."""
 
 
 class When(Settings):
-    headers: dict[str, str]
+    headers: Annotated[dict[values.HeaderName, str], Field(min_length=1)]
+    """The headers that a request must have, with exactly these values."""
 
 
 class BodyEdits(Settings):
-    defaults: dict[str, Any] = {}
-    set: dict[str, Any] = {}
-    remove: list[str] = []
+    defaults: dict[values.BodyField, values.Json] = {}
+    """Fields to add where the request has none."""
+    set: dict[values.BodyField, values.Json] = {}
+    """Fields to set whatever the request says."""
+    remove: list[values.BodyField] = []
+    """Top-level fields to take out."""
 
 
 class TokenSettings(Settings):
     """What a target may set for itself, or take from its model."""
 
-    tokenizer: str | None = None
+    tokenizer: Name | None = None
+    """A Hugging Face model id, a folder, a tokenizer.json, tiktoken:ENCODING, characters, backend:NAME
+    or grpc:ADDRESS. Without one, the engine or provider is asked."""
     chat_template: Path | None = None
-    context_window: int | None = None
+    """A Jinja file, for an engine that runs with another template than the tokenizer's."""
+    context_window: Count | None = None
+    """How many tokens fit. Without this, the engine is asked."""
     price: Price | None = None
+    """USD per million tokens, for cost metrics and budgets."""
 
 
 class TargetSettings(TokenSettings):
-    backend: str
-    model: str | None = None
-    weight: float = 1
+    backend: Name
+    """One of the names under backends."""
+    model: Name | None = None
+    """The model's name at the backend. The default is the name that the client sent."""
+    weight: Annotated[float, Field(ge=0, le=10**9)] = 1
+    """Its share of the traffic at its priority. With 0, it serves only when no other can."""
     priority: int = 0
+    """Lower goes first; higher is a fallback."""
     when: When | None = None
+    """Serve only the requests that match, and those before any target without a condition."""
     body: BodyEdits | None = None
+    """Changes to the body that is sent to the backend."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"backend": data} if isinstance(data, str) else data
 
 
 class ModelSettings(TokenSettings):
     """After loading, the first-priority targets already hold the model's token settings."""
 
     clamp_max_tokens: bool = False
+    """Lower a request's token maximum to what fits the context window."""
     balance: Literal["weighted", "least_busy", "prefix"] = "weighted"
-    attempts: int = 3
+    """How to choose among targets of one priority."""
+    attempts: Count = 3
+    """Backend calls per request, over all targets."""
     targets: list[TargetSettings] = []
+    """Where requests go. With none, the model serves only the token routes."""
 
 
 class LimitSettings(Settings):
-    requests_per_minute: int | None = None
-    tokens_per_minute: int | None = None
-    concurrent: int | None = None
+    requests_per_minute: Count | None = None
+    """Requests in any 60 seconds."""
+    tokens_per_minute: Count | None = None
+    """Prompt and generated tokens in any 60 seconds."""
+    concurrent: Count | None = None
+    """Requests in flight at once."""
 
 
 class BudgetSettings(Settings):
-    usd: float
+    usd: Annotated[float, Field(gt=0)]
+    """What the key may spend in each period."""
     per: Literal["day", "month"] = "month"
+    """The calendar period, in UTC."""
 
 
 class KeySettings(Settings):
-    key: SecretStr | None = None
-    key_sha256: str | None = None
-    models: list[str] | None = None
+    key: values.HeaderValue | None = None
+    """The secret that the client sends."""
+    key_sha256: values.Sha256 | None = None
+    """The secret's SHA-256 in hex, instead of key."""
+    models: list[Name] | None = None
+    """The names or patterns that it may use. The default is all."""
     admin: bool = False
+    """Whether it may read /metrics and the status in /ui."""
     limits: LimitSettings | None = None
+    """Rate limits, over all of its models."""
     budget: BudgetSettings | None = None
+    """A spending limit. It needs a store, and a price on every target that the key may use."""
 
 
 class StoreSettings(Settings):
-    url: SecretStr
+    url: values.StoreUrl
+    """The Redis or Valkey server, such as redis://valkey:6379/0."""
     on_failure: Literal["allow", "deny"] = "allow"
+    """What happens to limited requests while the store is down."""
 
 
 class Config(Settings):
     server: ServerSettings = ServerSettings()
-    backends: dict[str, AnyBackendSettings] = {}
-    models: dict[str, ModelSettings]
-    default_model: str | None = None
-    keys: dict[str, KeySettings] = {}
+    """How the gateway listens."""
+    backends: dict[values.BackendName, AnyBackendSettings] = {}
+    """Engines and providers, under names of your choice."""
+    models: dict[Name, ModelSettings]
+    """The names that clients send. In a pattern, * stands for any text."""
+    default_model: Name | None = None
+    """For requests that name none. Implied when there is one model."""
+    keys: dict[Name, KeySettings] = {}
+    """Who may call, under names for logs and metrics. With none, anyone may."""
     store: StoreSettings | None = None
+    """Where workers and gateways share limits and budgets. Without one, limits live in memory."""

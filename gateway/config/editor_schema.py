@@ -1,0 +1,80 @@
+"""The JSON Schema of the file as it is written, which is looser than the types that it loads into."""
+
+import ast
+import inspect
+from itertools import pairwise
+from typing import Any
+
+from gateway.config import schema
+from gateway.config.document import EXTENSION_PREFIX
+
+_Schema = dict[str, Any]
+
+_VARIABLE = r"\$\{[A-Za-z_]"
+_NUMBER = r"^[-+]?[\d_.]+([eE][-+]?\d+)?$"
+_BOOLEAN = r"^([Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[01YyNnTtFf])$"
+_TEXT = ["string", "number", "boolean"]
+
+
+def json_schema() -> _Schema:
+    root = schema.Config.model_json_schema()
+    descriptions = _descriptions()
+    for name, section in (("Config", root), *root["$defs"].items()):
+        section.pop("description", None)
+        for key, setting in section["properties"].items():
+            owner = next(cls for cls in getattr(schema, name).__mro__ if (cls.__name__, key) in descriptions)
+            setting["description"] = descriptions[owner.__name__, key]
+            setting.pop("title", None)
+            _loosen(setting)
+            if key not in section.get("required", ()):
+                _allow_null(setting)
+    root["$defs"]["TargetSettings"]["type"] = ["object", *_TEXT]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **root,
+        "title": "Token Gateway configuration",
+        "patternProperties": {f"^{EXTENSION_PREFIX}": {"description": "Ignored: a place for YAML anchors."}},
+    }
+
+
+def _descriptions() -> dict[tuple[str, str], str]:
+    """pydantic can read these docstrings too, but would at every start of the gateway."""
+    return {
+        (cls.name, ast.unparse(setting.target)): " ".join(ast.literal_eval(following.value).split())
+        for cls in ast.parse(inspect.getsource(schema)).body
+        if isinstance(cls, ast.ClassDef)
+        for setting, following in pairwise(cls.body)
+        if isinstance(setting, ast.AnnAssign) and isinstance(following, ast.Expr)
+    }
+
+
+def _loosen(node: _Schema) -> None:
+    """Admit a variable in any scalar, text for a number, and a number for text."""
+    kind = node.get("type")
+    if "oneOf" in node:
+        # With a variable as its type, a backend fits several alternatives.
+        del node["discriminator"]
+        node["anyOf"] = node.pop("oneOf")
+    elif "enum" in node or "const" in node:
+        constant = node.pop("const", None)
+        node["anyOf"] = [{"enum": node.pop("enum", [constant])}, {"type": "string", "pattern": _VARIABLE}]
+        del node["type"]
+    elif kind == "string":
+        node["type"] = list(_TEXT)
+        node.pop("format", None)
+    elif kind in ("integer", "number", "boolean"):
+        forms = (_VARIABLE, _BOOLEAN if kind == "boolean" else _NUMBER, node.get("pattern"))
+        node.update(type=[kind, "string"], pattern="|".join(filter(None, forms)))
+    else:
+        for child in (*node.get("anyOf", ()), node.get("items"), node.get("additionalProperties")):
+            if isinstance(child, dict):
+                _loosen(child)
+
+
+def _allow_null(node: _Schema) -> None:
+    if "$ref" in node:
+        node["anyOf"] = [{"$ref": node.pop("$ref")}]
+    if "anyOf" not in node:
+        node["type"] = [*node["type"], "null"] if isinstance(node["type"], list) else [node["type"], "null"]
+    elif {"type": "null"} not in node["anyOf"]:
+        node["anyOf"].append({"type": "null"})
