@@ -1,5 +1,7 @@
 """A Messages client's system prompt, turns and tools, read into the neutral form."""
 
+from itertools import pairwise
+
 import msgspec
 
 from gateway.core.chat import Document, Image, Message, Part, Reasoning, Text, Tool, ToolCall, ToolResult
@@ -30,6 +32,8 @@ class Conversation:
                 self._read_system_turn(turn, superseded=index < last_user)
             else:
                 self._add(Message("user" if role == "user" else "assistant", _parts(turn, role)))
+        for earlier, later in pairwise(self.messages):
+            _order_results(earlier, later)
 
     @property
     def tools(self) -> list[Tool]:
@@ -75,6 +79,14 @@ class Conversation:
             self._withdrawn.add(name)
         else:
             self._withdrawn.discard(name)
+
+
+def _order_results(calling: Message, answering: Message) -> None:
+    """Claude Code lists results as they finish, while a template without ids pairs them by position."""
+    places = {part.id: place for place, part in enumerate(calling.parts) if isinstance(part, ToolCall)}
+    if places:
+        last = len(calling.parts)
+        answering.parts.sort(key=lambda p: places.get(p.call_id, last) if isinstance(p, ToolResult) else last)
 
 
 def _tool(tool: Fields) -> Tool:

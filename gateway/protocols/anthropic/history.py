@@ -32,6 +32,8 @@ def _clean_turn(turn: dict[str, Any]) -> dict[str, Any] | None:
     if not content or not isinstance(content, list):
         return turn
     blocks = [clean for clean in map(_clean_block, content) if clean is not None]
+    if blocks != content:  # Engines put blank lines after their reasoning, and Claude refuses blank text.
+        blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
     return turn | {"content": blocks} if blocks else None
 
 

@@ -116,6 +116,12 @@ def test_only_the_billing_line_is_dropped(system, kept):
     assert [part.text for m in read(system=system).messages[:-1] for part in m.parts] == kept
 
 
+def test_results_are_put_in_the_order_of_their_calls():
+    results = turn("user", result(id="toolu_01B"), result(id="toolu_01A"), text("Go on"))
+    parts = read(turn("assistant", *CALLS), results).messages[1].parts
+    assert parts == [ToolResult("toolu_01A", []), ToolResult("toolu_01B", []), Text("Go on")]
+
+
 def test_system_turns_can_expire_and_change_tools_and_effort():
     added = {"type": "tool_definition", "definition": {**TOOL, "name": "new"}}
     removed = {"type": "tool_reference", "name": "get_weather"}

@@ -59,6 +59,7 @@ def test_other_backends_thinking_is_left_out_and_claudes_stays():
         THINKING | {"signature": UNSIGNED},
         THINKING | {"signature": pack(GEMINI)},
         {"type": "redacted_thinking", "data": pack(GEMINI)},
+        {"type": "text", "text": "\n\n"},
     ]
     wrapped = THINKING | {"signature": pack(Signature("anthropic", SIGNATURE))}
     only_thought = {"role": "assistant", "content": foreign}
