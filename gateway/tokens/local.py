@@ -12,6 +12,7 @@ import msgspec
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.text.base import TextTokenizer, not_unicode
+from gateway.text.simple import CharacterTokenizer, TiktokenTokenizer
 from gateway.text.styles import RenderStyle
 from gateway.tokens.source import TokenSource
 
@@ -41,6 +42,7 @@ class LocalSource(TokenSource):
     def __init__(self, tokenizer: TextTokenizer, style: RenderStyle) -> None:
         self.tokenizer = tokenizer
         self.style = style
+        self.only_estimates_chats = isinstance(tokenizer, CharacterTokenizer | TiktokenTokenizer)
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         return await _run(_weigh(query), self.tokenizer.tokenize, query, self.style)
