@@ -53,6 +53,10 @@ class SetupError(Exception):
     """A mistake in the configuration or the installation. The message says all; no traceback is shown."""
 
 
+class RunError(Exception):
+    """The set-up is right, but the machine stands in the way, as with a port in use."""
+
+
 def invalid_request(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, message, code="invalid_request", param=param)
 

@@ -64,6 +64,8 @@ class Format(ABC):
     """The API on the wire, when clients speak it too."""
     max_tokens_paths: tuple[tuple[str, ...], ...] = ()
     """Where a body may state its token maximum. The first that it has is the one that counts."""
+    usage_per_choice = False
+    """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
 
     def framer(self) -> Framer:
         return SseFramer()

@@ -1,0 +1,1 @@
+"""Listening: HTTP, gRPC, the status page, workers and reloads."""

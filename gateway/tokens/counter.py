@@ -112,7 +112,9 @@ def _refuse_engine_options(body: JsonObject) -> None:
 
 
 def _cannot_honour(option: str) -> GatewayError:
-    return unsupported(f"This model's backend cannot honour {option}. Set a `tokenizer` on the model.", option)
+    return unsupported(
+        f"This model's backend cannot honour {option}. Set a `tokenizer` on the model.", option
+    )
 
 
 def _no_source() -> GatewayError:

@@ -29,9 +29,11 @@ _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 class JsonObject:
     """Immutable, like the values that it hands out: `changed` makes a new one."""
 
-    __slots__ = ("_bytes", "_decoded", "_fields")
+    __slots__ = ("_bytes", "_decoded", "_fields", "size")
 
-    def __init__(self, fields: dict[str, Any]) -> None:
+    def __init__(self, fields: dict[str, Any], size: int = 0) -> None:
+        self.size = size
+        """The length of the body that this was parsed from, as a measure of what work on it costs."""
         self._fields = fields
         self._decoded: dict[str, Any] = {}
         self._bytes: bytes | None = None
@@ -41,7 +43,7 @@ class JsonObject:
         """Read a client's body. Of a repeated field only the last is kept, so no backend reads another."""
         data = data.removeprefix(codecs.BOM_UTF8)
         fields = _split(data)
-        parsed = cls(fields)
+        parsed = cls(fields, len(data))
         if not _repeats_a_field(data, fields):
             parsed._bytes = data
         return parsed
@@ -81,12 +83,12 @@ class JsonObject:
         fields = {**self._fields, **values}
         for name in without:
             fields.pop(name, None)
-        copy = JsonObject(fields)
+        copy = JsonObject(fields, self.size)
         copy._decoded = {name: value for name, value in self._decoded.items() if name not in values}
         return copy
 
     def merged(self, values: Mapping[str, Any], *, overwrite: bool = True) -> JsonObject:
-        """Like `changed`, but objects are merged at every depth. Without `overwrite`, only gaps are filled."""
+        """Like `changed`, but objects merge at every depth. Without `overwrite`, only gaps are filled."""
         changes = {}
         for name, value in values.items():
             if isinstance(value, dict) and isinstance(self.get(name), dict):

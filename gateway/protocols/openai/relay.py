@@ -55,8 +55,7 @@ class OpenAIRelay(Format):
     def __init__(self, api: Api, *, usage_per_choice: bool = False) -> None:
         self.api = api
         self.max_tokens_paths = {Api.CHAT: MAX_TOKENS_PATHS, Api.COMPLETIONS: (("max_tokens",),)}.get(api, ())
-        self._usage_per_choice = usage_per_choice
-        """The backend's stream reports each choice's usage on its own, and never their sum."""
+        self.usage_per_choice = usage_per_choice
 
     def encode(self, request: Request, model: str) -> JsonObject:
         body = clean_messages(request.body)
@@ -75,7 +74,7 @@ class OpenAIRelay(Format):
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         request = payload.request
         return _RelayedStream(
-            self.framer(), wants_usage(request), self._usage_per_choice and request.choices > 1
+            self.framer(), wants_usage(request), self.usage_per_choice and request.choices > 1
         )
 
 

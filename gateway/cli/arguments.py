@@ -1,0 +1,51 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+DEFAULT_CONFIG = Path("gateway.yaml")
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="gateway", description="One front door to your LLM backends, with exact token counts."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    serve = command("serve", "Run the gateway. Flags beat the file.")
+    serve.add_argument("--config", type=Path, metavar="FILE", help=f"default: ./{DEFAULT_CONFIG}")
+    serve.add_argument(
+        "--backend",
+        action="append",
+        default=[],
+        metavar="URL_OR_PROVIDER",
+        help="an engine's URL, or openai, anthropic, gemini or embedded; needs no file, and may be repeated",
+    )
+    serve.add_argument("--host", help="default: 127.0.0.1")
+    serve.add_argument("--port", type=int, help="default: 8080")
+    serve.add_argument("--workers", type=int, metavar="N", help="processes; default: 1")
+    serve.add_argument(
+        "--allow-anonymous", action="store_true", default=None, help="listen beyond loopback with no keys"
+    )
+
+    check = command("check", "Validate the file, then try every target.")
+    check.add_argument("--config", type=Path, default=DEFAULT_CONFIG, metavar="FILE")
+    check.add_argument("--offline", action="store_true", help="only validate")
+
+    tokenize = command("tokenize", "Show the tokens of a text or a chat.")
+    source = tokenize.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--tokenizer", metavar="SOURCE", help="a Hugging Face id, a folder, a file or tiktoken:ENCODING"
+    )
+    source.add_argument("--config", type=Path, metavar="FILE")
+    tokenize.add_argument("--model", metavar="NAME", help="a model of the file")
+    tokenize.add_argument("--chat", action="store_true", help="the input is a chat request, as JSON")
+    tokenize.add_argument("--json", action="store_true", help="print what /tokenize would")
+    tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
+
+    command("schema", "Print the JSON Schema of the YAML file.")
+    return parser.parse_args(argv)

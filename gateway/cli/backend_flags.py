@@ -1,0 +1,125 @@
+"""The configuration that `--backend` flags amount to."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gateway.backends.detect import detect
+from gateway.backends.registry import create_backend
+from gateway.config.loading import build_config, load_config
+from gateway.config.schema import Config
+from gateway.core.errors import GatewayError, SetupError
+from gateway.server.reloading import ConfigSource
+from gateway.wire.client import create_client
+from gateway.wire.http import HttpClient
+
+ENGINE_KEY_VARIABLE = "GATEWAY_BACKEND_API_KEY"
+PROVIDER_KEY_VARIABLES = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+}
+LOOKUP_TIMEOUT = 5.0
+RETRY_INTERVAL = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Flag:
+    name: str
+    settings: dict[str, str]
+    models: list[str] | None = None
+    """None until the backend has answered."""
+
+
+class BackendFlags(ConfigSource):
+    """An engine that is down at start takes every model name, and is asked again until it answers."""
+
+    def __init__(self, values: list[str], path: Path | None, flags: Mapping[str, Any]) -> None:
+        super().__init__(path, flags)
+        self._backends = list({flag.name: flag for flag in map(_read_flag, values)}.values())
+        self._asked_at = time.monotonic()
+
+    def first(self) -> Config:
+        self.read(self._flags)  # A mistake is reported before any backend is called.
+        asyncio.run(self._look_up())
+        for flag in self._backends:
+            if flag.models is None:
+                logger.warning("The backend %s does not answer yet. It will be asked again.", flag.name)
+        return super().first()
+
+    async def has_changed(self) -> bool:
+        is_due = time.monotonic() - self._asked_at > RETRY_INTERVAL
+        return (is_due and await self._look_up()) or await super().has_changed()
+
+    def read(self, flags: Mapping[str, Any]) -> Config:
+        models: dict[str, dict[str, list[str]]] = {}
+        for flag in self._backends:
+            for name in flag.models or ["*"]:
+                models.setdefault(name, {"targets": []})["targets"].append(flag.name)
+        providers = [flag.name for flag in self._backends if flag.name in PROVIDER_KEY_VARIABLES]
+        if providers:
+            models["*"] = {"targets": providers[:1]}  # Their lists leave out aliases.
+        data = {"backends": {flag.name: flag.settings for flag in self._backends}, "models": models}
+        return build_config(data, flags) if self._path is None else load_config(self._path, flags, data)
+
+    async def _look_up(self) -> bool:
+        """Whether a backend has answered for the first time."""
+        waiting = [flag for flag in self._backends if flag.models is None]
+        if waiting:
+            http = create_client()
+            try:
+                await asyncio.gather(*(_ask(flag, http) for flag in waiting))
+            finally:
+                await http.close()
+        self._asked_at = time.monotonic()
+        return any(flag.models is not None for flag in waiting)
+
+
+def _read_flag(value: str) -> _Flag:
+    if value == "embedded":
+        return _Flag(value, {"type": value})
+    if variables := PROVIDER_KEY_VARIABLES.get(value):
+        variable = next((name for name in variables if os.environ.get(name)), None)
+        if variable is None:
+            raise SetupError(f"--backend {value} needs the variable {variables[0]}.")
+        return _Flag(value, {"type": value, "api_key": f"${{{variable}}}"})
+    try:
+        url = urlsplit(value)
+        host, port = url.hostname, url.port
+    except ValueError:
+        host = None
+    if not host or url.scheme not in ("http", "https"):
+        choices = ", ".join([*PROVIDER_KEY_VARIABLES, "embedded"])
+        raise SetupError(f"--backend takes a URL such as http://localhost:8000, or one of: {choices}.")
+    settings = {"type": "openai", "url": value}
+    if os.environ.get(ENGINE_KEY_VARIABLE):
+        settings["api_key"] = f"${{{ENGINE_KEY_VARIABLE}}}"
+    place = [host.replace(":", "-"), str(port or ""), *url.path.split("/")]
+    return _Flag("-".join(part for part in place if part not in ("", "v1")), settings)
+
+
+async def _ask(flag: _Flag, http: HttpClient) -> None:
+    try:
+        async with asyncio.timeout(LOOKUP_TIMEOUT):
+            if url := flag.settings.get("url"):
+                flag.settings["type"] = await detect(url, http, os.environ.get(ENGINE_KEY_VARIABLE))
+            config = build_config({"backends": {"it": flag.settings}, "models": {"*": {"targets": ["it"]}}})
+            listed = await create_backend(flag.name, config.backends["it"], http).models() or []
+    except TimeoutError:
+        flag.models = None if url else []
+    except GatewayError as error:
+        # An engine is waited for. A provider needs no list to be served.
+        flag.models = None if url and error.status >= 500 else []
+        if error.status == 401:
+            hint = f" Set {ENGINE_KEY_VARIABLE} to its key." if url else ""
+            logger.warning("The backend %s refused the gateway's credentials.%s", flag.name, hint)
+    else:
+        flag.models = [model.id for model in listed]

@@ -1,0 +1,21 @@
+"""Keeping work on a large body from holding up every other request."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+LARGE_BODY = 2**19
+
+# Not the loop's default pool, which also resolves names and loads certificates.
+_threads = ThreadPoolExecutor(2, "large-body")
+
+
+async def sized(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run work whose cost grows with `size` bytes: on the loop when small, in a thread when not."""
+    if size < LARGE_BODY:
+        return work(*arguments)
+    return await asyncio.get_running_loop().run_in_executor(_threads, work, *arguments)

@@ -1,0 +1,143 @@
+"""`/tokenize`, `/detokenize` and `/tokenizer_info`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.core.batch import map_bounded
+from gateway.core.errors import invalid_request, unsupported
+from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.endpoints.base import TokenAnswer, TokenEndpoint
+from gateway.endpoints.generation import parse_chat
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai.queries import chat_query
+from gateway.protocols.request import Request
+from gateway.tokens.counter import Counter, Detail
+from gateway.wire.json_object import JsonObject
+
+MAX_BATCH = 4096
+MAX_TOKEN_ID = 2**32 - 1
+
+
+@dataclass(slots=True)
+class Prompts:
+    queries: list[PromptQuery]
+    is_batch: bool
+
+
+class Tokenize(TokenEndpoint[Prompts | Request]):
+    def parse(self, body: JsonObject) -> Prompts | Request:
+        if (body.get("prompt") is None) == (body.get("messages") is None):
+            raise invalid_request("Send either prompt or messages, and not both.", "prompt")
+        return parse_prompts(body) if body.get("messages") is None else parse_conversation(body)
+
+    async def answer(self, question: Prompts | Request, counter: Counter) -> TokenAnswer:
+        if isinstance(question, Request):
+            results = [await tokenize_chat(question, counter, "tokenize")]
+        else:
+            results = await map_bounded(lambda query: counter.of_prompt(query, "tokenize"), question.queries)
+        is_batch = isinstance(question, Prompts) and question.is_batch
+
+        def gathered(field: str) -> Any:
+            values = [getattr(result, field) for result in results]
+            return None if None in values else values if is_batch else values[0]
+
+        answer = {
+            "count": gathered("count"),
+            "max_model_len": counter.window or results[0].max_model_len,
+            "tokens": gathered("tokens"),
+            "token_strs": gathered("token_strs"),
+        }
+        return TokenAnswer(answer, results)
+
+
+async def tokenize_chat(request: Request, counter: Counter, detail: Detail) -> Tokenized:
+    """These routes promise the engine's tokens, so a guess that nobody configured is refused."""
+    result = await counter.of_chat(request, detail)
+    if result.origin != "estimate" or counter.source.only_estimates_chats:
+        return result
+    if result.tokens is None:
+        raise unsupported("Only an engine can tokenize images or other media, and none did.", "messages")
+    if counter.source.is_local and not (await counter.info()).get("chat_template"):
+        raise unsupported("This model's tokenizer has no chat template. Set `chat_template`.", "messages")
+    if request.body.get("chat_template"):
+        raise unsupported("Only an engine runs a request's chat_template, and none did.", "chat_template")
+    return result
+
+
+def parse_prompts(body: JsonObject) -> Prompts:
+    prompt, fields = body.get("prompt"), Fields(body)
+    texts = prompt if isinstance(prompt, list) else [prompt]
+    if not texts or not all(type(text) is str for text in texts):
+        raise invalid_request("prompt must be a string, or a list of one or more strings.", "prompt")
+    _limit_batch(texts, "prompt")
+    special, strings = fields.flag("add_special_tokens"), bool(fields.flag("return_token_strs"))
+    queries = [
+        PromptQuery(prompt=text, add_special_tokens=special, return_token_strs=strings) for text in texts
+    ]
+    return Prompts(queries, isinstance(prompt, list))
+
+
+def parse_conversation(body: JsonObject) -> Request:
+    query = chat_query(body)
+    if not query.messages:
+        raise invalid_request("messages must have at least one message.", "messages")
+    for position, message in enumerate(query.messages):
+        if type(message.get("role")) is not str:
+            raise invalid_request(
+                f"messages[{position}].role must be a string.", f"messages[{position}].role"
+            )
+    if query.continue_final_message and query.add_generation_prompt is not False:
+        raise invalid_request(
+            "continue_final_message needs add_generation_prompt to be false.", "continue_final_message"
+        )
+    return parse_chat(body.changed({}, without=("prompt", "stream", "stream_options")))
+
+
+@dataclass(slots=True)
+class Sequences:
+    tokens: list[list[int]]
+    is_batch: bool
+    skip_special_tokens: bool
+
+
+class Detokenize(TokenEndpoint[Sequences]):
+    def parse(self, body: JsonObject) -> Sequences:
+        tokens = body.get("tokens")
+        is_batch = isinstance(tokens, list) and bool(tokens) and isinstance(tokens[0], list)
+        sequences = tokens if is_batch else [tokens]
+        _limit_batch(sequences, "tokens")
+        for sequence in sequences:
+            check_ids(sequence, "tokens")
+        return Sequences(sequences, is_batch, bool(Fields(body).flag("skip_special_tokens")))
+
+    async def answer(self, question: Sequences, counter: Counter) -> TokenAnswer:
+        skip = question.skip_special_tokens
+        texts = await map_bounded(lambda tokens: counter.detokenize(tokens, skip), question.tokens)
+        text = texts if question.is_batch else texts[0]
+        return TokenAnswer({"prompt": text, "text": text}, [])
+
+
+class TokenizerInfo(TokenEndpoint[None]):
+    def parse(self, body: JsonObject) -> None:
+        return None
+
+    async def answer(self, question: None, counter: Counter) -> TokenAnswer:
+        return TokenAnswer(await counter.info(), [])
+
+
+def check_ids(sequence: object, param: str) -> None:
+    if not isinstance(sequence, list) or not all(type(token) is int for token in sequence):
+        raise invalid_request(f"{param} must be a list of integers, or a list of such lists.", param)
+    for token in (min(sequence, default=0), max(sequence, default=0)):
+        if not 0 <= token <= MAX_TOKEN_ID:
+            raise invalid_request(f"The token id {str(token)[:40]} is not in the vocabulary.", param)
+
+
+def _limit_batch(batch: list[Any], param: str) -> None:
+    if len(batch) > MAX_BATCH:
+        raise invalid_request(f"{param} has {len(batch)} items, and the limit is {MAX_BATCH}.", param)
+
+
+TOKENIZE = Tokenize("/tokenize")
+DETOKENIZE = Detokenize("/detokenize", "detokenize")
+TOKENIZER_INFO = TokenizerInfo("/tokenizer_info")

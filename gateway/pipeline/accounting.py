@@ -1,0 +1,49 @@
+"""What a generation used: for the metrics, for the key's limits, and as a check on the local count."""
+
+from msgspec.structs import replace
+
+from gateway.core.usage import Usage
+from gateway.limits.price import cost
+from gateway.pipeline.call import Call
+from gateway.pipeline.sizing import Job
+from gateway.routing.plan import Route
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def account(call: Call, route: Route, job: Job, answer: bytes | None) -> None:
+    """For the attempt that gave output, or that the client left. `answer` is None if it was cut short."""
+    record = call.record
+    usage = record.usage
+    if answer is not None and usage is not None and usage.input is not None:
+        route.target.pool.windows.follow(route.model)
+        if job.local_tokens is not None:
+            route.target.sources.agreement.note(job.local_tokens, usage.input)
+            call.metrics.count_check(call.model.name, route.backend.name, job.local_tokens == usage.input)
+    elif answer is None and call.codec is not None:
+        usage = record.usage = _so_far(call, job, usage, None)
+    elif call.lease is not None:
+        # Unknown is not zero, so metrics get no sample. A limit must still be charged something.
+        usage = _so_far(call, job, usage, answer)
+    if usage is None:
+        return
+    choices = job.payload.request.choices
+    if choices > 1 and job.payload.format.usage_per_choice and not record.stream:
+        prompt = max(usage.input or 0, job.exact_prompt_tokens or 0)
+        usage = replace(usage, input=prompt, output=(usage.output or 0) * choices)
+    call.used_tokens = usage.total
+    if job.price is not None:
+        record.cost = call.used_usd = cost(job.price, usage)
+
+
+def _so_far(call: Call, job: Job, reported: Usage | None, answer: bytes | None) -> Usage:
+    usage = reported or Usage()
+    if call.codec is not None:
+        output = max(call.codec.pieces, call.codec.characters // CHARACTERS_PER_TOKEN)
+    else:
+        output = len(answer or b"") // CHARACTERS_PER_TOKEN
+    maximum, choices = job.payload.max_tokens, job.payload.request.choices
+    if maximum is not None or not choices:
+        output = min(output, (maximum or 0) * choices)
+    prompt = job.prompt_tokens() if usage.input is None else usage.input
+    return replace(usage, input=prompt, output=max(output, usage.output or 0))

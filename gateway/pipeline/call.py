@@ -1,0 +1,169 @@
+"""A client as the pipeline sees it, and the state of one request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.limits.keys import Key
+from gateway.limits.limiter import Demand, Lease
+from gateway.pipeline.snapshot import Snapshot
+from gateway.protocols.stream import StreamCodec
+from gateway.routing.catalog import Model
+from gateway.routing.plan import Route
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.record import Record
+
+MAX_KEPT_OUTPUT = 4 * 2**20
+
+
+class Client(Protocol):
+    secret: str | None
+    address: str | None
+    is_trusted: bool
+    """Its transport vouches for it, so it needs no key."""
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """Found by their lower-case names."""
+
+    async def read_body(self, limit: int) -> bytes: ...
+
+    async def open_stream(self, headers: dict[str, str]) -> Outlet: ...
+
+
+class Outlet(Protocol):
+    """A stream to a client whose 200 has been sent."""
+
+    def write(self, data: bytes) -> bool:
+        """Never waits. Returns whether the client has fallen behind."""
+
+    async def drain(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Caller:
+    """A client that hands over its body whole and takes a plain answer, as gRPC and the commands do."""
+
+    body: object
+    secret: str | None = None
+    address: str | None = None
+    is_trusted: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    async def read_body(self, limit: int) -> bytes:
+        return msgspec.json.encode(self.body)
+
+    async def open_stream(self, headers: dict[str, str]) -> Outlet:
+        raise GatewayError(400, "This caller cannot take a stream.", code="unsupported", param="stream")
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What is left to send: a whole answer, or the end of a stream."""
+
+    headers: dict[str, str]
+    body: bytes
+    error: GatewayError | None = None
+
+
+class Call:
+    __slots__ = (
+        "_kept",
+        "client",
+        "codec",
+        "headers",
+        "key",
+        "lease",
+        "metrics",
+        "model",
+        "outlet",
+        "record",
+        "requested",
+        "snapshot",
+        "unsent",
+        "upstream_headers",
+        "used_tokens",
+        "used_usd",
+    )
+
+    model: Model
+    requested: str
+    """The model's name as the client sent it."""
+
+    def __init__(
+        self, client: Client, snapshot: Snapshot, metrics: Metrics, record: Record, upstream: dict[str, str]
+    ) -> None:
+        self.client = client
+        self.snapshot = snapshot
+        self.metrics = metrics
+        self.record = record
+        self.upstream_headers = upstream
+        self.headers = {"x-request-id": record.request_id}
+        self.key: Key | None = None
+        self.lease: Lease | None = None
+        self.used_tokens = 0
+        self.used_usd = 0.0
+        self.codec: StreamCodec | None = None
+        self.outlet: Outlet | None = None
+        """Once there is one, nothing is retried and errors are events."""
+        self.unsent: list[bytes] = []
+        self._kept = 0
+
+    async def reserve(self, demand: Demand) -> None:
+        """Called for each target that is tried, since a fallback may count more or cost more."""
+        if self.lease is not None:
+            await self.lease.grow(demand)
+        elif self.key is not None and self.key.is_limited:
+            self.lease = await self.snapshot.limiter.admit(self.key, demand)
+            self.headers.update(self.lease.headers)
+
+    def keep_output(self, data: bytes) -> None:
+        """For the span, if one is recording."""
+        if self.record.output is not None and self._kept < MAX_KEPT_OUTPUT:
+            self.record.output.append(data)
+            self._kept += len(data)
+
+
+class Attempt:
+    """The books of one call to a backend, kept by a `with` block."""
+
+    __slots__ = ("_call", "_route")
+
+    def __init__(self, call: Call, route: Route) -> None:
+        self._call = call
+        self._route = route
+
+    def __enter__(self) -> None:
+        call, route = self._call, self._route
+        record, backend = call.record, route.backend
+        record.attempts += 1
+        record.backend, record.provider, record.request_model = backend.name, backend.provider, route.model
+        call.headers["x-gateway-backend"] = backend.name
+        call.headers["x-gateway-attempts"] = str(record.attempts)
+        route.health.in_flight += 1
+        call.metrics.in_flight(backend.name, 1)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        backend, metrics = self._route.backend, self._call.metrics
+        self._route.health.in_flight -= 1
+        metrics.in_flight(backend.name, -1)
+        metrics.attempt(backend.name, "success" if error is None else _outcome(error))
+        if isinstance(error, GatewayError):
+            backend.scrub(error)
+
+
+def _outcome(error: BaseException) -> str:
+    if not isinstance(error, GatewayError):
+        return "internal_error" if isinstance(error, Exception) else "cancelled"
+    if error.code == "backend_timeout":
+        return "timeout"
+    if error.fault != "status":
+        return {"connect": "unreachable", "broken": "bad_response"}.get(error.fault, "client_error")
+    if error.status in (401, 429):
+        return "auth_failed" if error.status == 401 else "rate_limited"
+    return "server_error" if error.status >= 500 else "client_error"

@@ -1,0 +1,161 @@
+"""Making a request ready for one target: its payload, its count, and whether it fits the window."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, field
+
+from gateway.config.schema import Price
+from gateway.core.batch import map_bounded
+from gateway.core.errors import GatewayError, context_length_exceeded
+from gateway.core.offload import sized
+from gateway.core.tokens import Origin, Tokenized
+from gateway.limits.limiter import Demand
+from gateway.pipeline.call import Call
+from gateway.protocols.format import Payload
+from gateway.protocols.request import Api, Request
+from gateway.routing.plan import Route
+from gateway.tokens.counter import Counter
+from gateway.tokens.prompts import Prompt, guess, guess_unreadable, prompts
+from gateway.tokens.source import TokenSource
+
+GUESS_MARGIN = 2
+"""A guess can be this many times too low, on code or digits."""
+
+
+@dataclass(slots=True)
+class Count:
+    each: list[int]
+    """One per prompt."""
+    origin: Origin
+
+
+@dataclass(slots=True)
+class Job:
+    payload: Payload
+    price: Price | None
+    count: Count | None = None
+    local_tokens: int | None = None
+    """What the local tokenizer was sure of, to be checked against the backend's usage."""
+    is_tight: bool = False
+    """The prompt fits, but not with all of `max_tokens`."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exact_prompt_tokens(self) -> int | None:
+        return sum(self.count.each) if self.count and self.count.origin != "estimate" else None
+
+    def prompt_tokens(self) -> int:
+        return sum((self.count or _guess(self.payload)).each)
+
+    def demand(self) -> Demand:
+        count, payload = self.count, self.payload
+        if count is None:
+            return Demand()
+        choices = payload.request.choices
+        maximum = payload.max_tokens if choices else 0
+        return Demand(sum(count.each), count.origin != "estimate", maximum, choices or 1, self.price)
+
+
+async def prepare(call: Call, request: Request, route: Route) -> Job:
+    """Raises if the target cannot serve the request. Only an exact count can show that it does not fit."""
+    target, size = route.target, request.body.size
+    payload = await sized(size, route.backend.encode, request, route.model, target.settings.body)
+    job = Job(payload, target.settings.price)
+    tokenizer = target.sources.tokenizer
+    is_metered = call.key is not None and call.key.meters_tokens
+    if tokenizer is not None and (is_metered or (tokenizer.is_local and request.choices)):
+        await _count_with(tokenizer, job, call, route)
+
+    window = route.window
+    if window is not None and not _may_be_truncated(request):
+        await _fit(job, window, call, route)
+
+    if job.count is not None:
+        job.headers["x-gateway-prompt-tokens"] = str(sum(job.count.each))
+        job.headers["x-gateway-token-source"] = job.count.origin
+    elif is_metered:
+        job.count = await sized(size, _guess, payload)
+    return job
+
+
+async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -> None:
+    """A tokenizer that fails or refuses leaves the count unknown: the backend has the last word."""
+    payload = job.payload
+
+    async def count(prompt: Prompt) -> Tokenized:
+        if isinstance(prompt, list):
+            return Tokenized(count=len(prompt), origin="local")
+        return await source.count(prompt, route.model, call.upstream_headers)
+
+    try:
+        results = await map_bounded(count, await sized(payload.request.body.size, prompts, payload))
+    except GatewayError:
+        return
+    if not results:
+        return
+    job.count = Count([result.count for result in results], results[0].origin)
+    if payload.body.get("suffix"):
+        job.count.origin = "estimate"
+    if source.is_local and job.count.origin == "local":
+        if len(results) == 1 and payload.request.choices and not _may_be_truncated(payload.request):
+            job.local_tokens = results[0].count
+        if not route.target.sources.agreement.trusted:
+            job.count.origin = "estimate"
+
+
+async def _fit(job: Job, window: int, call: Call, route: Route) -> None:
+    maximum = job.payload.max_tokens or 0
+    if job.exact_prompt_tokens is None:
+        # With one target and no clamp, only the prompt's own length can change what happens.
+        model = call.model
+        room = window - (maximum if model.settings.clamp_max_tokens or len(model.targets) > 1 else 0)
+        if await _may_exceed(job, room):
+            await _count_exactly(job, call, route)
+    if job.count is None or job.count.origin == "estimate":
+        return
+    longest = max(job.count.each)
+    if longest >= window:
+        raise context_length_exceeded(longest, window)
+    if longest + maximum > window:
+        job.is_tight = True
+        if call.model.settings.clamp_max_tokens:
+            job.payload = job.payload.with_max_tokens(window - longest)
+            job.headers["x-gateway-max-tokens"] = str(window - longest)
+
+
+async def _may_exceed(job: Job, room: int) -> bool:
+    size = job.payload.request.body.size
+    if size < room:  # A token is at least a byte.
+        return False
+    count = job.count or await sized(size, _guess, job.payload)
+    return max(count.each) * GUESS_MARGIN >= room
+
+
+async def _count_exactly(job: Job, call: Call, route: Route) -> None:
+    sources, payload = route.target.sources, job.payload
+    if sources.tokenizer is not None and not sources.tokenizer.is_local:
+        await _count_with(sources.tokenizer, job, call, route)
+    elif route.backend.counts(payload):
+        counter = Counter(sources, route.backend, route.model, None, call.upstream_headers, None)
+        with contextlib.suppress(GatewayError):
+            result = await counter.ask_backend(payload.request, payload, "count")
+            job.count = Count([result.count], result.origin)
+    elif sources.engine is not None:
+        await _count_with(sources.engine, job, call, route)
+
+
+def _guess(payload: Payload) -> Count:
+    return Count(
+        [guess(prompt) for prompt in prompts(payload)] or [guess_unreadable(payload.request)], "estimate"
+    )
+
+
+def _may_be_truncated(request: Request) -> bool:
+    """The client let the backend cut the prompt. Embeddings are cut or split by each backend's own rules."""
+    body = request.body
+    return (
+        request.api is Api.EMBEDDINGS
+        or body.get("truncate_prompt_tokens") is not None
+        or body.get("truncation") == "auto"
+    )

@@ -1,0 +1,112 @@
+"""A configuration made ready to serve. A request keeps the snapshot that it began with."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from gateway.backends.base import Backend
+from gateway.backends.registry import create_backend
+from gateway.config.schema import Config, ModelSettings, StoreSettings, TokenSettings
+from gateway.core.errors import SetupError
+from gateway.core.patterns import is_pattern
+from gateway.limits.keys import Keyring
+from gateway.limits.limiter import Limiter
+from gateway.routing.catalog import Catalog, Model, Target
+from gateway.routing.pool import Pool
+from gateway.telemetry.metrics import Metrics
+from gateway.text.styles import VLLM
+from gateway.tokens.agreement import Agreement
+from gateway.tokens.cache import AnswerCache
+from gateway.tokens.counter import Sources
+from gateway.tokens.sources import TokenSources
+from gateway.wire.client import create_client
+
+WINDOW_PATIENCE = 2.0
+"""How long a start waits for engines to tell their windows. Those that are slower do so later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    config: Config
+    keyring: Keyring
+    catalog: Catalog
+    limiter: Limiter
+    pools: dict[str, Pool]
+    token_sources: TokenSources
+
+
+class Snapshots:
+    """Builds snapshots, and owns what they share across reloads: connections, limits and health."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._http = create_client()
+        self._cache = AnswerCache()
+        self._limiters: dict[StoreSettings | None, Limiter] = {}
+
+    async def build(self, config: Config, previous: Snapshot | None = None) -> Snapshot:
+        """Raises `SetupError`, and then `previous` is untouched."""
+        if config.store not in self._limiters:
+            self._limiters[config.store] = Limiter(config.store)
+        pools = {name: await self._pool(config, name, previous) for name in config.backends}
+        builder = _ModelBuilder(pools, TokenSources(self._cache))
+        models = [await builder.model(name, settings) for name, settings in config.models.items()]
+        await _learn_windows(models)
+        catalog = Catalog(models, config.default_model)
+        return Snapshot(
+            config, Keyring(config.keys), catalog, self._limiters[config.store], pools, builder.sources
+        )
+
+    async def close(self) -> None:
+        for limiter in self._limiters.values():
+            await limiter.close()
+        await self._http.close()
+
+    async def _pool(self, config: Config, name: str, previous: Snapshot | None) -> Pool:
+        if previous is not None and previous.config.backends.get(name) == config.backends[name]:
+            return previous.pools[name]
+        pool = Pool(create_backend(name, config.backends[name], self._http), self._metrics)
+        await pool.start()
+        return pool
+
+
+class _ModelBuilder:
+    def __init__(self, pools: dict[str, Pool], sources: TokenSources) -> None:
+        self.sources = sources
+        self._pools = pools
+        self._backends = {name: pool.backend for name, pool in pools.items()}
+
+    async def model(self, name: str, settings: ModelSettings) -> Model:
+        targets = []
+        for target in settings.targets:
+            pool = self._pools[target.backend]
+            targets.append(Target(target, pool, await self._sources(name, target, pool.backend)))
+        own = await self._sources(name, TokenSettings() if targets else settings, None)
+        return Model(name, settings, targets, own)
+
+    async def _sources(self, model: str, settings: TokenSettings, backend: Backend | None) -> Sources:
+        source, style, engine, where = settings.tokenizer, VLLM, None, ""
+        if backend is not None:
+            source, style = source or backend.own_tokenizer, backend.render_style
+            engine, where = self.sources.of_backend(backend), f" on {backend.name!r}"
+        tokenizer = None
+        if source is not None:
+            try:
+                tokenizer = await self.sources.open(source, settings.chat_template, style, self._backends)
+            except SetupError as error:
+                raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
+        return Sources(tokenizer, engine, Agreement(f"the model {model!r}{where}"))
+
+
+async def _learn_windows(models: list[Model]) -> None:
+    lookups: set[asyncio.Task[None]] = set()
+    for model in models:
+        for target in model.targets:
+            if target.settings.context_window is None and not is_pattern(
+                name := target.model_for(model.name)
+            ):
+                target.pool.windows.follow(name)
+                lookups |= target.pool.windows.lookups
+    if lookups:
+        await asyncio.wait(lookups, timeout=WINDOW_PATIENCE)

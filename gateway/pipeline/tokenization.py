@@ -1,0 +1,60 @@
+"""Answering a token route from a model's tokenizer, engine or provider."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.core.offload import sized
+from gateway.core.usage import Usage
+from gateway.endpoints.base import TokenAnswer, TokenEndpoint
+from gateway.limits.limiter import Demand
+from gateway.pipeline.call import Attempt, Call
+from gateway.routing.balance import weighted
+from gateway.routing.plan import Plan, Route, token_routes
+from gateway.tokens.counter import Counter
+
+
+async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> bytes:
+    await call.reserve(Demand())
+    try:
+        answer = await _ask(call, endpoint, question)
+    except GatewayError as error:
+        answer = await sized(
+            call.record.body.size if call.record.body else 0, endpoint.fall_back, question, error
+        )
+    count = sum(result.count for result in answer.results)
+    if answer.results:
+        call.record.tokenized, call.record.usage = answer.results, Usage(input=count)
+        call.headers["x-gateway-prompt-tokens"] = str(count)
+        call.headers["x-gateway-token-source"] = answer.results[0].origin
+    return await sized(count, msgspec.json.encode, answer.json)
+
+
+async def _ask(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> TokenAnswer:
+    model = call.model
+    if not model.targets:
+        window = model.settings.context_window
+        counter = Counter(model.sources, None, call.requested, None, call.upstream_headers, window)
+        return await endpoint.answer(question, counter)
+    routes = token_routes(model.targets_for(call.client.headers), call.requested)
+    plan = Plan(routes, model.settings.attempts, weighted)
+    while True:
+        route = await plan.next()
+        try:
+            return await _attempt(call, route, endpoint, question)
+        except GatewayError as error:
+            if error.is_unsupported:
+                plan.rule_out(route.target, error)
+            else:
+                plan.failed(route, error)
+
+
+async def _attempt(call: Call, route: Route, endpoint: TokenEndpoint[Any], question: Any) -> TokenAnswer:
+    target = route.target
+    edits, headers = target.settings.body, call.upstream_headers
+    counter = Counter(target.sources, route.backend, route.model, edits, headers, route.window)
+    if target.sources.tokenizer is not None:  # The backend has no part in it, so its metrics have none.
+        return await endpoint.answer(question, counter)
+    with Attempt(call, route):
+        return await endpoint.answer(question, counter)

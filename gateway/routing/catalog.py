@@ -1,0 +1,80 @@
+"""The models that clients may name, and the targets behind each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gateway.config.schema import ModelSettings, TargetSettings
+from gateway.core.errors import invalid_request, model_not_found
+from gateway.core.patterns import is_pattern, matches
+from gateway.limits.keys import Key
+from gateway.routing.pool import Pool
+from gateway.tokens.counter import Sources
+
+MAX_MODEL_NAME = 2048
+"""Long enough for a Bedrock ARN."""
+
+
+@dataclass(slots=True, eq=False)
+class Target:
+    settings: TargetSettings
+    pool: Pool
+    sources: Sources
+    tier: tuple[bool, int, bool] = field(init=False)
+    """Lower goes first. Targets of one tier share the load."""
+
+    def __post_init__(self) -> None:
+        self.tier = (self.settings.when is None, self.settings.priority, self.settings.weight == 0)
+
+    def model_for(self, requested: str) -> str:
+        return self.settings.model or requested
+
+    def window(self, requested: str) -> int | None:
+        return self.settings.context_window or self.pool.windows.get(self.settings.model or requested)
+
+    def accepts(self, headers: Mapping[str, str]) -> bool:
+        when = self.settings.when
+        return when is None or all(headers.get(name) == value for name, value in when.headers.items())
+
+
+@dataclass(slots=True)
+class Model:
+    name: str
+    """As configured, so perhaps a pattern."""
+    settings: ModelSettings
+    targets: list[Target]
+    sources: Sources
+    """Its own, for when it has no targets."""
+
+    def targets_for(self, headers: Mapping[str, str]) -> list[Target]:
+        targets = [target for target in self.targets if target.accepts(headers)]
+        if not targets:
+            raise invalid_request("No target of this model serves a request with these headers.", "model")
+        return targets
+
+    def window(self, requested: str) -> int | None:
+        """The longest prompt and answer that any target is known to take."""
+        windows = [target.window(requested) for target in self.targets if target.settings.when is None]
+        return max(filter(None, windows), default=self.settings.context_window)
+
+
+class Catalog:
+    def __init__(self, models: list[Model], default: str | None) -> None:
+        self.models = models
+        self.default = default
+        self._exact = {model.name: model for model in models if not is_pattern(model.name)}
+        patterns = [model for model in models if is_pattern(model.name)]
+        self._patterns = sorted(patterns, key=lambda model: -len(model.name))
+
+    def find(self, name: str, key: Key | None) -> Model:
+        """A model that the key may not use looks like one that does not exist."""
+        model = self._exact.get(name)
+        if model is None and len(name) <= MAX_MODEL_NAME:
+            model = next((model for model in self._patterns if matches(model.name, name)), None)
+        if model is None or (key is not None and not key.may_use(name)):
+            raise model_not_found(name)
+        return model
+
+    def listed_for(self, key: Key | None) -> list[Model]:
+        return [model for name, model in self._exact.items() if key is None or key.may_use(name)]

@@ -1,0 +1,59 @@
+"""What is known about one replica: how busy it is, whether it works, and whether it asked for a pause."""
+
+import asyncio
+from time import monotonic
+from typing import NamedTuple
+
+STRIKES = 3
+LONGEST_COOL_DOWN = 3600.0
+_MAX_COOLING_MODELS = 256
+
+
+class CoolDown(NamedTuple):
+    until: float
+    status: int
+
+
+class Health:
+    def __init__(self, ejected: bool = False) -> None:
+        self.in_flight = 0
+        self.ejected = ejected
+        self.ejections = 0
+        """Since its last success. Each makes the next wait for a probe longer."""
+        self.last_success = -float("inf")
+        self.changed = asyncio.Event()
+        self.cooling: dict[str, CoolDown] = {}
+        """By model, because that is how providers limit."""
+        self._strikes = 0
+
+    def succeed(self) -> None:
+        self._strikes = self.ejections = 0
+        self.last_success = monotonic()
+        if self.ejected:
+            self._set_ejected(False)
+
+    def strike(self) -> None:
+        self._strikes += 1
+        if self._strikes >= STRIKES:
+            self.eject()
+
+    def eject(self) -> None:
+        if not self.ejected:
+            self.ejections += 1
+            self._set_ejected(True)
+
+    def readmit(self) -> None:
+        """It answers probes, which does not prove that it generates: one more strike ejects it again."""
+        self._strikes = STRIKES - 1
+        self._set_ejected(False)
+
+    def cool_down(self, model: str, seconds: float, status: int) -> None:
+        now = monotonic()
+        self.cooling = {name: pause for name, pause in self.cooling.items() if pause.until > now}
+        if model in self.cooling or len(self.cooling) < _MAX_COOLING_MODELS:
+            pause = CoolDown(now + min(seconds, LONGEST_COOL_DOWN), status)
+            self.cooling[model] = max(pause, self.cooling.get(model, pause))
+
+    def _set_ejected(self, ejected: bool) -> None:
+        self.ejected = ejected
+        self.changed.set()

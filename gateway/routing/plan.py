@@ -1,0 +1,192 @@
+"""One request's way through its targets: which to call next, when, and when to give up."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from time import monotonic
+
+from gateway.core.errors import GatewayError
+from gateway.core.retry import LONGEST_WAIT, backoff, is_transient
+from gateway.routing.catalog import Target
+from gateway.routing.health import Health
+from gateway.routing.pool import Replica
+
+
+class Route:
+    """One replica of one target, and what this request has learned about it."""
+
+    __slots__ = ("backend", "failures", "health", "is_tight", "model", "not_before", "target")
+
+    def __init__(self, target: Target, replica: Replica, requested: str) -> None:
+        self.target = target
+        self.backend = replica.backend
+        self.health = replica.health
+        self.model = target.model_for(requested)
+        self.failures = 0
+        self.not_before = 0.0
+        self.is_tight = False
+        """The prompt fits its window, but `max_tokens` does not."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.backend.name}/{self.backend.server.address}/{self.model}"
+
+    @property
+    def weight(self) -> float:
+        return self.target.settings.weight or 1.0
+
+    @property
+    def in_flight(self) -> int:
+        return self.health.in_flight
+
+    @property
+    def window(self) -> int | None:
+        return self.target.window(self.model)
+
+    def ready_at(self) -> float:
+        pause = self.health.cooling.get(self.model)
+        return self.not_before if pause is None else max(self.not_before, pause.until)
+
+    def rank(self) -> tuple[object, ...]:
+        # Being ejected weighs as much as one failure of this request's own.
+        return (self.failures + self.health.ejected, self.failures, self.is_tight, self.target.tier)
+
+
+def generation_routes(targets: list[Target], requested: str) -> list[Route]:
+    return [Route(target, replica, requested) for target in targets for replica in target.pool.replicas]
+
+
+def token_routes(targets: list[Target], requested: str) -> list[Route]:
+    """Only to the first priority, since a fallback may have another vocabulary.
+
+    They get a copy of each replica's health: providers limit counting apart from generating, and a
+    tokenizer's failure says nothing about the backend.
+    """
+    priority = min(targets, key=lambda target: target.tier).settings.priority
+    return [
+        Route(target, Replica(replica.backend, Health(replica.health.ejected)), requested)
+        for target in targets
+        if target.settings.priority == priority
+        for replica in target.pool.replicas
+    ]
+
+
+Balancer = Callable[[Sequence[Route]], Route]
+
+
+class Plan:
+    __slots__ = ("_balance", "_calls_left", "_error", "_routes", "_suspects")
+
+    def __init__(self, routes: list[Route], attempts: int, balance: Balancer) -> None:
+        self._routes = routes
+        self._calls_left = attempts
+        self._balance = balance
+        self._error: GatewayError | None = None
+        self._suspects: list[Health] = []
+
+    async def next(self) -> Route:
+        """The best route, once it may be called. Raises the client's error when there is none."""
+        if self._error is not None and not (self._routes and self._calls_left):
+            raise self._final(self._error)
+        now = monotonic()
+        ready = [route for route in self._routes if route.ready_at() <= now]
+        if len(ready) == 1:
+            return ready[0]
+        if ready:
+            ranks = [route.rank() for route in ready]
+            best = min(ranks)
+            return self._balance([route for route, rank in zip(ready, ranks, strict=True) if rank == best])
+        soonest = min(self._routes, key=Route.ready_at)
+        if (wait := soonest.ready_at() - now) > LONGEST_WAIT:
+            raise self._final(self._error or _cooling_down(soonest))
+        await asyncio.sleep(wait)
+        return soonest
+
+    def rule_out(self, target: Target, reason: GatewayError) -> None:
+        """A target cannot serve this request, as was seen without calling it."""
+        self._routes = [route for route in self._routes if route.target is not target]
+        if self._error is None or (self._error.fault == "request" and _is_nearer_miss(reason, self._error)):
+            self._error = reason
+
+    def put_last(self, target: Target) -> None:
+        for route in self._routes:
+            route.is_tight |= route.target is target
+
+    def succeeded(self, route: Route) -> None:
+        route.health.succeed()
+        # The request was fine after all, so the earlier failures were the replicas' own.
+        for health in self._suspects:
+            if health is not route.health:
+                health.strike()
+
+    def failed(self, route: Route, error: GatewayError) -> None:
+        """Note a failed call, and raise its error unless another call might do better."""
+        self._calls_left -= 1
+        if error.is_overflow:
+            self._keep_larger_windows(route)
+            # If a target that may fit has failed, that failure is why the request cannot be served.
+            if any(other.failures for other in self._routes):
+                return
+        elif error.status == 401 and error.fault == "status":
+            self._routes = [other for other in self._routes if other.target.pool is not route.target.pool]
+            error = _auth_failed(route)
+        elif is_transient(error):
+            self._back_off(route, error)
+        else:
+            raise error
+        self._error = error
+
+    def _back_off(self, route: Route, error: GatewayError) -> None:
+        route.failures += 1
+        if error.retry_after is not None:
+            route.not_before = monotonic() + error.retry_after
+            if error.status in (429, 503, 529):
+                route.health.cool_down(route.model, error.retry_after, error.status)
+        else:
+            route.not_before = monotonic() + backoff(route.failures)
+            if error.fault == "connect" or (error.fault == "status" and error.status in (502, 503)):
+                route.health.strike()
+            elif error.status >= 500 and route.health not in self._suspects:
+                self._suspects.append(route.health)
+        if error.fault == "first_byte":
+            self._routes.remove(route)
+
+    def _keep_larger_windows(self, overflowed: Route) -> None:
+        limit = overflowed.window
+
+        def may_be_larger(window: int | None) -> bool:
+            return window > limit if window and limit else window != limit
+
+        self._routes = [route for route in self._routes if may_be_larger(route.window)]
+
+    def _final(self, error: GatewayError) -> GatewayError:
+        if self._routes and (error.retry_after is not None or error.fault == "request"):
+            wait = min(route.ready_at() for route in self._routes) - monotonic()
+            if error.fault == "request":  # What is left could serve it, but not yet.
+                error = _cooling_down(min(self._routes, key=Route.ready_at))
+            if wait > 0 and all(route.model in route.health.cooling for route in self._routes):
+                error.retry_after = wait
+        return error
+
+
+def _is_nearer_miss(reason: GatewayError, earlier: GatewayError) -> bool:
+    """Of several windows that are too small, the client should hear of the largest."""
+    return (reason.overflow or (0, 0))[1] > (earlier.overflow or (0, 0))[1]
+
+
+def _cooling_down(route: Route) -> GatewayError:
+    until, status = route.health.cooling[route.model]
+    return GatewayError(
+        status,
+        "Every target of this model has asked for a pause. Try again after Retry-After.",
+        code="rate_limit_exceeded" if status == 429 else None,
+        retry_after=until - monotonic(),
+        fault="status",
+    )
+
+
+def _auth_failed(route: Route) -> GatewayError:
+    # The backend's own message is left out: some quote part of the key.
+    message = f"The backend {route.backend.name!r} refused the gateway's credentials."
+    return GatewayError(502, message, code="backend_auth_failed", fault="status")

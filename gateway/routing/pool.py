@@ -1,0 +1,145 @@
+"""A backend's replicas, and the background work that keeps the list and their health current."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import socket
+from dataclasses import dataclass, field
+from time import monotonic
+
+from gateway.backends.base import Backend
+from gateway.core.errors import GatewayError
+from gateway.routing.health import Health
+from gateway.routing.windows import Windows
+from gateway.telemetry.metrics import Metrics
+
+IDLE_PROBE_INTERVAL = 30.0
+EJECTED_PROBE_INTERVAL = 1.0
+LONGEST_EJECTION = 30.0
+PROBE_TIMEOUT = 10.0
+DNS_INTERVAL = 5.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class Replica:
+    backend: Backend
+    health: Health = field(default_factory=Health)
+
+    @property
+    def name(self) -> str:
+        address = self.backend.server.address
+        return f"{self.backend.name} at {address}" if address else self.backend.name
+
+
+class Pool:
+    """Outlives a reload that leaves its backend's settings alone, and with it all that it has learned."""
+
+    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+        self.backend = backend
+        self.replicas = [Replica(backend)]
+        """Never empty, and replaced rather than changed."""
+        self.windows = Windows(backend)
+        self._metrics = metrics
+        self._watchers: dict[Replica, asyncio.Task[None]] = {}
+        self._discovery: asyncio.Task[None] | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return any(not replica.health.ejected for replica in self.replicas)
+
+    async def start(self) -> None:
+        await self.backend.start()
+        if self.backend.settings.discover:
+            await self._discover()
+
+    def watch(self) -> None:
+        self._adopt(self.replicas)
+        if self.backend.settings.discover and self._discovery is None:
+            self._discovery = asyncio.create_task(self._keep_discovering())
+
+    def unwatch(self) -> None:
+        for task in (*self._watchers.values(), *self.windows.lookups, self._discovery):
+            if task is not None:
+                task.cancel()
+
+    async def _keep_discovering(self) -> None:
+        while True:
+            await asyncio.sleep(DNS_INTERVAL)
+            await self._discover()
+            self._adopt(self.replicas)
+
+    async def _discover(self) -> None:
+        server = self.backend.server
+        try:
+            async with asyncio.timeout(self.backend.timeouts.connect):
+                loop = asyncio.get_running_loop()
+                records = await loop.getaddrinfo(server.host, server.port, type=socket.SOCK_STREAM)
+        except OSError:
+            return  # The last known replicas are a better guess than none.
+        known = {replica.backend.server.address: replica for replica in self.replicas}
+        # A dual-stack service lists each pod twice. The resolver puts the family that it prefers first.
+        addresses = sorted({str(record[4][0]) for record in records if record[0] == records[0][0]})
+        found = [known.get(address) or Replica(self.backend.at(address)) for address in addresses]
+        self.replicas = found or self.replicas
+
+    def _adopt(self, replicas: list[Replica]) -> None:
+        for gone in self._watchers.keys() - replicas:
+            self._watchers.pop(gone).cancel()
+        for new in set(replicas) - self._watchers.keys():
+            self._watchers[new] = asyncio.create_task(self._watch_replica(new))
+        self._metrics.backend_up(self.backend.name, self.is_up)
+
+    async def _watch_replica(self, replica: Replica) -> None:
+        while True:
+            await _until_ejected(replica)
+            logger.warning("The backend %s is failing. It gets requests only as a last resort.", replica.name)
+            self._metrics.backend_up(self.backend.name, self.is_up)
+            await _until_readmitted(replica)
+            logger.info("The backend %s answers again.", replica.name)
+            self._metrics.backend_up(self.backend.name, self.is_up)
+            self.windows.refresh()
+
+
+async def _until_ejected(replica: Replica) -> None:
+    """Requests find failures under load. Probes find a dead server while there are none."""
+    health = replica.health
+    while not health.ejected:
+        if monotonic() - health.last_success > IDLE_PROBE_INTERVAL:
+            asked = monotonic()
+            if await _probe(replica) == "connect" and health.last_success < asked:
+                health.eject()
+        if not health.ejected:
+            await _changes_within(health, IDLE_PROBE_INTERVAL)
+
+
+async def _until_readmitted(replica: Replica) -> None:
+    health = replica.health
+    wait = min(EJECTED_PROBE_INTERVAL * 2 ** min(health.ejections, 10), LONGEST_EJECTION)
+    while health.ejected:
+        await _changes_within(health, wait)
+        if health.ejected and await _probe(replica) is None and health.ejected:
+            health.readmit()
+        wait = EJECTED_PROBE_INTERVAL
+
+
+async def _changes_within(health: Health, seconds: float) -> None:
+    health.changed.clear()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await health.changed.wait()
+
+
+async def _probe(replica: Replica) -> str | None:
+    """The fault, if there is one."""
+    try:
+        async with asyncio.timeout(PROBE_TIMEOUT):
+            await replica.backend.probe()
+    except GatewayError as error:
+        return error.fault
+    except TimeoutError:
+        return "first_byte"
+    return None

@@ -1,0 +1,33 @@
+"""Keeping web pages from using a gateway that has no keys."""
+
+import ipaddress
+from collections.abc import Mapping
+from functools import lru_cache
+
+from gateway.core.errors import GatewayError
+
+
+def refuse_foreign_page(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
+    host, origin = headers.get("host"), headers.get("origin")
+    # A page whose own name resolves to this machine has a matching Origin, and only Host shows it.
+    if listens_on_loopback and host is not None and not _names_loopback(host):
+        raise _forbidden("Host")
+    if origin is not None and origin.partition("://")[2].lower() != (host or "?").lower():
+        raise _forbidden("Origin")
+
+
+def is_loopback(name: str) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name.lower() == "localhost"
+
+
+@lru_cache(64)
+def _names_loopback(host: str) -> bool:
+    return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
+
+
+def _forbidden(header: str) -> GatewayError:
+    message = f"The {header} header is foreign, and this gateway has no keys. Configure `keys` to allow that."
+    return GatewayError(403, message, code="forbidden")

@@ -1,0 +1,27 @@
+"""`/v1/models`, in OpenAI's shape or, for a client that sends `anthropic-version`, also Anthropic's."""
+
+import time
+from typing import Any
+
+from gateway.limits.keys import Key
+from gateway.routing.catalog import Catalog, Model
+
+_STARTED = int(time.time())
+
+
+def list_models(catalog: Catalog, key: Key | None, for_anthropic: bool) -> dict[str, Any]:
+    data = [describe_model(model, model.name, for_anthropic) for model in catalog.listed_for(key)]
+    if not for_anthropic:
+        return {"object": "list", "data": data}
+    first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
+    return {"object": "list", "data": data, "has_more": False, "first_id": first, "last_id": last}
+
+
+def describe_model(model: Model, name: str, for_anthropic: bool) -> dict[str, Any]:
+    entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "token-gateway"}
+    if (window := model.window(name)) is not None:
+        entry["max_model_len"] = window
+    if for_anthropic:
+        created_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_STARTED))
+        entry.update(type="model", display_name=name, created_at=created_at, max_input_tokens=window)
+    return entry

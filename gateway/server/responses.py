@@ -1,0 +1,21 @@
+"""JSON answers and errors as HTTP responses."""
+
+import math
+
+import msgspec
+from aiohttp import web
+
+from gateway.core.errors import GatewayError
+
+JSON = "application/json"
+
+
+def json_response(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type=JSON)
+
+
+def error_response(error: GatewayError, body: bytes, headers: dict[str, str]) -> web.Response:
+    headers = {**headers, **error.headers, "content-type": JSON}
+    if error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    return web.Response(status=error.status, body=body, headers=headers)

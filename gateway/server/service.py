@@ -1,0 +1,147 @@
+"""One serving process, from start through reloads to the drain."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from gateway.config.schema import Config
+from gateway.core.extras import require_extra
+from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.snapshot import Snapshot, Snapshots
+from gateway.server.front import Front
+from gateway.server.sockets import BACKLOG, Listeners, open_listeners
+from gateway.telemetry.telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from gateway.server.grpc_service import GrpcService
+
+IDLE_CONNECTION_TIMEOUT = 620.0
+"""Above the idle timeouts of the usual load balancers, so that they close first."""
+LAST_WRITES_TIMEOUT = 1.0
+
+# aiohttp's reports of malformed HTTP quote the bytes, and those can hold a key.
+_silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
+
+
+class Service:
+    def __init__(
+        self,
+        config: Config,
+        listeners: Listeners | None = None,
+        *,
+        metrics_dir: Path | None = None,
+        is_first_worker: bool = True,
+    ) -> None:
+        self.config = config
+        self._listeners = listeners or open_listeners(config.server)[0]
+        self.port = self._listeners.port
+        self._is_first_worker = is_first_worker
+        self._telemetry = Telemetry(access_log=config.server.access_log, shared_dir=metrics_dir)
+        self._snapshots = Snapshots(self._telemetry.metrics)
+        self._front = Front(config.server.host, self._telemetry, self._listeners.admin is not None)
+        self._pipeline: Pipeline | None = None
+        self._grpc: GrpcService | None = None
+        self._runners: list[web.ServerRunner] = []
+        self._retiring: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        """Whether or not this succeeds, `stop` must follow."""
+        await self._listen(self._front.handle, self._listeners.main)
+        if self._listeners.admin is not None:
+            await self._listen(self._front.handle_admin, self._listeners.admin)
+        await self._telemetry.start()
+        self._pipeline = Pipeline(await self._snapshots.build(self.config), self._telemetry)
+        for pool in self._pipeline.snapshot.pools.values():
+            pool.watch()
+        await self._start_grpc(self._pipeline)
+        self._front.open(self._pipeline)
+
+    async def reload(self, config: Config) -> None:
+        """Serve new requests from `config`. After a `SetupError`, nothing has changed."""
+        assert self._pipeline is not None
+        old = self._pipeline.snapshot
+        new = self._pipeline.snapshot = await self._snapshots.build(config, old)
+        self.config = config
+        self._telemetry.access_log = config.server.access_log
+        for name, pool in old.pools.items():
+            if new.pools.get(name) is not pool:
+                pool.unwatch()
+            if name not in new.pools:
+                self._telemetry.metrics.forget_backend(name)
+        for pool in new.pools.values():
+            pool.watch()
+        retiring = asyncio.create_task(self._retire(old, new))
+        self._retiring.add(retiring)
+        retiring.add_done_callback(self._retiring.discard)
+
+    async def stop(self, drain: float) -> None:
+        """Refuse new requests, give those under way `drain` seconds, and end the rest with an error."""
+        self._front.is_draining = True
+        if self._pipeline is not None:
+            grpc_stopped = self._grpc.stop(drain) if self._grpc else asyncio.sleep(0)
+            await asyncio.gather(self._until_idle(drain), grpc_stopped)
+            self.interrupt()
+            await self._until_idle(LAST_WRITES_TIMEOUT)
+        for runner in self._runners:
+            await runner.cleanup()
+        if self._pipeline is not None:
+            await _close(self._pipeline.snapshot, None)
+        await asyncio.gather(*self._retiring)
+        await self._snapshots.close()
+        await self._telemetry.close()
+
+    def interrupt(self) -> None:
+        """Cut a drain short."""
+        if self._pipeline is not None:
+            self._pipeline.interrupt()
+
+    async def _listen(
+        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], listener: socket.socket
+    ) -> None:
+        server = web.Server(
+            handler,
+            handler_cancellation=True,
+            auto_decompress=False,
+            keepalive_timeout=IDLE_CONNECTION_TIMEOUT,
+            access_log=None,
+            logger=_silent,
+        )
+        runner = web.ServerRunner(server, shutdown_timeout=LAST_WRITES_TIMEOUT)
+        await runner.setup()
+        self._runners.append(runner)
+        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+
+    async def _start_grpc(self, pipeline: Pipeline) -> None:
+        address = self.config.server.grpc
+        # Workers can share a TCP port, but not a unix socket.
+        if address is not None and (self._is_first_worker or not address.startswith("unix:")):
+            require_extra("grpc", "grpc", "google.protobuf")
+            from gateway.server.grpc_service import GrpcService
+
+            service = GrpcService(pipeline, address)
+            await service.start()
+            self._grpc = service
+
+    async def _until_idle(self, timeout: float | None) -> None:
+        """Wait for the requests that are under way now."""
+        if self._pipeline is not None and self._pipeline.active:
+            await asyncio.wait(set(self._pipeline.active), timeout=timeout)
+
+    async def _retire(self, old: Snapshot, new: Snapshot) -> None:
+        await self._until_idle(None)
+        await _close(old, new)
+
+
+async def _close(snapshot: Snapshot, successor: Snapshot | None) -> None:
+    await snapshot.token_sources.close()
+    for name, pool in snapshot.pools.items():
+        if successor is None or successor.pools.get(name) is not pool:
+            pool.unwatch()
+            await pool.backend.close()

@@ -1,0 +1,66 @@
+"""Running a service in this process until a signal ends it."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import sys
+from collections.abc import Callable
+
+import uvloop
+
+from gateway.config.schema import Config
+from gateway.server.reloading import ConfigSource, reloads
+from gateway.server.service import Service
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+logger = logging.getLogger(__name__)
+
+
+def run_worker(create: Callable[[], Service], source: ConfigSource, report: Callable[[Config], None]) -> None:
+    """`report` gets each configuration as it begins to be served. Raises `SetupError` if the first cannot."""
+    _allow_many_sockets()
+    # A thread that counts a large prompt then hands the interpreter back sooner than every 5 ms.
+    sys.setswitchinterval(0.0005)
+    uvloop.run(_run(create(), source, report))
+
+
+async def _run(service: Service, source: ConfigSource, report: Callable[[Config], None]) -> None:
+    loop, reload_asked = asyncio.get_running_loop(), asyncio.Event()
+
+    async def serve() -> None:
+        await service.start()
+        _spare_the_collector()
+        report(service.config)
+        async for config in reloads(service, source, reload_asked):
+            report(config)
+
+    serving = asyncio.create_task(serve())
+    loop.add_signal_handler(signal.SIGTERM, serving.cancel)
+    loop.add_signal_handler(signal.SIGINT, serving.cancel)
+    loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    try:
+        await serving
+    except asyncio.CancelledError:
+        logger.info("Stopping. Requests under way have %g s to finish.", service.config.server.drain)
+        loop.add_signal_handler(signal.SIGINT, service.interrupt)
+    finally:
+        await service.stop(service.config.server.drain)
+
+
+def _spare_the_collector() -> None:
+    """What is loaded by now stays for good, so collections need not walk it."""
+    gc.freeze()
+    gc.set_threshold(5000, 10, 10)
+
+
+def _allow_many_sockets() -> None:
+    """Each stream takes two, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
+    except (OSError, ValueError):
+        logger.debug("The limit of %d open files could not be raised.", soft)
