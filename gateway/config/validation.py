@@ -15,7 +15,7 @@ _STAND_IN = "?"
 _BACKEND_KEYS = {name for kind in BackendSettings.__subclasses__() for name in kind.model_fields}
 _MESSAGES = {
     "missing": "is required",
-    "union_tag_not_found": "must be given: a backend is a mapping with a type",
+    "union_tag_not_found": "a backend needs a type, as in {type: vllm, url: ...}",
     "too_short": "must not be empty",
     "greater_than": "must be more than {gt:g}",
     "greater_than_equal": "must be at least {ge:g}",
@@ -46,6 +46,7 @@ def validate(data: dict[str, Any], mistakes: Mistakes) -> Config:
         # A misspelt key goes first, since it explains why the right one is missing.
         for place, error in sorted(errors, key=lambda item: item[1]["type"] != "extra_forbidden"):
             _note(place, error, mistakes)
+            mistakes.spoil(place)
         before = copy.deepcopy(data)
         for place, error in errors:
             mistakes.spoil(_repair(data, place, error["type"]))
@@ -103,7 +104,7 @@ def _repair(data: dict[str, Any], place: Place, kind: str) -> Place:
         place = place[:-1]
     parent: Any = data
     for depth, part in enumerate(place[:-1], 1):
-        child = parent[part] if isinstance(parent, list) else parent.get(part)
+        child = parent[int(part)] if isinstance(parent, list) else parent.get(part)
         if not isinstance(child, dict | list):
             # A target's bare name, a section with nothing in it, or a part that is already gone.
             place = place[:depth]
