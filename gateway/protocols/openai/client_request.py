@@ -18,6 +18,7 @@ from gateway.core.chat import (
 )
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai import thinking_blocks
+from gateway.protocols.openai.client_settings import read_settings
 from gateway.protocols.openai.values import (
     read_cache_mark,
     read_effort,
@@ -31,65 +32,21 @@ from gateway.protocols.openai.values import (
 from gateway.protocols.signatures import split_call_id
 from gateway.wire.json_object import JsonObject
 
-# Fields that would change the answer, each with the values that would not.
-_REFUSED: dict[str, tuple[Any, ...]] = {
-    "n": (1,),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "logit_bias": ({},),
-    "audio": (),
-    "modalities": ([], ["text"]),
-    "web_search_options": (),
-    "moderation": (),
-    "functions": ([],),
-    "function_call": ("none", "auto"),
-    # Extensions of vLLM, SGLang and llama.cpp.
-    "best_of": (1,),
-    "min_p": (0,),
-    "min_tokens": (0,),
-    "typical_p": (1,),
-    "repetition_penalty": (1,),
-    "repeat_penalty": (1,),
-    "length_penalty": (1,),
-    "skip_special_tokens": (True,),
-    **dict.fromkeys(("echo", "ignore_eos", "use_beam_search", "include_stop_str_in_output"), (False,)),
-    **dict.fromkeys(("add_special_tokens", "return_token_ids"), (False,)),
-    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words", "documents"), ([],)),
-    **dict.fromkeys(("chat_template_kwargs", "mm_processor_kwargs", "structured_outputs"), ({},)),
-    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ()),
-    **dict.fromkeys(("json_schema", "regex", "ebnf", "grammar", "structural_tag"), ()),
-    **dict.fromkeys(("chat_template", "prompt_logprobs", "truncate_prompt_tokens", "lora_path"), ()),
-}
 _REFUSED_IN_ASSISTANT: dict[str, tuple[Any, ...]] = {"audio": (), "function_call": ()}
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function")
 
 
 def read_request(body: JsonObject) -> Chat:
     fields = Fields(body)
-    fields.refuse({name: _REFUSED[name] for name in body.names() if name in _REFUSED})
-    messages = _read_messages(fields)
-    tools, tool_choice = _read_tools(fields)
+    chat = read_settings(body)
+    chat.messages = _read_messages(fields)
+    chat.prefill = _read_prefill(fields, chat.messages)
+    chat.tools, chat.tool_choice = _read_tools(fields)
     maximum = fields.integer("max_completion_tokens")
-    top_k = fields.integer("top_k")
-    stop = fields.get("stop")
-    return Chat(
-        messages=messages,
-        tools=tools,
-        tool_choice=tool_choice,
-        parallel_tool_calls=fields.flag("parallel_tool_calls"),
-        max_tokens=fields.integer("max_tokens") if maximum is None else maximum,
-        temperature=fields.number("temperature"),
-        top_p=fields.number("top_p"),
-        top_k=top_k if top_k and top_k > 0 else None,  # Engines spell "off" as 0 or -1.
-        seed=fields.integer("seed"),
-        presence_penalty=fields.number("presence_penalty") or None,
-        frequency_penalty=fields.number("frequency_penalty") or None,
-        stop=[text for text in ([stop] if isinstance(stop, str) else fields.texts("stop")) if text],
-        thinking=_read_thinking(fields),
-        output=read_output_format(fields.child("response_format"), "json_schema"),
-        user=fields.text("safety_identifier") or fields.text("user"),
-        prefill=_read_prefill(fields, messages),
-    )
+    chat.max_tokens = fields.integer("max_tokens") if maximum is None else maximum
+    chat.thinking = _read_thinking(fields)
+    chat.output = read_output_format(fields.child("response_format"), "json_schema")
+    return chat
 
 
 def _read_messages(fields: Fields) -> list[Message]:

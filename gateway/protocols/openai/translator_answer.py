@@ -73,6 +73,8 @@ def read_answer(value: dict[str, Any], model: str) -> Answer:
     if not completion.choices:
         raise bad_backend_response("it has no choices")
     choice = completion.choices[0]
+    if choice.message is None and choice.finish_reason != "content_filter":
+        raise bad_backend_response("its choice has no message")
     message = choice.message or _Message()
     parts: list[Text | Reasoning | ToolCall] = []
     if reasoning := message.reasoning or message.reasoning_content:

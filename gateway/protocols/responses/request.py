@@ -1,11 +1,10 @@
 """A Responses request, read into the neutral form."""
 
-from typing import Any
-
 import msgspec
 
-from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall
+from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall, ToolResult
 from gateway.protocols.fields import Fields
+from gateway.protocols.openai.client_settings import read_settings
 from gateway.protocols.openai.values import (
     read_cache_mark,
     read_effort,
@@ -23,37 +22,28 @@ from gateway.wire.json_object import JsonObject
 
 _STATELESS = "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
 _NEEDS_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
-_REFUSED: dict[str, tuple[Any, ...]] = {"top_logprobs": (0,), "moderation": (), "chat_template_kwargs": ({},)}
 _TEXT_PARTS = ("input_text", "output_text", "refusal")
 
 
 def read_request(body: JsonObject) -> Chat:
     fields = Fields(body)
     _refuse_untranslatable(fields)
+    chat = read_settings(body)
     toolbox = Toolbox(fields)
     conversation = _Conversation(toolbox, _read_thinking(fields))
-    messages = conversation.read(fields)
-    tools, tool_choice = toolbox.offer(fields)
-    text = fields.child("text")
-    return Chat(
-        messages=messages,
-        tools=tools,
-        tool_choice=tool_choice,
-        parallel_tool_calls=fields.flag("parallel_tool_calls"),
-        max_tokens=fields.integer("max_output_tokens"),
-        temperature=fields.number("temperature"),
-        top_p=fields.number("top_p"),
-        thinking=conversation.thinking,
-        output=read_output_format(text.child("format")) if text else None,
-        user=fields.text("safety_identifier") or fields.text("user"),
-    )
+    chat.messages = conversation.read(fields)
+    chat.thinking = conversation.thinking
+    chat.tools, chat.tool_choice = toolbox.offer(fields)
+    chat.max_tokens = fields.integer("max_output_tokens")
+    if text := fields.child("text"):
+        chat.output = read_output_format(text.child("format"))
+    return chat
 
 
 def _refuse_untranslatable(fields: Fields) -> None:
     for name in _NEEDS_STORAGE:
         if fields.get(name):
             raise fields.unsupported(name, _STATELESS)
-    fields.refuse(_REFUSED)
     if "message.output_text.logprobs" in fields.texts("include"):
         raise fields.unsupported("include", "It asks for logprobs.")
 
@@ -72,6 +62,7 @@ class _Conversation:
         self._messages: list[Message] = []
         self._is_assistants_turn = False
         self._results_of: dict[str, Message] = {}
+        self._answered: dict[str, ToolResult] = {}
 
     def read(self, request: Fields) -> list[Message]:
         if instructions := request.text("instructions"):
@@ -139,12 +130,18 @@ class _Conversation:
         flat_name = self._toolbox.flat_name(name, item.text("namespace"))
         self._add_to_assistants_turn([ToolCall(id, flat_name, arguments, signature)])
         self._results_of[id] = self._messages[-1]
+        self._answered.pop(id, None)  # Some engines number each turn's calls afresh.
 
     def _add_result(self, item: Fields, content: list[Text | Image | Document]) -> None:
         id, _ = split_call_id(item.required_text("call_id"))
         if id not in self._results_of:
             raise item.invalid("call_id", "that of an earlier call in the input")
-        self._results_of[id].parts.append(tool_result(id, content))
+        result = tool_result(id, content)
+        if id in self._answered:  # Other APIs take one result for each call.
+            self._answered[id].content += result.content
+        else:
+            self._answered[id] = result
+            self._results_of[id].parts.append(result)
         self._is_assistants_turn = False
 
     def _found_tools(self, item: Fields) -> str:

@@ -81,8 +81,10 @@ class Toolbox:
             if tool.get("type") != "namespace":
                 self._add(tool)
                 continue
+            preface = tool.text("description")
             for member in tool.children("tools"):
-                self._add(member, tool.required_text("name"), tool.text("description"))
+                self._add(member, tool.required_text("name"), preface)
+                preface = None  # It may be an MCP server's whole manual, so it is told once.
 
     def _add(self, fields: Fields, namespace: str | None = None, preface: str | None = None) -> None:
         kind = read_type(fields, ("function", "custom", TOOL_SEARCH), _HOSTED)

@@ -7,6 +7,8 @@ from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.request import Api, Request
 from gateway.protocols.signatures import call_id_with, pack
 from gateway.wire.json_object import JsonObject
+from tests.support.openai_backend import HI, fails, says
+from tests.support.openai_schema import check_chat_request
 
 SEAL = Signature("gemini", "x" * 1500)
 
@@ -39,3 +41,28 @@ def test_a_body_without_them_passes_byte_for_byte():
 def test_the_backend_is_left_to_refuse_a_wrong_shape(messages):
     body = {"model": "m", "messages": messages}
     assert json.loads(relayed(json.dumps(body).encode())) == body
+
+
+async def test_a_signature_returns_to_gemini_and_does_not_follow_a_fallback(backend, gateway):
+    part = {"functionCall": {"id": "call_1", "name": "f", "args": {}}, "thoughtSignature": SEAL.value}
+    gemini = await backend({"candidates": [{"content": {"parts": [part]}, "finishReason": "STOP"}]})
+    fallback = await backend(says("Done."))
+    config = {
+        "backends": {
+            "g": {"type": "gemini", "url": gemini.url, "api_key": "test-key"},
+            "o": {"type": "openai", "url": fallback.url},
+        },
+        "models": {"m": {"targets": ["g", {"backend": "o", "priority": 1}]}},
+    }
+    create = (await gateway(config)).openai().chat.completions.create
+    [call] = (await create(model="m", messages=HI)).choices[0].message.tool_calls
+    said = {"role": "assistant", "tool_calls": [call.model_dump(include={"id", "type", "function"})]}
+    gemini.handler = fails(503)
+    second = await create(
+        model="m", messages=[*HI, said, {"role": "tool", "tool_call_id": call.id, "content": "1"}]
+    )
+
+    assert gemini.requests[1].json["contents"][1]["parts"][0]["thoughtSignature"] == SEAL.value
+    assert second.choices[0].message.content == "Done."
+    check_chat_request(fallback.requests[0].json)
+    assert fallback.requests[0].json["messages"][2]["tool_call_id"] == "call_1"

@@ -172,3 +172,11 @@ def test_the_stop_sequence_is_told_where_an_engine_names_it(fields, matched):
 def test_an_answer_that_is_not_whole_is_an_error(rest, reason):
     with pytest.raises(GatewayError, match=reason):
         streamed(chunk(content="A"), rest)
+
+
+@pytest.mark.parametrize(
+    "answer", [{}, {"choices": []}, {"choices": [{"text": "A", "finish_reason": "stop"}]}]
+)
+def test_a_plain_answer_without_a_message_is_an_error(answer):
+    with pytest.raises(GatewayError, match="has no"):
+        TRANSLATOR.read_answer(answer, "asked")

@@ -176,6 +176,18 @@ def test_results_follow_their_calls_whatever_came_between():
     assert shape == [("assistant", 2), ("user", 2), ("system", 1), ("assistant", 1), ("user", 1)]
 
 
+def test_further_outputs_join_the_result_of_the_latest_call_with_their_id():
+    chat = read(input=[call("a"), output("a", "1"), output("a", "2"), call("a"), output("a", "3")])
+    assert chat.messages[1].parts == [ToolResult("a", [Text("1"), Text("2")])]
+    assert chat.messages[3].parts == [ToolResult("a", [Text("3")])]
+
+
+def test_engines_extensions_are_carried_or_refused_as_in_a_chat():
+    chat = read(top_k=4, seed=1, stop=["END"])
+    assert (chat.top_k, chat.seed, chat.stop) == (4, 1, ["END"])
+    assert refusal(read, structured_outputs={"regex": "a"}) == ("unsupported", "structured_outputs")
+
+
 def test_flat_names_are_valid_and_distinct():
     long = "n" * 70
     tools = [function("a__b"), namespace("a", function("b")), namespace("x.y", function("b"))]
@@ -183,6 +195,11 @@ def test_flat_names_are_valid_and_distinct():
     assert len(set(flat)) == 5
     assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in flat)
     assert read(tools=tools, input=[call("1", "b", namespace="a")]).messages[0].parts[0].name == flat[1]
+
+
+def test_a_namespaces_description_is_told_once():
+    group = namespace("n", function("a") | {"description": "A"}, function("b")) | {"description": "Manual"}
+    assert [tool.description for tool in read(tools=[group]).tools] == ["Manual\n\nA", None]
 
 
 def test_tools_may_come_in_the_input_as_codex_sends_them():
