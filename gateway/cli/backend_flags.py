@@ -90,7 +90,7 @@ def _read_flag(value: str) -> _Flag:
         variable = next((name for name in variables if os.environ.get(name)), None)
         if variable is None:
             raise SetupError(f"--backend {value} needs the variable {variables[0]}.")
-        return _Flag(value, {"type": value, "api_key": f"${{{variable}}}"})
+        return _Flag(value, {"type": value, "api_key": os.environ[variable]})
     try:
         url = urlsplit(value)
         host, port = url.hostname, url.port
@@ -101,7 +101,7 @@ def _read_flag(value: str) -> _Flag:
         raise SetupError(f"--backend takes a URL such as http://localhost:8000, or one of: {choices}.")
     settings = {"type": "openai", "url": value}
     if os.environ.get(ENGINE_KEY_VARIABLE):
-        settings["api_key"] = f"${{{ENGINE_KEY_VARIABLE}}}"
+        settings["api_key"] = os.environ[ENGINE_KEY_VARIABLE]
     place = [host.replace(":", "-"), str(port or ""), *url.path.split("/")]
     return _Flag("-".join(part for part in place if part not in ("", "v1")), settings)
 
@@ -110,7 +110,7 @@ async def _ask(flag: _Flag, http: HttpClient) -> None:
     try:
         async with asyncio.timeout(LOOKUP_TIMEOUT):
             if url := flag.settings.get("url"):
-                flag.settings["type"] = await detect(url, http, os.environ.get(ENGINE_KEY_VARIABLE))
+                flag.settings["type"] = await detect(url, http, flag.settings.get("api_key"))
             config = build_config({"backends": {"it": flag.settings}, "models": {"*": {"targets": ["it"]}}})
             listed = await create_backend(flag.name, config.backends["it"], http).models() or []
     except TimeoutError:

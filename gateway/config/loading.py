@@ -16,14 +16,20 @@ from gateway.config.validation import validate
 __all__ = ["ConfigError", "build_config", "json_schema", "load_config"]
 
 
-def load_config(path: Path, server: Mapping[str, Any] | None = None) -> Config:
-    """`server` holds command-line flags, which beat the file. One that is None was not given."""
+def load_config(
+    path: Path, server: Mapping[str, Any] | None = None, added: Mapping[str, dict[str, Any]] | None = None
+) -> Config:
+    """Command-line flags beat the file: those for `server`, and entries `added` to other sections."""
     try:
         source = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     mistakes = Mistakes(str(path))
-    return _build(read_document(source, mistakes), server or {}, path.absolute().parent, mistakes)
+    data = read_document(source, mistakes)
+    for section, entries in (added or {}).items():
+        if isinstance(written := data.get(section) or {}, dict):
+            data[section] = written | entries
+    return _build(data, server or {}, path.absolute().parent, mistakes)
 
 
 def build_config(data: dict[str, Any], server: Mapping[str, Any] | None = None) -> Config:

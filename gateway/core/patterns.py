@@ -1,8 +1,17 @@
 """Model name patterns, in which `*` stands for any run of characters."""
 
+from collections.abc import Collection
+
 
 def is_pattern(name: str) -> bool:
     return "*" in name
+
+
+def best_match(patterns: Collection[str], name: str) -> str | None:
+    """An exact name beats a pattern, and a longer pattern beats a shorter."""
+    if name in patterns:
+        return name
+    return max((pattern for pattern in patterns if matches(pattern, name)), key=len, default=None)
 
 
 def matches(pattern: str, name: str) -> bool:

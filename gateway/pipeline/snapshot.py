@@ -35,6 +35,14 @@ class Snapshot:
     pools: dict[str, Pool]
     token_sources: TokenSources
 
+    async def close(self, successor: Snapshot | None = None) -> None:
+        """Free what the next snapshot, if there is one, has not taken over."""
+        await self.token_sources.close()
+        for name, pool in self.pools.items():
+            if successor is None or successor.pools.get(name) is not pool:
+                pool.unwatch()
+                await pool.backend.close()
+
 
 class Snapshots:
     """Builds snapshots, and owns what they share across reloads: connections, limits and health."""

@@ -1,0 +1,1 @@
+"""Which target a request goes to next: models, balancing, health and retries."""

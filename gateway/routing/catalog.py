@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gateway.config.schema import ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
-from gateway.core.patterns import is_pattern, matches
+from gateway.core.patterns import best_match, is_pattern
 from gateway.limits.keys import Key
 from gateway.routing.pool import Pool
 from gateway.tokens.counter import Sources
@@ -63,18 +63,15 @@ class Catalog:
     def __init__(self, models: list[Model], default: str | None) -> None:
         self.models = models
         self.default = default
-        self._exact = {model.name: model for model in models if not is_pattern(model.name)}
-        patterns = [model for model in models if is_pattern(model.name)]
-        self._patterns = sorted(patterns, key=lambda model: -len(model.name))
+        self._by_name = {model.name: model for model in models}
 
     def find(self, name: str, key: Key | None) -> Model:
         """A model that the key may not use looks like one that does not exist."""
-        model = self._exact.get(name)
-        if model is None and len(name) <= MAX_MODEL_NAME:
-            model = next((model for model in self._patterns if matches(model.name, name)), None)
-        if model is None or (key is not None and not key.may_use(name)):
+        found = best_match(self._by_name, name) if len(name) <= MAX_MODEL_NAME else None
+        if found is None or (key is not None and not key.may_use(name)):
             raise model_not_found(name)
-        return model
+        return self._by_name[found]
 
     def listed_for(self, key: Key | None) -> list[Model]:
-        return [model for name, model in self._exact.items() if key is None or key.may_use(name)]
+        named = [model for model in self.models if not is_pattern(model.name)]
+        return [model for model in named if key is None or key.may_use(model.name)]

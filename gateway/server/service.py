@@ -92,7 +92,7 @@ class Service:
         for runner in self._runners:
             await runner.cleanup()
         if self._pipeline is not None:
-            await _close(self._pipeline.snapshot, None)
+            await self._pipeline.snapshot.close()
         await asyncio.gather(*self._retiring)
         await self._snapshots.close()
         await self._telemetry.close()
@@ -136,12 +136,4 @@ class Service:
 
     async def _retire(self, old: Snapshot, new: Snapshot) -> None:
         await self._until_idle(None)
-        await _close(old, new)
-
-
-async def _close(snapshot: Snapshot, successor: Snapshot | None) -> None:
-    await snapshot.token_sources.close()
-    for name, pool in snapshot.pools.items():
-        if successor is None or successor.pools.get(name) is not pool:
-            pool.unwatch()
-            await pool.backend.close()
+        await old.close(new)

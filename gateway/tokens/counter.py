@@ -86,6 +86,9 @@ class Counter:
     async def detokenize(self, tokens: list[int], skip_special_tokens: bool) -> str:
         return await self.source.detokenize(tokens, skip_special_tokens, self.model, self.headers)
 
+    async def pieces(self, tokens: list[int]) -> list[bytes]:
+        return await self.source.pieces(tokens, self.model, self.headers)
+
     async def info(self) -> dict[str, Any]:
         return await self.source.info(self.model, self.headers)
 

@@ -55,6 +55,9 @@ class LocalSource(TokenSource):
     ) -> str:
         return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.detokenize, tokens, skip_special_tokens)
 
+    async def pieces(self, tokens: list[int], model: str, headers: Headers) -> list[bytes]:
+        return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.pieces, tokens)
+
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         return self.tokenizer.info()
 

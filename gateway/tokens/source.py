@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from gateway.core.batch import map_bounded
 from gateway.core.errors import unsupported
 from gateway.core.tokens import Query, Tokenized
 
@@ -35,6 +36,13 @@ class TokenSource(ABC):
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
     ) -> str: ...
+
+    async def pieces(self, tokens: list[int], model: str, headers: Headers) -> list[bytes]:
+        """Each token's own bytes. A remote source gives U+FFFD for a part of a character."""
+        distinct = list(dict.fromkeys(tokens))
+        texts = await map_bounded(lambda token: self.detokenize([token], False, model, headers), distinct)
+        text_of = dict(zip(distinct, texts, strict=True))
+        return [text_of[token].encode() for token in tokens]
 
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""

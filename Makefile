@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BACKEND ?= embedded
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint engines bench
+
+run: .venv/for-run ## Serve the built-in model, or BACKEND=http://localhost:8000
+	$(BIN)/gateway serve --backend $(BACKEND) $(ARGS)
+
+test: .venv/for-development ## Tests that need a real engine are skipped until `make engines`
+	$(BIN)/pytest --numprocesses 2 --dist loadscope $(ARGS)
+
+lint: .venv/for-development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict gateway
+	$(BIN)/lint-imports
+
+engines: .venv/for-development ## llama.cpp and Ollama; needs micromamba
+	.ci/install-engines
+
+bench: .venv/for-development
+	$(BIN)/python -m tests.bench $(ARGS)
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	touch $@
+
+.venv/for-run: .venv/created pyproject.toml constraints.txt
+	@echo "Installing Token Gateway into .venv ..."
+	$(PIP) --editable '.[embedded]'
+	touch $@
+
+.venv/for-development: .venv/created pyproject.toml constraints.txt
+	$(PIP) --editable '.[dev]'
+	@# Only for its chat templates, which the tests render.
+	$(PIP) --no-deps trl==1.20.0
+	touch $@

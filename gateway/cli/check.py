@@ -1,0 +1,59 @@
+"""`gateway check`."""
+
+import asyncio
+import sys
+from argparse import Namespace
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gateway.cli.examination import Finding, Report, examine
+from gateway.cli.local_pipeline import local_pipeline
+from gateway.cli.terminal import printable
+from gateway.config.loading import load_config
+from gateway.config.schema import Config
+from gateway.core.batch import map_bounded
+from gateway.core.errors import SetupError
+
+COLUMNS = ("Model", "Backend", "Reachable", "Key accepted", "Model present", "Window", "Local counts")
+_STYLES = {True: "green", False: "bold red", None: ""}
+
+
+def run(arguments: Namespace) -> int:
+    config = load_config(arguments.config)
+    sizes = (f"{name}: {len(getattr(config, name))}" for name in ("backends", "models", "keys"))
+    print(f"{arguments.config} is valid ({', '.join(sizes)}).", flush=True)
+    if arguments.offline:
+        return 0
+    try:
+        reports = asyncio.run(_examine_all(config))
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        return 1
+    _show(reports)
+    return 1 if any(finding.ok is False for report in reports for finding in report.findings) else 0
+
+
+async def _examine_all(config: Config) -> list[Report]:
+    async with local_pipeline(config) as pipeline:
+        targets = [(model, target) for model in pipeline.snapshot.catalog.models for target in model.targets]
+        return await map_bounded(lambda pair: examine(*pair), targets)
+
+
+def _show(reports: list[Report]) -> None:
+    if not reports:
+        return
+    table = Table(*COLUMNS, box=box.SIMPLE_HEAD, pad_edge=False)
+    for report in reports:
+        table.add_row(Text(report.model), Text(report.backend), *map(_cell, report.findings))
+    Console(width=None if sys.stdout.isatty() else 240).print(table)
+    for report in reports:
+        for finding in report.findings:
+            if finding.detail:
+                print(printable(f"{report.model} on {report.backend}: {finding.detail}"))
+
+
+def _cell(finding: Finding) -> Text:
+    return Text(finding.word, _STYLES[finding.ok])

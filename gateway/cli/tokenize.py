@@ -1,0 +1,90 @@
+"""`gateway tokenize`."""
+
+import asyncio
+import json
+import sys
+from argparse import Namespace
+from itertools import cycle
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from gateway.cli.local_pipeline import local_pipeline
+from gateway.cli.terminal import printable
+from gateway.config.loading import build_config, load_config
+from gateway.config.schema import Config
+from gateway.core.errors import GatewayError, SetupError
+from gateway.core.patterns import best_match
+from gateway.endpoints.inspection import Inspect
+from gateway.endpoints.tokenize import TOKENIZE
+from gateway.pipeline.call import Caller
+from gateway.wire.json_object import JsonObject
+
+SHADES = ("black on #b8d8f8", "black on #f8d8a8", "black on #c0e8c0", "black on #f0c0d8", "black on #d8c8f8")
+
+
+def run(arguments: Namespace) -> int:
+    try:
+        config, model = _configuration(arguments)
+        body = {**_request(arguments), "model": model}
+        answer = asyncio.run(_ask(config, body, arguments.json))
+    except GatewayError as error:
+        if error.status in (400, 404):
+            raise SetupError(error.message) from None
+        raise
+    if arguments.json:
+        print(json.dumps(answer))
+    else:
+        _show(answer)
+    return 0
+
+
+def _configuration(arguments: Namespace) -> tuple[Config, str]:
+    """Only the one model, so that no other's tokenizer is loaded."""
+    if arguments.tokenizer is not None:
+        if arguments.tokenizer.startswith("backend:"):
+            raise SetupError("A backend: tokenizer needs its backend. Use --config FILE --model NAME.")
+        name = arguments.model or "tokenizer"
+        return build_config({"models": {name: {"tokenizer": arguments.tokenizer}}}), name
+    config = load_config(arguments.config)
+    name = arguments.model or config.default_model
+    if name is None or (found := best_match(config.models, name)) is None:
+        raise SetupError(f"--model must name one of: {', '.join(config.models)}.")
+    return config.model_copy(update={"models": {found: config.models[found]}, "store": None}), name
+
+
+def _request(arguments: Namespace) -> dict[str, Any]:
+    data = (
+        sys.stdin.buffer.read() if arguments.text is None else arguments.text.encode(errors="surrogateescape")
+    )
+    if arguments.chat:
+        return JsonObject.parse(data).to_dict()
+    try:
+        return {"prompt": data.decode()}
+    except UnicodeDecodeError as error:
+        raise SetupError(f"The text is not valid UTF-8 (byte {error.start}).") from None
+
+
+async def _ask(config: Config, body: dict[str, Any], as_json: bool) -> Any:
+    async with local_pipeline(config) as pipeline:
+        return await pipeline.call(
+            TOKENIZE if as_json else Inspect(TOKENIZE.path), Caller(body, is_trusted=True)
+        )
+
+
+def _show(answer: dict[str, Any]) -> None:
+    console, spans = Console(soft_wrap=True, highlight=False), answer["spans"] or []
+    if console.color_system and not console.no_color:
+        text = Text()
+        for span, shade in zip(spans, cycle(SHADES)):
+            text.append(printable(span["text"], keep="\n").replace("\n", "↵\n"), shade)
+        console.print(text)
+    elif spans:
+        print("|".join(printable(span["text"]) for span in spans))
+    ids = [token for span in spans for token in span["ids"]]
+    if ids:
+        console.print(Text(" ".join(map(str, ids)) + " …" * (len(ids) < answer["count"]), "dim"))
+    window = f" of {answer['max_model_len']}" if answer["max_model_len"] else ""
+    noun = "token" if answer["count"] == 1 and not window else "tokens"
+    console.print(Text(f"{answer['count']}{window} {noun} ({answer['source']})", "bold"))

@@ -1,0 +1,59 @@
+"""Tokens for a person to look at, in the playground and in `gateway tokenize`."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.core.errors import invalid_request
+from gateway.endpoints.base import TokenAnswer
+from gateway.endpoints.tokenize import Prompts, Tokenize
+from gateway.protocols.request import Request
+from gateway.tokens.counter import Counter
+from gateway.wire.json_object import JsonObject
+
+MAX_REMOTE_TOKENS = 1024
+"""Shown from an engine, which must be asked about each distinct token."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspect(Tokenize):
+    max_tokens: int | None = None
+
+    def parse(self, body: JsonObject) -> Prompts | Request:
+        question = super().parse(body)
+        if isinstance(question, Prompts) and question.is_batch:
+            raise invalid_request("prompt must be one string here.", "prompt")
+        return question
+
+    async def answer(self, question: Prompts | Request, counter: Counter) -> TokenAnswer:
+        answer = await super().answer(question, counter)
+        result = answer.results[0]
+        spans = None
+        if result.tokens is not None:
+            shown = result.tokens[: self.max_tokens if counter.source.is_local else MAX_REMOTE_TOKENS]
+            spans = _spans(shown, await counter.pieces(shown))
+        window = answer.json["max_model_len"]
+        answer.json = {
+            "count": result.count,
+            "source": result.origin,
+            "max_model_len": window,
+            "spans": spans,
+        }
+        return answer
+
+
+def _spans(tokens: list[int], pieces: list[bytes]) -> list[dict[str, Any]]:
+    """Each token's text. Tokens that share a character share a span."""
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    spans: list[dict[str, Any]] = []
+    ids, text = [], ""
+    for position, (token, piece) in enumerate(zip(tokens, pieces, strict=True), start=1):
+        ids.append(token)
+        text += decoder.decode(piece, final=position == len(tokens))
+        if not decoder.getstate()[0]:
+            spans.append({"text": text, "ids": ids})
+            ids, text = [], ""
+    return spans
+
+
+PLAYGROUND_TOKENS = Inspect("/ui/tokens", max_tokens=8192)
