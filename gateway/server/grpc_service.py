@@ -14,7 +14,7 @@ import grpc
 
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response
 from gateway.core.offload import sized
-from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.core.tokens import PromptQuery
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.pipeline.call import Caller
@@ -137,8 +137,9 @@ class _Offsets(TokenEndpoint[tuple[str, bool]]):
         source = counter.source
         tokens, spans = await source.offsets(*question)
         pairs = await sized(len(spans) * _BYTES_PER_ID, _flattened, spans)
-        origin = (await source.count(PromptQuery(prompt=""), counter.model, counter.headers)).origin
-        result = Tokenized(count=len(tokens), origin=origin, tokens=tokens)
+        # Only a count says whether this source is exact.
+        result = await source.count(PromptQuery(prompt=""), counter.model, counter.headers)
+        result.count, result.tokens = len(tokens), tokens
         return TokenAnswer({"input_ids": tokens, "offset_pairs": pairs}, [result])
 
 
