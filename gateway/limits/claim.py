@@ -43,7 +43,8 @@ def claim_for(key: Key, demand: Demand) -> Claim:
     claim = Claim(1)
     prompt = _bounded(demand.prompt)
     if demand.max_output is None:
-        least_output, most_output = 1, _bounded(DEFAULT_OUTPUT * demand.choices)
+        most_output = _bounded(DEFAULT_OUTPUT * demand.choices)
+        least_output = min(most_output, 1)
     else:
         least_output = most_output = _bounded(demand.max_output * demand.choices)
 

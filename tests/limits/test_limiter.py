@@ -127,6 +127,11 @@ async def test_without_a_maximum_the_rest_is_reserved_and_excess_is_debt(limiter
     assert await tokens_left(limiter, team) == 1500
 
 
+async def test_a_request_without_choices_needs_only_its_prompt(limiter):
+    lease = await limiter.admit(key(tokens_per_minute=100), Demand(100, True, None, choices=0))
+    assert lease.headers["x-ratelimit-remaining-tokens"] == "0"
+
+
 async def test_token_routes_pass_an_exhausted_token_limit_and_budget(limiter):
     team = key(tokens_per_minute=10, usd=1, requests_per_minute=2)
     await use(limiter, team, 500, 7.0)

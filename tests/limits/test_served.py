@@ -1,0 +1,213 @@
+"""Keys and limits as a client meets them."""
+
+import asyncio
+import signal
+from collections import Counter
+from hashlib import sha256
+
+import anthropic
+import openai
+import pytest
+
+from tests.support.gateway import eventually, one_backend, write_config
+from tests.support.openai_backend import HI, chunk, completion, fails, says, usage
+from tests.support.redis import PASSWORD
+
+KEY = "team-secret"
+COUNT = {"/tokenize": {"count": 9, "tokens": list(range(9)), "max_model_len": 8192}}
+CENT_A_TOKEN = {"price": {"input": 10_000, "output": 10_000}}
+
+
+def config(fake, store=None, on_failure="allow", model=None, **key):
+    """A fake with `COUNT` finds 9 tokens in every prompt, and `says` uses 11 in all."""
+    model = {"tokenizer": "backend:b" if fake.routes else None, **(model or {})}
+    settings = one_backend(fake.url, "vllm", model=model, keys={"team": {"key": KEY, **key}})
+    if store is not None:
+        settings["store"] = {"url": store.url, "on_failure": on_failure}
+    return settings
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store(request):
+    return request.getfixturevalue("redis") if request.param == "redis" else None
+
+
+async def tokens_left(running):
+    answer = await running.post("/tokenize", {"model": "m", "prompt": "Hi"}, key=KEY)
+    return int(answer.headers["x-ratelimit-remaining-tokens"]) if answer.status == 200 else None
+
+
+async def until_tokens_left(running, *allowed):
+    async def settled():
+        return await tokens_left(running) in allowed
+
+    await eventually(settled, 10)
+
+
+def waits_for(event, used=None):
+    async def handler(exchange):
+        await event.wait()
+        await exchange.reply(completion(used=used))
+
+    return handler
+
+
+async def test_a_key_is_needed_and_never_reaches_the_backend(gateway, backend):
+    fake = await backend(says())
+    keys = {"team": {"key": KEY}, "hashed": {"key_sha256": sha256(b"other-secret").hexdigest()}}
+    running = await gateway(one_backend(fake.url, keys=keys))
+    assert (await running.chat()).error["code"] == "invalid_api_key"
+    with pytest.raises(openai.AuthenticationError):
+        await running.openai("wrong").chat.completions.create(model="m", messages=HI)
+    with pytest.raises(anthropic.AuthenticationError):
+        await running.anthropic("wrong").messages.create(model="m", messages=HI, max_tokens=5)
+    assert not fake.requests
+    for answer in (await running.chat(KEY), await running.chat(headers={"x-api-key": "other-secret"})):
+        assert answer.status == 200 and not [name for name in answer.headers if "ratelimit" in name]
+    assert not any("secret" in str(request.headers) for request in fake.requests)
+
+
+async def test_a_forbidden_model_looks_like_an_unknown_one(gateway, backend):
+    settings = config(await backend(says()), models=["m"])
+    settings["models"]["private"] = {"targets": ["b"]}
+    running = await gateway(settings)
+    answer = await running.chat(KEY, model="private")
+    assert (answer.status, answer.error["code"]) == (404, "model_not_found")
+    assert [model["id"] for model in (await running.get("/v1/models", key=KEY)).json["data"]] == ["m"]
+
+
+async def test_requests_over_the_limit_get_a_429_in_each_dialect(gateway, backend, store):
+    fake = await backend(says())
+    running = await gateway(config(fake, store, limits={"requests_per_minute": 2}))
+    answers = [await running.chat(KEY), await running.chat(KEY, stream=True), await running.chat(KEY)]
+    assert [answer.status for answer in answers] == [200, 200, 429]
+    assert [answer.headers["x-ratelimit-remaining-requests"] for answer in answers] == ["1", "0", "0"]
+    assert answers[2].error["code"] == "rate_limit_exceeded"
+    assert 30 < int(answers[2].headers["retry-after"]) <= 60
+    with pytest.raises(anthropic.RateLimitError):
+        await running.anthropic(KEY).messages.create(model="m", messages=HI, max_tokens=5)
+    assert len(fake.requests) == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_maximum_is_reserved_and_real_usage_is_charged(gateway, backend, store, stream):
+    running = await gateway(config(await backend(says(), COUNT), store, limits={"tokens_per_minute": 1000}))
+    answer = await running.chat(KEY, max_tokens=100, n=2, stream=stream)
+    assert answer.headers["x-ratelimit-remaining-tokens"] == str(1000 - 9 - 200)
+    await until_tokens_left(running, 989)
+    answer = await running.chat(KEY, max_tokens=992, stream=stream)
+    assert (answer.status, answer.error["code"]) == (400, "exceeds_token_limit")
+
+
+async def test_an_estimate_over_the_limit_is_served(gateway, backend):
+    running = await gateway(config(await backend(says()), limits={"tokens_per_minute": 50}))
+    answer = await running.chat(KEY, messages=[{"role": "user", "content": "word " * 500}], max_tokens=5)
+    assert (answer.status, answer.headers["x-ratelimit-remaining-tokens"]) == (200, "0")
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_failed_request_gives_everything_back(gateway, backend, store, status):
+    fake = await backend(fails(status), COUNT)
+    limits = {"tokens_per_minute": 100, "concurrent": 1}
+    running = await gateway(config(fake, store, model={"attempts": 1}, limits=limits))
+    for _ in range(2):
+        assert (await running.chat(KEY, max_tokens=80)).status == status
+    await until_tokens_left(running, 100)
+
+
+async def test_a_client_that_follows_one_request_with_the_next_is_never_concurrent(gateway, backend, redis):
+    settings = config(await backend(says()), redis, limits={"concurrent": 1})
+    pair = [await gateway(settings), await gateway(settings)]
+    for number in range(40):
+        assert (await pair[number % 2].chat(KEY, stream=number % 4 > 1)).status == 200
+
+
+async def test_an_abandoned_stream_is_charged_and_frees_its_slot(gateway, backend, store):
+    async def endless(exchange):
+        await exchange.start()
+        for _ in range(5):
+            await exchange.send(chunk(content="word"))
+        await exchange.until_closed()
+
+    limits = {"tokens_per_minute": 1000, "concurrent": 1}
+    running = await gateway(config(await backend(endless, COUNT), store, limits=limits))
+    create = running.openai(KEY).chat.completions.create
+    async with await create(model="m", messages=HI, max_tokens=500, stream=True) as stream:
+        for _ in range(5):
+            await anext(stream)
+        assert (await running.chat(KEY, max_tokens=1)).status == 429
+    await until_tokens_left(running, *range(1000 - 9 - 10, 1000 - 9 - 4))
+
+
+async def test_a_dearer_fallback_is_held_to_the_budget(gateway, backend, redis):
+    cheap, dear = await backend(fails(503), COUNT), await backend(says(), COUNT)
+    targets = [
+        {"backend": "b", "price": {"input": 1, "output": 1}},
+        {"backend": "dear", "priority": 1, **CENT_A_TOKEN},
+    ]
+    settings = config(cheap, redis, model={"targets": targets, "attempts": 2}, budget={"usd": 1})
+    settings["backends"]["dear"] = {"type": "vllm", "url": dear.url}
+    running = await gateway(settings)
+    assert (await running.chat(KEY, max_tokens=500)).error["code"] == "budget_exceeded"
+    assert not [request for request in dear.requests if request.path != "/tokenize"]
+    assert (await running.chat(KEY, max_tokens=50)).headers["x-gateway-backend"] == "dear"
+    await eventually(lambda: not redis.holds_reservations())
+    assert float(redis.client.get(redis.keys("*:spent:*")[0])) == pytest.approx(0.11)
+
+
+@pytest.mark.parametrize(("on_failure", "status"), [("allow", 200), ("deny", 503)])
+async def test_an_outage_follows_on_failure_and_ends_by_itself(
+    gateway, backend, redis, caplog, on_failure, status
+):
+    settings = config(await backend(says()), redis, on_failure, limits={"requests_per_minute": 1})
+    settings["keys"]["free"] = {"key": "free-secret"}
+    running = await gateway(settings)
+    assert (await running.chat(KEY)).status == 200
+    redis.stop()
+    for _ in range(3):
+        answer = await running.chat(KEY)
+        assert answer.status == status
+        assert status == 200 or answer.error["code"] == "store_unavailable"
+    assert (await running.chat("free-secret")).status == 200
+    redis.start()
+
+    async def limited_again():
+        return (await running.chat(KEY)).status == 429
+
+    await eventually(limited_again)
+    assert caplog.text.count("is unavailable") == 1 and PASSWORD not in caplog.text
+
+
+async def test_a_reload_changes_a_limit_and_keeps_its_usage(gateway_process, backend):
+    fake = await backend(says(), COUNT)
+    running = await gateway_process(config(fake, limits={"tokens_per_minute": 100}))
+    assert (await running.chat(KEY, max_tokens=5)).status == 200
+    write_config(running.config_path, config(fake, limits={"tokens_per_minute": 500}))
+    running.process.send_signal(signal.SIGHUP)
+    await until_tokens_left(running, 489)
+
+
+async def test_a_fleet_shares_one_limit_and_its_budget_outlives_it(gateway_process, backend, redis):
+    all_decided = asyncio.Event()
+    fake = await backend(waits_for(all_decided, usage(9, 91)), COUNT)
+    limits = {"tokens_per_minute": 5000}
+    settings = config(fake, redis, "deny", CENT_A_TOKEN, limits=limits, budget={"usd": 50.5})
+    fleet = await asyncio.gather(*(gateway_process(settings, "--workers", "2") for _ in range(2)))
+
+    def chats():
+        return [request for request in fake.requests if request.path != "/tokenize"]
+
+    burst = [asyncio.create_task(running.chat(KEY, max_tokens=91)) for running in fleet * 100]
+    await eventually(lambda: len(chats()) + sum(task.done() for task in burst) == 200)
+    all_decided.set()
+    answers = await asyncio.gather(*burst)
+    assert Counter(answer.status for answer in answers) == {200: 50, 429: 150}
+    assert sum(answer.json["usage"]["total_tokens"] for answer in answers if answer.status == 200) == 5000
+    await eventually(lambda: not redis.holds_reservations(), 5)
+
+    await asyncio.gather(*(running.close() for running in fleet))
+    del settings["keys"]["team"]["limits"]
+    restarted = await gateway_process(settings)
+    refused = await restarted.chat(KEY, max_tokens=42)
+    assert (refused.status, refused.error["code"]) == (429, "budget_exceeded")
+    assert (await restarted.chat(KEY, max_tokens=41)).status == 200
