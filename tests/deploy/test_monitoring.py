@@ -16,6 +16,7 @@ from tests.support.backend import free_port
 from tests.support.gateway import eventually
 from tests.support.needs import ROOT, missing
 from tests.support.openai_backend import says, usage
+from tests.support.tokenizers import hub_folder
 
 PROMETHEUS = ROOT / "deploy" / "prometheus"
 DASHBOARD = json.loads((ROOT / "deploy" / "grafana" / "dashboard.json").read_text())
@@ -51,18 +52,17 @@ def test_alerts_read_metrics_that_exist():
 async def loaded_gateway(backend, gateway, cleanup):
     """The admin port of a gateway that keeps getting good, bad and failing requests."""
     used = usage(9, 3) | {"prompt_tokens_details": {"cached_tokens": 4}}
-    counted = {"count": 9, "tokens": list(range(9)), "max_model_len": 4096}
-    healthy, port = await backend(says(used=used), {"/tokenize": counted}), free_port()
+    healthy, port = await backend(says(used=used)), free_port()
     price = {"input": 1, "output": 2}
     running = await gateway(
         {
             "server": {"admin_port": port, "access_log": False},
             "backends": {
-                "healthy": {"type": "vllm", "url": healthy.url},
+                "healthy": {"type": "openai", "url": healthy.url},
                 "broken": {"type": "openai", "url": (await backend(lambda exchange: exchange.reset())).url},
             },
             "models": {
-                "m": {"targets": ["healthy"], "price": price, "tokenizer": "backend:healthy"},
+                "m": {"targets": ["healthy"], "price": price, "tokenizer": str(hub_folder())},
                 "failing": {"targets": ["broken"], "attempts": 1},
             },
             "keys": {"team": {"key": KEY, "limits": {"tokens_per_minute": 10_000_000}}},

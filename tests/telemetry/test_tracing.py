@@ -3,11 +3,17 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
+from opentelemetry.exporter.otlp.proto.common import trace_encoder
 
-from gateway.core.errors import SetupError
+from gateway.core.errors import GatewayError, SetupError
+from gateway.telemetry.spans.building import SpanBuilder
+from gateway.telemetry.spans.capture import Capture
+from gateway.telemetry.spans.encoding import encode_spans
 from gateway.telemetry.spans.exporting import MAX_QUEUED_BYTES
+from gateway.telemetry.spans.hiding import Hiding
 from gateway.telemetry.telemetry import Telemetry
 from gateway.wire.json_object import JsonObject
 from tests.support.collector import set_tracing_environment
@@ -133,3 +139,23 @@ async def test_spans_that_a_collector_refuses_are_counted(backend, record, monke
     await eventually(lambda: dropped(telemetry, "export_failed") == 1)
     assert refusing.requests[0].path == "/in"
     await telemetry.close()
+
+
+async def test_spans_are_encoded_as_the_sdk_would(collector, record):
+    telemetry, spans = Telemetry(access_log=False), []
+    for headers, request in [
+        (CONTEXT, record(operation="embeddings", cost=0.5)),
+        ({}, record(operation="tokenize", body=JsonObject({"prompt": "é"}))),
+        (
+            {},
+            record(
+                stream=True, first_token=time.monotonic(), status=502, error=GatewayError(502, "It broke")
+            ),
+        ),
+    ]:
+        telemetry.begin(request, headers)
+        request.keep_output(b'{"data":[{"embedding":[0,0.5]}]}')
+        spans.append(SpanBuilder(Hiding()).build(request.span, Capture.of(request))[0])
+    await telemetry.close()
+    assert spans[0].attributes["embedding.embeddings.0.embedding.vector"] == [0, 0.5]
+    assert encode_spans(spans) == trace_encoder.encode_spans(spans)

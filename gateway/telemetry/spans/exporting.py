@@ -3,12 +3,14 @@
 The SDK's own batch processor bounds spans by number only, and wants them built on the event loop.
 """
 
+import importlib
 import logging
 import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, SpanExportResult
@@ -16,9 +18,15 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, Sp
 from gateway.core.errors import SetupError
 from gateway.telemetry.spans.building import MAX_SPAN, OpenSpan, SpanBuilder
 from gateway.telemetry.spans.capture import Capture
+from gateway.telemetry.spans.encoding import encode_spans
 
 MAX_QUEUED_BYTES = 32 * 2**20
 FLUSH_SECONDS = 2.0
+
+_OTLP_MODULES = {
+    "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
+    "grpc": "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -31,15 +39,13 @@ def create_exporter(name: str) -> SpanExporter:
         raise SetupError(f"OTEL_TRACES_EXPORTER must be otlp, console or none, not {name!r}.")
     general = os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
     protocol = (os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or general or "http/protobuf").strip()
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter()
-    if protocol == "http/protobuf":
-        from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
-
-        return over_http.OTLPSpanExporter()
-    raise SetupError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}.")
+    if protocol not in _OTLP_MODULES:
+        raise SetupError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}.")
+    module: Any = importlib.import_module(_OTLP_MODULES[protocol])
+    # The exporters take no encoder as an argument. Should they stop using this name, they are only slower.
+    module.encode_spans = encode_spans
+    exporter: SpanExporter = module.OTLPSpanExporter()
+    return exporter
 
 
 class ExportQueue:
@@ -49,7 +55,7 @@ class ExportQueue:
         self._exporters, self._builder, self._dropped = exporters, builder, dropped
         self._max_spans = _setting("OTEL_BSP_MAX_QUEUE_SIZE", 2048)
         # Smaller than the SDK's 512, because the event loop shares the interpreter with a batch's work.
-        self._batch_size = min(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 64), self._max_spans)
+        self._batch_size = min(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 128), self._max_spans)
         self._delay = _setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
         self._queue: deque[tuple[OpenSpan, Capture]] = deque()
         # Each total has one writing thread, so neither needs a lock.

@@ -15,6 +15,7 @@ from gateway.core.errors import SetupError
 from gateway.telemetry.record import Record
 from gateway.telemetry.spans.building import NAMES, OpenSpan, SpanBuilder
 from gateway.telemetry.spans.capture import Capture
+from gateway.telemetry.spans.encoding import SCOPE
 from gateway.telemetry.spans.exporting import ExportQueue, create_exporter
 from gateway.telemetry.spans.hiding import Hiding
 
@@ -30,7 +31,7 @@ class Tracing:
     def __init__(self, exporters: Sequence[str], dropped: Callable[[str, int], None]) -> None:
         self._propagator = _propagator()
         self.header_names = tuple(self._propagator.fields)
-        self._tracer = TracerProvider(resource=_resource(), shutdown_on_exit=False).get_tracer("gateway")
+        self._tracer = TracerProvider(resource=_resource(), shutdown_on_exit=False).get_tracer(SCOPE)
         builder = SpanBuilder(Hiding.from_environment())
         self._queue = ExportQueue([create_exporter(name) for name in exporters], builder, dropped)
 
