@@ -15,7 +15,7 @@ _STAND_IN = "?"
 _BACKEND_KEYS = {name for kind in BackendSettings.__subclasses__() for name in kind.model_fields}
 _MESSAGES = {
     "missing": "is required",
-    "union_tag_not_found": "a backend needs a type, as in {type: vllm, url: ...}",
+    "union_tag_not_found": "a backend needs a type, such as `type: vllm`",
     "too_short": "must not be empty",
     "greater_than": "must be more than {gt:g}",
     "greater_than_equal": "must be at least {ge:g}",

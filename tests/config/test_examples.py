@@ -1,6 +1,5 @@
 """Every configuration that the project ships or shows loads, and fits the schema for editors."""
 
-import json
 import re
 import textwrap
 
@@ -59,7 +58,7 @@ def test_schema(text, valid):
 
 def test_every_setting_is_described_for_editors_and_in_the_manual():
     manual = (ROOT / "docs/configuration.md").read_text()
-    for section in (SCHEMA, *json.loads(json.dumps(SCHEMA))["$defs"].values()):
+    for section in (SCHEMA, *SCHEMA["$defs"].values()):
         for name, setting in section["properties"].items():
             assert setting["description"].endswith(".")
             assert re.search(rf"`{name}\b", manual), name

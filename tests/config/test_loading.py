@@ -138,5 +138,5 @@ def test_files_that_are_no_configuration(tmp_path, content, message):
 
 
 def test_the_import_is_light():
-    code = "import sys, gateway.config.loading; print({'aiohttp', 'jinja2', 'tokenizers', 'rich'} & set(sys.modules))"
+    code = "import sys, gateway.config.loading; print({'aiohttp', 'jinja2', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -47,8 +47,10 @@ def test_all_mistakes_are_listed_with_their_lines_and_without_echoes(refusal):
         "gateway.yaml:6: backends.other.ulr: unknown setting. Did you mean 'url'?",
         "gateway.yaml:7: backends.cloud.project: is required.",
         "gateway.yaml:11: models.llama.attempts: is repeated. It is also on line 10.",
-        "gateway.yaml:14: models.llama.targets[1].backend: 'gpus' is not one of the backends. Did you mean 'gpu'?",
-        "gateway.yaml:16: keys.team.key: is empty or missing. A client key needs a secret in key or key_sha256.",
+        "gateway.yaml:14: models.llama.targets[1].backend: 'gpus' is not one of the backends. "
+        "Did you mean 'gpu'?",
+        "gateway.yaml:16: keys.team.key: is empty or missing. "
+        "A client key needs a secret in key or key_sha256.",
         "gateway.yaml:16: keys.team.models[0]: 'lama' matches no model. Did you mean 'llama'?",
     ]
 
