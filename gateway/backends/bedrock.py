@@ -28,13 +28,14 @@ from gateway.protocols.converse.translator import ConverseTranslator
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api
-from gateway.protocols.turns import CHAT_APIS
+from gateway.protocols.turns import CHAT_APIS, without_none
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
 T = TypeVar("T")
 
-_CLAUDE_VERSION = {"anthropic_version": "bedrock-2023-05-31"}
+_CLAUDE_VERSION = "bedrock-2023-05-31"
+"""Every model takes it, while only recent ones take the version that a client's header may name."""
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 
@@ -148,7 +149,8 @@ class ClaudeOnBedrock(_Bedrock):
         stated = payload.body.get("anthropic_beta")
         betas = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
         betas = list(dict.fromkeys(betas + for_bedrock(headers, self._betas)))
-        added = {**_CLAUDE_VERSION, "anthropic_beta": betas} if betas else _CLAUDE_VERSION
+        version = payload.body.get("anthropic_version") or _CLAUDE_VERSION
+        added = without_none(anthropic_version=version, anthropic_beta=betas or None)
         return body.changed(added, without=("model", "stream"))
 
 

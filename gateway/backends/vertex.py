@@ -24,7 +24,7 @@ from gateway.protocols.turns import CHAT_APIS
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
-_CLAUDE_VERSION = {"anthropic_version": "vertex-2023-10-16"}
+_CLAUDE_VERSION = "vertex-2023-10-16"
 _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 
 
@@ -90,14 +90,15 @@ class ClaudeOnVertex(_Vertex):
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         def generate(payload: Payload) -> Awaitable[HttpResponse]:
-            return self._post(self.path(payload), payload.body.changed({}, without=["model"]), headers)
+            body = payload.body.changed(_version_of(payload), without=["model"])
+            return self._post(self.path(payload), body, headers)
 
         return await self._refusals.avoiding(payload, generate)
 
     async def count(self, payload: Payload, headers: Headers) -> Tokenized:
         async def count(payload: Payload) -> Tokenized:
             model = payload.model.removesuffix("@default").removesuffix("@latest")
-            body = count_body(payload).changed({"model": model})
+            body = count_body(payload).changed({"model": model, **_version_of(payload)})
             response = await self._post(self._model_path("count-tokens", "rawPredict"), body, headers)
             return read_count(payload, await response.read())
 
@@ -107,7 +108,11 @@ class ClaudeOnVertex(_Vertex):
         sent = without_anthropic_headers(headers)
         if betas := for_vertex(headers, self._betas):
             sent["anthropic-beta"] = ",".join(betas)
-        return await self.send("POST", path, bytes(body.changed(_CLAUDE_VERSION)), sent)
+        return await self.send("POST", path, bytes(body), sent)
+
+
+def _version_of(payload: Payload) -> dict[str, str]:
+    return {"anthropic_version": payload.body.get("anthropic_version") or _CLAUDE_VERSION}
 
 
 def _host(region: str) -> str:

@@ -25,7 +25,8 @@ _STATUS_IN_STREAM = {
 def read_bedrock_error(status: int, name: str, body: bytes) -> GatewayError:
     error = read_error(status, body)
     name = name.partition(":")[0].rpartition("#")[2][:100]
-    error.code = error.code or name or None
+    # Codex knows to wait by OpenAI's code alone.
+    error.code = "rate_limit_exceeded" if status == 429 else error.code or name or None
     # AWS answers 403 both to credentials that it does not know and to those that may not use a model.
     if status == 403 and _BAD_CREDENTIALS.search(f"{name} {error.message}"):
         error.status = 401

@@ -14,7 +14,7 @@ from gateway.protocols.converse.models import issuer_of, may_be_claude, vendor_o
 from gateway.protocols.converse.reader import ConverseReader, read_answer
 from gateway.protocols.format import Translator
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.turns import split_turns, without_none
+from gateway.protocols.turns import check_demands, split_turns, without_none
 from gateway.wire.event_stream import EventStreamFramer
 from gateway.wire.frames import Framer
 
@@ -28,6 +28,7 @@ class ConverseTranslator(Translator):
         return EventStreamFramer(stream_error)
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
+        check_demands(chat)
         is_claude = may_be_claude(model)
         tool_config = _tool_config(chat, caches=is_claude)
         # Other vendors' models refuse a cache point, and Amazon's refuse one among the tools.

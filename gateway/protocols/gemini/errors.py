@@ -25,7 +25,9 @@ def google_error(value: Any, status: int | None = None) -> GatewayError:
     if error.type and error.type.isupper():
         # A name such as RESOURCE_EXHAUSTED means nothing to a client's SDK, which knows its own types.
         error.code, error.type = error.code or error.type, None
-    if error.status == 400 and _OVERFLOW.search(error.message):
+    if error.status == 429:
+        error.code = "rate_limit_exceeded"  # The code by which Codex knows to wait.
+    elif error.status == 400 and _OVERFLOW.search(error.message):
         error.code = "context_length_exceeded"
     for detail in _details(value):
         if detail.get("reason") in _KEY_REASONS:

@@ -19,7 +19,7 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import invalid_request
-from gateway.protocols.turns import arguments_of, split_turns, without_none
+from gateway.protocols.turns import arguments_of, check_demands, split_turns, without_none
 
 Json = dict[str, Any]
 
@@ -45,6 +45,7 @@ _TYPE_OF_EXTENSION = {
 
 
 def write_request(chat: Chat, issuer: Issuer) -> Json:
+    check_demands(chat)
     system, turns = split_turns(chat.messages)
     body: Json = {"contents": []}
     calls: dict[str, tuple[int, str]] = {}

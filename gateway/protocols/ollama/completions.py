@@ -14,6 +14,7 @@ from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.relay import DONE, wants_usage
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
+from gateway.protocols.turns import check_max_tokens
 from gateway.wire.frames import Frame, LineFramer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import sse
@@ -93,6 +94,7 @@ def _prompt(body: JsonObject) -> str:
 
 def _options(body: JsonObject) -> dict[str, Any]:
     maximum = body.get("max_tokens")
+    check_max_tokens(maximum)
     options = {"num_predict": _USUAL_MAX_TOKENS if maximum is None else maximum}
     for name, kind in _OPTION_TYPES.items():
         if (value := body.get(name)) is not None:

@@ -25,7 +25,7 @@ from gateway.protocols.answers import answer_from
 from gateway.protocols.format import Translator
 from gateway.protocols.ollama.answer import MAX_TOKENS_PATHS, NEVER_CUT, Line, read_line
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.turns import arguments_of, without_none
+from gateway.protocols.turns import arguments_of, check_demands, without_none
 from gateway.wire.frames import Frame, Framer, LineFramer
 
 Json = dict[str, Any]
@@ -40,6 +40,7 @@ class OllamaTranslator(Translator):
         return LineFramer()
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
+        check_demands(chat)
         return without_none(
             model=model,
             messages=_messages(chat.messages),
@@ -65,7 +66,8 @@ def _messages(messages: list[Message]) -> list[Json]:
         results = [part for part in message.parts if isinstance(part, ToolResult)]
         for result in results:
             call = without_none(tool_call_id=result.call_id, tool_name=tool_names.get(result.call_id))
-            written.append(_message("tool", list(result.content)) | call)
+            failure = [Text("Error:")] if result.is_error else []  # Ollama has no field for it.
+            written.append(_message("tool", [*failure, *result.content]) | call)
         if len(results) < len(message.parts) or not results:
             written.append(_message(message.role, message.parts))
         tool_names |= {part.id: part.name for part in message.parts if isinstance(part, ToolCall)}
