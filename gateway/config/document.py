@@ -45,7 +45,7 @@ def read_document(source: bytes, mistakes: Mistakes) -> dict[str, Any]:
         return _Reader(mistakes).read(_compose(source))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        mistakes.note((), _explain(error), mark.line + 1 if mark else None)
+        mistakes.note((), _explain(error, source), mark.line + 1 if mark else None)
     except yaml.reader.ReaderError as error:
         line = source.count(b"\n", 0, error.position) + 1
         mistakes.note((), "this is not UTF-8 text, or holds a control character", line)
@@ -56,7 +56,7 @@ def _refusal(problem: str, mark: Any = None) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def _explain(error: yaml.MarkedYAMLError) -> str:
+def _explain(error: yaml.MarkedYAMLError, source: bytes) -> str:
     if type(error) is yaml.MarkedYAMLError:
         return str(error.problem)
     start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -64,6 +64,9 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
     # PyYAML quotes aliases and tags, which is how it reads a password that starts with * or !.
     text = re.sub(r"'(.+?)'", lambda quoted: quoted[0] if len(quoted[1]) == 1 else "...", text)
     hint = next((f". {hint}" for sign, hint in _HINTS.items() if sign in text), "")
+    if (at := source.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        line = source.count(b"\n", 0, at) + 1
+        hint += f". Line {line} has a no-break space, which YAML does not take for a space"
     return f"not valid YAML: {text}{hint}"
 
 

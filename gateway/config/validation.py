@@ -70,6 +70,8 @@ def _note(place: Place, error: ErrorDetails, mistakes: Mistakes) -> None:
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
         _note_unknown(place, error["input"], mistakes)
+    elif kind == "union_tag_invalid" and error["input"]["type"] is None:
+        mistakes.add(place, _MESSAGES["union_tag_not_found"])
     elif kind in ("literal_error", "union_tag_invalid"):
         given = context.get("tag", error["input"])
         choices = re.findall(r"'(.+?)'", context.get("expected") or context["expected_tags"])

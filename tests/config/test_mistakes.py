@@ -75,6 +75,8 @@ def test_all_mistakes_are_listed_with_their_lines_and_without_echoes(refusal):
         ("default_model: lama", "Did you mean 'llama'"),
         ("store: {url: 'http://valkey'}", "redis://"),
         ("backends: {gpu: vllm}", "needs a type"),
+        ("backends: {gpu: {type: }}", "needs a type"),
+        ("server:\n  port:\u00a01\n  host: a", "Line 2 has a no-break space"),
         ('backends: {gpu: {type: openai}, "a\\nb": {type: openai}}', "printable"),
         (backend("type: vllm"), "url: is required"),
         (backend("type: vllm, url: 'gpu:8000'"), "http://"),
