@@ -1,0 +1,116 @@
+"""Token ids in and token ids out, on threads of their own, behind a bounded queue."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.backends.embedded import model
+from gateway.core.errors import GatewayError, SetupError
+
+SLOTS = 2
+"""Generations at once: enough that one long answer does not hold up everyone."""
+MAX_WAITING = 32
+_UNSEEDED = 2**32 - 1
+"""The seed that CTranslate2 takes to mean none."""
+
+
+class Sampling(Struct, frozen=True):
+    max_tokens: int
+    temperature: float
+    top_p: float
+    top_k: int
+    """0 is no limit, and 1 is greedy."""
+    repetition_penalty: float
+    seed: int | None
+
+
+class Engine:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._generator = self._open(SLOTS)
+        self._threads = ThreadPoolExecutor(SLOTS, "embedded")
+        self._places = threading.Semaphore(SLOTS + MAX_WAITING)
+        self._seeding = threading.Lock()
+
+    def submit(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> Future[None]:
+        """`on_token` is called on another thread, and ends the generation by returning true."""
+        if not self._places.acquire(blocking=False):
+            message = f"The embedded model is busy: {MAX_WAITING} requests are already waiting."
+            raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2, fault="status")
+        job = self._threads.submit(self._run, prompt, sampling, on_token)
+        job.add_done_callback(lambda _: self._places.release())
+        return job
+
+    def _open(self, slots: int) -> Any:
+        import ctranslate2
+
+        threads = max(1, min(4, (os.cpu_count() or 1) // SLOTS))
+        return ctranslate2.Generator(
+            str(self._folder), compute_type=model.COMPUTE_TYPE, inter_threads=slots, intra_threads=threads
+        )
+
+    def _run(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> None:
+        import ctranslate2
+
+        if sampling.seed is None or sampling.top_k == 1:
+            _generate(self._generator, prompt, sampling, on_token)
+            return
+        # A CTranslate2 thread reads the seed only once, so a seed takes a generator with a new thread.
+        with self._seeding:
+            ctranslate2.set_random_seed(sampling.seed % _UNSEEDED)
+            try:
+                _generate(self._open(1), prompt, sampling, on_token)
+            finally:
+                ctranslate2.set_random_seed(_UNSEEDED)
+
+
+def _generate(generator: Any, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> None:
+    generator.generate_batch(
+        [[str(token) for token in prompt]],
+        include_prompt_in_result=False,
+        max_length=sampling.max_tokens,
+        sampling_temperature=sampling.temperature,
+        sampling_topp=sampling.top_p,
+        sampling_topk=sampling.top_k,
+        repetition_penalty=sampling.repetition_penalty,
+        callback=lambda step: on_token(step.token_id),
+    )
+
+
+async def shared_engine() -> Engine:
+    """The one engine of this process, whatever is reloaded."""
+    return await asyncio.wrap_future(_loading())
+
+
+@cache
+def _loading() -> Future[Engine]:
+    loaded: Future[Engine] = Future()
+    loaded.set_running_or_notify_cancel()  # A caller that gives up does not cancel it for the others.
+
+    def load() -> None:
+        try:
+            loaded.set_result(_load())
+        except Exception as error:
+            _loading.cache_clear()
+            loaded.set_exception(error)
+
+    # A daemon, so that Ctrl-C does not wait for the download.
+    threading.Thread(target=load, name="embedded-load", daemon=True).start()
+    return loaded
+
+
+def _load() -> Engine:
+    folder = model.prepare()
+    try:
+        return Engine(folder)
+    except (RuntimeError, ValueError) as error:
+        raise SetupError(
+            f"The embedded model cannot be loaded ({error}). Delete {folder} to rebuild it."
+        ) from error

@@ -1,0 +1,128 @@
+"""One answer: the engine's ids become text, and the body that an OpenAI server would send."""
+
+import asyncio
+import logging
+import time
+import uuid
+from concurrent.futures import Future
+from typing import Any
+
+import msgspec
+
+from gateway.backends.embedded import model
+from gateway.backends.embedded.engine import Engine
+from gateway.backends.embedded.request import Task
+from gateway.core.errors import bad_backend_response
+from gateway.protocols.openai.relay import DONE
+from gateway.text.base import TextTokenizer
+from gateway.wire.http import HttpResponse, Timeouts
+from gateway.wire.sse import sse
+
+log = logging.getLogger(__name__)
+
+
+class Generation:
+    """The `Producer` of its `response`.
+
+    A slow client does not keep one of the engine's few slots: generating goes on during a pause, and
+    the text, which the context window bounds, waits here.
+    """
+
+    def __init__(self, engine: Engine, tokenizer: TextTokenizer, task: Task, timeouts: Timeouts) -> None:
+        self._task = task
+        self._loop = asyncio.get_running_loop()
+        self._detokenizer = tokenizer.detokenize_stream(task.prompt, task.skip_special_tokens, task.stop)
+        self._id = f"{'chatcmpl' if task.is_chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._created = int(time.time())
+        self._generated = 0
+        self._unsent = ""
+        self._has_begun = self._paused = self._aborted = False
+        content_type = "text/event-stream" if task.stream else "application/json"
+        self.response = HttpResponse(200, {"content-type": content_type}, self, timeouts, time.monotonic())
+        self._job = engine.submit(task.prompt, task.sampling, self._on_token)
+        self._job.add_done_callback(self._on_done)
+
+    def pause(self) -> None:
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+        self._loop.call_soon(self._add, "")
+
+    def abort(self) -> None:
+        self._aborted = True
+        self._job.cancel()
+
+    # On the engine's threads
+
+    def _on_token(self, token: int) -> bool:
+        self._generated += 1
+        if text := self._detokenizer.push([token]):
+            self._to_loop(self._add, text)
+        return self._aborted or self._detokenizer.stopped
+
+    def _on_done(self, job: Future[None]) -> None:
+        if not self._aborted:
+            self._to_loop(self._end, job.exception())
+
+    def _to_loop(self, callback: Any, argument: object) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, argument)
+        except RuntimeError:  # The loop has closed.
+            self._aborted = True
+
+    # On the event loop
+
+    def _add(self, text: str) -> None:
+        self._unsent += text
+        if self._task.stream and not self._paused:
+            self._send_text()
+
+    def _send_text(self) -> None:
+        text, self._unsent = self._unsent, ""
+        if text:
+            self._send_chunk({"content": text}, None)
+
+    def _send_chunk(self, delta: dict[str, str], finish_reason: str | None) -> None:
+        if not self._has_begun:
+            self._has_begun, delta = True, {"role": "assistant", "content": "", **delta}
+        content: dict[str, Any] = (
+            {"delta": delta} if self._task.is_chat else {"text": delta.get("content", "")}
+        )
+        self.response.feed(sse(self._answer([_choice(content, finish_reason)])))
+
+    def _end(self, error: BaseException | None) -> None:
+        if error is not None:
+            log.error("The embedded model failed.", exc_info=error)
+            self.response.finish(bad_backend_response("the embedded model failed"))
+            return
+        self._unsent += self._detokenizer.finish()
+        reason = "stop" if self._detokenizer.stopped else "length"
+        if self._task.stream:
+            self._send_text()
+            self._send_chunk({}, reason)
+            self.response.feed(sse(self._answer([], usage=self._usage())) + DONE)
+        else:
+            message = {"role": "assistant", "content": self._unsent}
+            choice = _choice({"message": message} if self._task.is_chat else {"text": self._unsent}, reason)
+            self.response.feed(msgspec.json.encode(self._answer([choice], usage=self._usage())))
+        self.response.finish()
+
+    def _answer(self, choices: list[dict[str, Any]], **more: object) -> dict[str, Any]:
+        chat_kind = "chat.completion.chunk" if self._task.stream else "chat.completion"
+        return {
+            "id": self._id,
+            "object": chat_kind if self._task.is_chat else "text_completion",
+            "created": self._created,
+            "model": model.NAME,
+            "choices": choices,
+            **more,
+        }
+
+    def _usage(self) -> dict[str, int]:
+        prompt, output = len(self._task.prompt), self._generated
+        return {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+
+
+def _choice(content: dict[str, Any], finish_reason: str | None) -> dict[str, Any]:
+    return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
