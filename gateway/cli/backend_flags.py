@@ -67,7 +67,10 @@ class BackendFlags(ConfigSource):
         providers = [flag.name for flag in self._backends if flag.name in PROVIDER_KEY_VARIABLES]
         if providers:
             models["*"] = {"targets": providers[:1]}  # Their lists leave out aliases.
-        data = {"backends": {flag.name: flag.settings for flag in self._backends}, "models": models}
+        data: dict[str, dict[str, Any]] = {
+            "backends": {flag.name: flag.settings for flag in self._backends},
+            "models": models,
+        }
         return build_config(data, flags) if self._path is None else load_config(self._path, flags, data)
 
     async def _look_up(self) -> bool:

@@ -116,11 +116,13 @@ class Call:
 
     async def reserve(self, demand: Demand) -> None:
         """Called for each target that is tried, since a fallback may count more or cost more."""
-        if self.lease is not None:
-            await self.lease.grow(demand)
-        elif self.key is not None and self.key.is_limited:
+        if self.key is None or not self.key.is_limited:
+            return
+        if self.lease is None:
             self.lease = await self.snapshot.limiter.admit(self.key, demand)
-            self.headers.update(self.lease.headers)
+        else:
+            await self.lease.grow(demand)
+        self.headers.update(self.lease.headers)
 
     def keep_output(self, data: bytes) -> None:
         """For the span, if one is recording."""

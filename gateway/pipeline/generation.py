@@ -45,8 +45,7 @@ async def generate(call: Call, request: Request) -> bytes:
             if job.is_tight:
                 plan.put_last(route.target)
                 continue
-        if call.key is not None and call.key.is_limited:
-            await call.reserve(job.demand())
+        await call.reserve(job.demand())
         try:
             answer = await _attempt(call, route, job)
         except GatewayError as error:

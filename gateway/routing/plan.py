@@ -130,7 +130,7 @@ class Plan:
                 return
         elif error.status == 401 and error.fault == "status":
             self._routes = [other for other in self._routes if other.target.pool is not route.target.pool]
-            error = _auth_failed(route)
+            error = _auth_failed(route, error)
         elif is_transient(error):
             self._back_off(route, error)
         else:
@@ -186,7 +186,9 @@ def _cooling_down(route: Route) -> GatewayError:
     )
 
 
-def _auth_failed(route: Route) -> GatewayError:
+def _auth_failed(route: Route, refusal: GatewayError) -> GatewayError:
     # The backend's own message is left out: some quote part of the key.
     message = f"The backend {route.backend.name!r} refused the gateway's credentials."
-    return GatewayError(502, message, code="backend_auth_failed", fault="status")
+    error = GatewayError(502, message, code="backend_auth_failed", fault="status")
+    error.headers = refusal.headers
+    return error

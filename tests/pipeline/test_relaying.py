@@ -15,7 +15,7 @@ TOKENS = "gen_ai_client_token_usage_sum"
 
 
 def text_of(answer):
-    choices = [event["choices"][0] for event in answer.events if "choices" in event and event["choices"]]
+    choices = [event["choices"][0] for event in answer.events if event.get("choices")]
     return "".join(choice["delta"].get("content") or "" for choice in choices)
 
 
@@ -214,7 +214,9 @@ async def test_a_slow_reader_pauses_the_backend(backend, gateway):
     body = {"model": "m", "messages": HI, "stream": True}
     async with running.session.post("/v1/chat/completions", json=body) as response:
         sent = -1
-        while sent != (sent := fake.requests[0].sent):
+        for _ in range(100):
+            if sent == (sent := fake.requests[0].sent):
+                break
             await asyncio.sleep(0.3)
         assert sent < len(event) * 400
         assert sum([len(data) async for data in response.content.iter_any()]) > len(event) * 1000

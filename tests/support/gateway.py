@@ -139,3 +139,12 @@ async def eventually(condition, seconds=30):
             return value
         assert time.monotonic() < deadline, "the condition never came true"
         await asyncio.sleep(0.02)
+
+
+def several_backends(targets, type="openai", model=None, **top):
+    """The model `m` on the backends `a`, `b`, ..., each given as a fake or URL with its target's settings."""
+    backends, listed = {}, []
+    for name, (fake, settings) in zip("abcdefgh", targets, strict=False):
+        backends[name] = {"type": type, "url": getattr(fake, "url", fake)}
+        listed.append({"backend": name, **settings})
+    return {"backends": backends, "models": {"m": {"targets": listed, **(model or {})}}, **top}
