@@ -38,7 +38,6 @@ def log_request(record: Record, trace_id: str | None) -> None:
         "duration_ms": round(1000 * (record.ended - record.started), 1),
         "first_token_ms": record.first_token and round(1000 * (record.first_token - record.started), 1),
         **{f"{kind}_tokens": count for kind, count in (asdict(record.usage) if record.usage else {}).items()},
-        "counted_tokens": record.tokenized and sum(result.count for result in record.tokenized),
         "cost_usd": record.cost and round(record.cost, 9),
         "trace_id": trace_id,
     }

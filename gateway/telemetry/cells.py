@@ -74,8 +74,9 @@ class SharedTable(Table):
             yield from _entries(memoryview(data))
 
     def close(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)
-        self._file.close()
+        if not self._file.closed:
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # The mappings would keep it locked.
+            self._file.close()
 
     def _allocate(self, key: Key, count: int) -> Cells:
         name = json.dumps(key).encode()

@@ -155,11 +155,8 @@ class _Meter:
         if self._failed:
             self._totals[1] += 1
         _sample(self._duration, families.DURATION, record.ended - record.started)
-        usage = record.usage
-        if record.tokenized is not None and record.operation == "tokenize":
-            usage = Usage(sum(result.count for result in record.tokenized))
-        if usage is not None:
-            self._count_tokens(usage)
+        if record.usage is not None:
+            self._count_tokens(record.usage)
         if record.cost is not None:
             self._cells(families.COST, *self._payer)[0] += record.cost
             self._totals[4] += record.cost

@@ -119,6 +119,7 @@ async def test_a_body_too_large_to_read_is_hidden_whole(span_of, hide):
     hide("INPUT_TEXT")
     span = await span_of(CHAT | {"padding": [0] * 300_000}, completion())
     assert span.attributes["input.value"] == REDACTED
+    assert span.attributes["gateway.truncated"]
 
 
 async def test_a_long_inline_image_is_masked(span_of, monkeypatch):

@@ -7,7 +7,6 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.telemetry.labels import MAX_NAMES
 from gateway.telemetry.metrics import Metrics
@@ -71,8 +70,7 @@ def test_what_is_unknown_leaves_no_sample(record):
 
 def test_counting_tokens_is_not_consuming_them(record):
     metrics = Metrics()
-    counted = [Tokenized(count=count, origin="local") for count in (3, 4)]
-    metrics.observe(record(operation="tokenize", tokenized=counted, key="team"))
+    metrics.observe(record(operation="tokenize", usage=Usage(7), key="team"))
     metrics.observe(record(usage=Usage(9, 2), cost=0.25, key="team"))
     metrics.observe(record(status=502))
     metrics.observe(record(status=499))
@@ -99,6 +97,14 @@ def test_names_that_only_fail_leave_room_for_real_ones(record):
     metrics.observe(record(model="gpt-*", original_model="gpt-real", status=500))
     seen = by(metrics, f"{DURATION}_count", "gen_ai_original_model")
     assert seen == {"gpt-*": 10 * MAX_NAMES, "unknown": 10 * MAX_NAMES, "gpt-real": 2}
+
+
+def test_names_that_are_only_counted_leave_room_too(record):
+    metrics = Metrics()
+    for number in range(2 * MAX_NAMES):
+        metrics.observe(record(model="*", original_model=f"junk-{number}", operation="tokenize"))
+    metrics.observe(record(model="*", original_model="real"))
+    assert "real" in by(metrics, f"{DURATION}_count", "gen_ai_original_model")
 
 
 @pytest.mark.parametrize("field", ["original_model", "response_model"])

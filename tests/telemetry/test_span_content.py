@@ -68,12 +68,13 @@ async def test_interleaved_calls_are_folded_apart(span_of):
         )
 
     stream = [
-        chunk(role="assistant"),
+        chunk(role="assistant", reasoning="Hm"),
         piece(0, '{"city"', "weather", id="c1"),
         piece(1, "{", "time", id="c2"),
     ]
     stream += [b": keep-alive\n\n", piece(0, ':"Oslo"}'), piece(1, "}"), chunk("tool_calls")]
     span = await span_of({"messages": HI}, stream)
+    assert message(span, "output", 0)["contents.0.text"] == "Hm"
     assert CALL.items() <= message(span, "output", 0).items()
     assert message(span, "output", 0)["tool_calls.1.tool_call.function.arguments"] == "{}"
     assert span.attributes["llm.finish_reason"] == "tool_calls"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from gateway.protocols.openai.usage import count_in
 from gateway.protocols.request import Api
 from gateway.telemetry.record import Operation, Record
-from gateway.telemetry.spans.capture import Capture, decode
+from gateway.telemetry.spans.capture import MAX_VALUES, Capture, decode
 from gateway.telemetry.spans.folding import fold
 from gateway.telemetry.spans.hiding import REDACTED, Hiding, masked, without_images
 from gateway.telemetry.spans.loose import Json, as_list, as_object, as_objects, as_text, index_of, to_json
@@ -103,6 +103,9 @@ class Content:
         request = self._request
         user = request.get("user") or as_object(request.get("metadata")).get("user_id")
         yield "user.id", as_text(user) or None
+        for data, body in (self._request_bytes, request), (self._answer_bytes, self._answer):
+            if not body and len(data) > MAX_VALUES:
+                yield "gateway.truncated", True
         yield from self._bodies()
         match self._operation:
             case "chat":

@@ -78,6 +78,9 @@ def finish_reason(api: Api | None, answer: Json) -> str:
 def _chat_turn(message: Json) -> Turn:
     turn = _turn(message.get("role"), message.get("content"))
     turn.call_id, turn.name = as_text(message.get("tool_call_id")), as_text(message.get("name"))
+    reasoning = as_text(message.get("reasoning_content") or message.get("reasoning"))
+    if reasoning and not turn.parts:
+        turn.parts[0] = Part("reasoning", reasoning)
     for call in as_objects(message.get("tool_calls")):
         turn.calls.append(_call(call.get("id"), as_object(call.get("function") or call.get("custom"))))
     return turn
