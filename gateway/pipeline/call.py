@@ -18,8 +18,6 @@ from gateway.routing.plan import Route
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 
-MAX_KEPT_OUTPUT = 4 * 2**20
-
 
 class Client(Protocol):
     secret: str | None
@@ -73,7 +71,6 @@ class Outcome:
 
 class Call:
     __slots__ = (
-        "_kept",
         "client",
         "codec",
         "headers",
@@ -112,7 +109,6 @@ class Call:
         self.outlet: Outlet | None = None
         """Once there is one, nothing is retried and errors are events."""
         self.unsent: list[bytes] = []
-        self._kept = 0
 
     async def reserve(self, demand: Demand) -> None:
         """Called for each target that is tried, since a fallback may count more or cost more."""
@@ -123,12 +119,6 @@ class Call:
         else:
             await self.lease.grow(demand)
         self.headers.update(self.lease.headers)
-
-    def keep_output(self, data: bytes) -> None:
-        """For the span, if one is recording."""
-        if self.record.output is not None and self._kept < MAX_KEPT_OUTPUT:
-            self.record.output.append(data)
-            self._kept += len(data)
 
 
 class Attempt:

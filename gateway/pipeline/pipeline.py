@@ -43,7 +43,7 @@ class Pipeline:
         try:
             outcome = Outcome(call.headers, await self._answer(endpoint, call))
             call.record.status = 200
-            call.keep_output(outcome.body)
+            call.record.keep_output(outcome.body)
         except asyncio.CancelledError:
             if not self._interrupted:
                 raise
@@ -124,7 +124,7 @@ def _failed(endpoint: Endpoint, call: Call, error: GatewayError) -> Outcome:
     # Its traceback would keep the request's frames, and so its body, alive until the next collection.
     call.record.status, call.record.error = error.status, error.with_traceback(None)
     if call.outlet is not None and call.codec is not None:
-        call.keep_output(b"".join(call.unsent))
+        call.record.keep_output(b"".join(call.unsent))
         return Outcome(call.headers, b"".join(call.unsent) + call.codec.write_error(error), error)
     return Outcome(call.headers, msgspec.json.encode(endpoint.dialect(error)), error)
 

@@ -99,7 +99,7 @@ class StreamPump:
     def _send(self, output: bytes) -> None:
         assert self._outlet is not None
         self._last_write = monotonic()
-        self._call.keep_output(output)
+        self._call.record.keep_output(output)
         if self._outlet.write(output):
             self._is_behind = True
             self._response.pause()
