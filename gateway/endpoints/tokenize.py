@@ -105,9 +105,7 @@ class Detokenize(TokenEndpoint[Sequences]):
         tokens = body.get("tokens")
         is_batch = isinstance(tokens, list) and bool(tokens) and isinstance(tokens[0], list)
         sequences = tokens if is_batch else [tokens]
-        _limit_batch(sequences, "tokens")
-        for sequence in sequences:
-            check_ids(sequence, "tokens")
+        check_sequences(sequences, "tokens")
         return Sequences(sequences, is_batch, bool(Fields(body).flag("skip_special_tokens")))
 
     async def answer(self, question: Sequences, counter: Counter) -> TokenAnswer:
@@ -125,12 +123,14 @@ class TokenizerInfo(TokenEndpoint[None]):
         return TokenAnswer(await counter.info(), [])
 
 
-def check_ids(sequence: object, param: str) -> None:
-    if not isinstance(sequence, list) or not all(type(token) is int for token in sequence):
-        raise invalid_request(f"{param} must be a list of integers, or a list of such lists.", param)
-    for token in (min(sequence, default=0), max(sequence, default=0)):
-        if not 0 <= token <= MAX_TOKEN_ID:
-            raise invalid_request(f"The token id {str(token)[:40]} is not in the vocabulary.", param)
+def check_sequences(sequences: list[Any], param: str) -> None:
+    _limit_batch(sequences, param)
+    for sequence in sequences:
+        if not isinstance(sequence, list) or not all(type(token) is int for token in sequence):
+            raise invalid_request(f"{param} must be a list of integers, or a list of such lists.", param)
+        for token in (min(sequence, default=0), max(sequence, default=0)):
+            if not 0 <= token <= MAX_TOKEN_ID:
+                raise invalid_request(f"The token id {str(token)[:40]} is not in the vocabulary.", param)
 
 
 def _limit_batch(batch: list[Any], param: str) -> None:

@@ -67,9 +67,12 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
     if tokenizer is not None and (is_metered or (tokenizer.is_local and request.choices)):
         await _count_with(tokenizer, job, call, route)
 
-    window = route.window
-    if window is not None and not _may_be_truncated(request):
-        await _fit(job, window, call, route)
+    window = None if _may_be_truncated(request) else route.window
+    room = _room(job, window, call) if job.exact_prompt_tokens is None else None
+    if room is not None and size >= room and await _may_exceed(job, room):  # A token is at least a byte.
+        await _count_exactly(job, call, route)
+    if window is not None:
+        _fit(job, window, call.model.settings.clamp_max_tokens)
 
     if job.count is not None:
         job.headers["x-gateway-prompt-tokens"] = str(sum(job.count.each))
@@ -104,31 +107,32 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
             job.count.origin = "estimate"
 
 
-async def _fit(job: Job, window: int, call: Call, route: Route) -> None:
-    maximum = job.payload.max_tokens or 0
-    if job.exact_prompt_tokens is None:
-        # With one target and no clamp, only the prompt's own length can change what happens.
-        model = call.model
-        room = window - (maximum if model.settings.clamp_max_tokens or len(model.targets) > 1 else 0)
-        if await _may_exceed(job, room):
-            await _count_exactly(job, call, route)
+def _room(job: Job, window: int | None, call: Call) -> int | None:
+    """The prompt length from which the request would be refused, moved or clamped, if there is one."""
+    model, limit = call.model, call.key.limits.tokens_per_minute if call.key else None
+    if window is not None and (model.settings.clamp_max_tokens or len(model.targets) > 1):
+        window -= job.payload.max_tokens or 0
+    if limit is None:
+        return window
+    limit -= (job.payload.max_tokens or 0) * job.payload.request.choices
+    return limit if window is None else min(window, limit)
+
+
+def _fit(job: Job, window: int, may_clamp: bool) -> None:
     if job.count is None or job.count.origin == "estimate":
         return
     longest = max(job.count.each)
     if longest >= window:
         raise context_length_exceeded(longest, window)
-    if longest + maximum > window:
+    if longest + (job.payload.max_tokens or 0) > window:
         job.is_tight = True
-        if call.model.settings.clamp_max_tokens:
+        if may_clamp:
             job.payload = job.payload.with_max_tokens(window - longest)
             job.headers["x-gateway-max-tokens"] = str(window - longest)
 
 
 async def _may_exceed(job: Job, room: int) -> bool:
-    size = job.payload.request.body.size
-    if size < room:  # A token is at least a byte.
-        return False
-    count = job.count or await sized(size, _guess, job.payload)
+    count = job.count or await sized(job.payload.request.body.size, _guess, job.payload)
     return max(count.each) * GUESS_MARGIN >= room
 
 

@@ -62,8 +62,6 @@ class Counter:
         if tokenizer is not None:
             query = await sized(request.body.size, conversation, request, payload)
             estimate = await self._ask(tokenizer, query, detail)
-            if tokenizer.is_local and not self.sources.agreement.trusted:
-                estimate.origin = "estimate"
             if estimate.origin != "estimate" or tokenizer.only_estimates_chats:
                 return estimate
         try:
@@ -77,7 +75,12 @@ class Counter:
         if self.backend is not None and payload is not None and self.backend.counts(payload):
             if request.api is Api.CHAT:
                 _refuse_engine_options(request.body)
-            return await self.backend.count(payload, self.headers)
+            try:
+                return await self.backend.count(payload, self.headers)
+            except GatewayError as error:
+                # A server that only imitates a provider may lack its count route, and have /tokenize.
+                if not error.is_unsupported or self.sources.engine is None:
+                    raise
         if self.sources.engine is None:
             raise _no_source()
         query = await sized(request.body.size, conversation, request, payload)
@@ -103,6 +106,8 @@ class Counter:
 
     async def _ask(self, source: TokenSource, query: Query, detail: Detail) -> Tokenized:
         result: Tokenized = await getattr(source, detail)(query, self.model, self.headers)
+        if source.is_local and not self.sources.agreement.trusted:
+            result.origin = "estimate"
         return result
 
 

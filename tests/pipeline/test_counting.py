@@ -92,6 +92,16 @@ async def test_a_doubtful_estimate_asks_the_engine(backend, gateway, tokens, sta
     assert paths(fake)[len(called) :] == ["/v1/chat/completions"]
 
 
+async def test_an_estimate_near_a_keys_whole_limit_asks_the_engine(backend, gateway):
+    fake, keys = (
+        await engine(backend, 9000, tokens=301),
+        {"k": {"key": "k", "limits": {"tokens_per_minute": 350}}},
+    )
+    running = await gateway(one_backend(fake.url, "vllm", keys=keys))
+    assert (await running.chat("k", messages=LONG, max_tokens=50)).error["code"] == "exceeds_token_limit"
+    assert (await running.chat("k", messages=LONG, max_tokens=49)).status == 200
+
+
 @pytest.mark.parametrize("model", [{}, {"tokenizer": "characters"}])
 async def test_an_estimate_alone_never_refuses(backend, gateway, model):
     fake = await backend(says(), {"/tokenize": fails(503)})
