@@ -3,8 +3,9 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from gateway.core.errors import GatewayError, SetupError
 SLOTS = 2
 """Generations at once: enough that one long answer does not hold up everyone."""
 MAX_WAITING = 32
+_LONG_PROMPT = 2048
+"""Reading a prompt takes memory by the square of its length, so longer ones take turns."""
 _UNSEEDED = 2**32 - 1
 """The seed that CTranslate2 takes to mean none."""
 
@@ -38,6 +41,7 @@ class Engine:
         self._threads = ThreadPoolExecutor(SLOTS, "embedded")
         self._places = threading.Semaphore(SLOTS + MAX_WAITING)
         self._seeding = threading.Lock()
+        self._long_prompt = threading.Lock()
 
     def submit(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> Future[None]:
         """`on_token` is called on another thread, and ends the generation by returning true."""
@@ -57,16 +61,22 @@ class Engine:
         )
 
     def _run(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> None:
+        turn = self._long_prompt if len(prompt) > _LONG_PROMPT else nullcontext()
+        with turn, self._generator_for(sampling) as generator:
+            _generate(generator, prompt, sampling, on_token)
+
+    @contextmanager
+    def _generator_for(self, sampling: Sampling) -> Iterator[Any]:
         import ctranslate2
 
         if sampling.seed is None or sampling.top_k == 1:
-            _generate(self._generator, prompt, sampling, on_token)
+            yield self._generator
             return
         # A CTranslate2 thread reads the seed only once, so a seed takes a generator with a new thread.
         with self._seeding:
             ctranslate2.set_random_seed(sampling.seed % _UNSEEDED)
             try:
-                _generate(self._open(1), prompt, sampling, on_token)
+                yield self._open(1)
             finally:
                 ctranslate2.set_random_seed(_UNSEEDED)
 
