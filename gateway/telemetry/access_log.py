@@ -1,28 +1,65 @@
 """One line of JSON for each request. It holds no prompt, key or error text."""
 
+import contextlib
 import json
 import logging
+import os
 import re
-import sys
+import threading
 from datetime import UTC, datetime
+from queue import SimpleQueue
 
 from msgspec.structs import asdict
 
 from gateway.telemetry.record import Record
 
 MAX_TEXT = 200
+MAX_QUEUED_LINES = 10_000
+FLUSH_SECONDS = 1.0
+STDOUT = 1
 
 # A backend chooses its own error codes, and could put anything there.
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 # ASCII only, so that no reader finds a line break or a terminal escape in a client's text.
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True).encode
 
-logger = logging.getLogger("gateway.access")
+logger = logging.getLogger(__name__)
 
 
-def log_request(record: Record, trace_id: str | None) -> None:
-    if not logger.handlers:
-        logger.addHandler(logging.StreamHandler(sys.stdout))
+class AccessLog:
+    """Written by a thread, so that a reader who falls behind loses lines and holds up no request."""
+
+    def __init__(self) -> None:
+        self._lines: SimpleQueue[str | None] = SimpleQueue()
+        self._writer: threading.Thread | None = None
+        self._dropped = 0
+
+    def add(self, record: Record, trace_id: str | None) -> None:
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._write_lines, name="access-log", daemon=True)
+            self._writer.start()
+        if self._lines.qsize() < MAX_QUEUED_LINES:
+            self._lines.put(_line(record, trace_id))
+        else:
+            self._dropped += 1
+
+    def close(self) -> None:
+        """Blocks until the last lines are out, or for `FLUSH_SECONDS`."""
+        if self._writer is not None:
+            self._lines.put(None)
+            self._writer.join(FLUSH_SECONDS)
+
+    def _write_lines(self) -> None:
+        while (line := self._lines.get()) is not None:
+            # One write a line, which a pipe keeps whole however many workers share it.
+            with contextlib.suppress(OSError):
+                os.write(STDOUT, f"{line}\n".encode())
+            if self._dropped and self._lines.empty():
+                logger.warning("The access log was not read fast enough: %d lines are lost.", self._dropped)
+                self._dropped = 0
+
+
+def _line(record: Record, trace_id: str | None) -> str:
     fields = {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "request_id": record.request_id[:MAX_TEXT],
@@ -41,14 +78,9 @@ def log_request(record: Record, trace_id: str | None) -> None:
         "cost_usd": record.cost and round(record.cost, 9),
         "trace_id": trace_id,
     }
-    logger.info(_encode({name: value for name, value in fields.items() if value is not None}))
+    return _encode({name: value for name, value in fields.items() if value is not None})
 
 
 def _error_code(record: Record) -> str | None:
     code = record.error and record.error.code
     return code if code and _CODE.fullmatch(code) else None
-
-
-# The lines keep their own format and switch, whatever the rest of the log does.
-logger.setLevel(logging.INFO)
-logger.propagate = False

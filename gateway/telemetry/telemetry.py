@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.telemetry.access_log import log_request
+from gateway.telemetry.access_log import AccessLog
 from gateway.telemetry.cells import worker_died
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
 from gateway.telemetry.record import Record
@@ -32,6 +32,7 @@ class Telemetry:
     def __init__(self, *, access_log: bool, shared_dir: Path | None = None) -> None:
         """Workers that are given the same `shared_dir` report each other's metrics too."""
         self.access_log = access_log
+        self._log = AccessLog()
         self.metrics = Metrics(shared_dir)
         self._tracing = _create_tracing(self.metrics)
         self._trace_headers = self._tracing.header_names if self._tracing else TRACE_HEADERS
@@ -45,6 +46,7 @@ class Telemetry:
             self._lag_monitor.cancel()
         if self._tracing is not None:
             await self._tracing.close()
+        await asyncio.to_thread(self._log.close)
         self.metrics.close()
 
     def begin(self, record: Record, headers: Mapping[str, str]) -> dict[str, str]:
@@ -62,7 +64,7 @@ class Telemetry:
             self.metrics.observe(record)
             trace_id = self._tracing.finish(record) if self._tracing and record.span else None
             if self.access_log:
-                log_request(record, trace_id)
+                self._log.add(record, trace_id)
         except Exception:
             logger.exception("A request could not be reported.")
 

@@ -1,25 +1,31 @@
+import contextlib
 import json
-import logging
+import os
+import time
 
 import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
+from gateway.telemetry import access_log
 from gateway.telemetry.telemetry import Telemetry
 
 
 @pytest.fixture
-def lines(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("gateway.access"), "handlers", [caplog.handler])
-    return lambda: [entry.getMessage() for entry in caplog.records if entry.name == "gateway.access"]
+def lines(capfd):
+    async def written_for(*records, is_on=True):
+        telemetry = Telemetry(access_log=is_on)
+        for each in records:
+            telemetry.finish(each)
+        await telemetry.close()
+        return capfd.readouterr().out.splitlines()
+
+    return written_for
 
 
-def test_one_line_for_each_request_while_the_log_is_on(record, lines):
-    telemetry = Telemetry(access_log=True)
-    telemetry.finish(record(key="team", usage=Usage(9, 0), attempts=2, cost=0.5))
-    telemetry.access_log = False
-    telemetry.finish(record())
-    (line,) = map(json.loads, lines())
+async def test_one_line_for_each_request_while_the_log_is_on(record, lines):
+    assert await lines(record(), is_on=False) == []
+    (line,) = map(json.loads, await lines(record(key="team", usage=Usage(9, 0), attempts=2, cost=0.5)))
     assert line.pop("time")
     assert line == {
         "request_id": "r1",
@@ -36,18 +42,36 @@ def test_one_line_for_each_request_while_the_log_is_on(record, lines):
     }
 
 
-def test_a_model_name_cannot_forge_a_line(record, lines):
+async def test_a_model_name_cannot_forge_a_line(record, lines):
     name = '"}\n{"status":200,"model":"%s\r\x1b[2J\u2028\x85\ud800'
-    Telemetry(access_log=True).finish(record(original_model=name + "x" * 9000, status=404))
-    (line,) = lines()
+    (line,) = await lines(record(original_model=name + "x" * 9000, status=404))
     assert line.isascii() and line.isprintable() and len(line) < 600
     assert json.loads(line)["model"].startswith(name)
 
 
 @pytest.mark.parametrize(("code", "logged"), [("invalid_request", "invalid_request"), ("my secret", None)])
-def test_an_error_shows_as_its_code_alone(record, lines, code, logged):
+async def test_an_error_shows_as_its_code_alone(record, lines, code, logged):
     error = GatewayError(400, "Cannot read 'my secret'", code=code, fault="status")
-    Telemetry(access_log=True).finish(record(status=400, error=error))
-    (line,) = lines()
+    (line,) = await lines(record(status=400, error=error))
     assert "secret" not in line
     assert json.loads(line).get("error") == logged
+
+
+def test_a_stalled_reader_loses_lines_and_holds_up_nothing(record, monkeypatch, caplog):
+    reader, writer = os.pipe()
+    monkeypatch.setattr(access_log, "STDOUT", writer)
+    monkeypatch.setattr(access_log, "MAX_QUEUED_LINES", 100)
+    log = access_log.AccessLog()
+    for _ in range(5000):
+        log.add(record(), None)
+    os.set_blocking(reader, False)
+    for _ in range(3000):
+        if "lines are lost" in caplog.text:
+            break
+        with contextlib.suppress(BlockingIOError):
+            os.read(reader, 2**16)
+        time.sleep(0.01)
+    log.close()
+    os.close(reader)
+    os.close(writer)
+    assert "lines are lost" in caplog.text
