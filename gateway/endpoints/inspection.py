@@ -4,11 +4,14 @@ import codecs
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.core.errors import invalid_request
+from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.tokens import Tokenized
 from gateway.endpoints.base import TokenAnswer
 from gateway.endpoints.tokenize import Prompts, Tokenize
 from gateway.protocols.request import Request
+from gateway.text.estimate import estimate_tokens
 from gateway.tokens.counter import Counter
+from gateway.tokens.prompts import conversation
 from gateway.wire.json_object import JsonObject
 
 MAX_REMOTE_TOKENS = 1024
@@ -28,18 +31,32 @@ class Inspect(Tokenize):
     async def answer(self, question: Prompts | Request, counter: Counter) -> TokenAnswer:
         answer = await super().answer(question, counter)
         result = answer.results[0]
-        spans = None
-        if result.tokens is not None:
-            shown = result.tokens[: self.max_tokens if counter.source.is_local else MAX_REMOTE_TOKENS]
-            spans = _spans(shown, await counter.pieces(shown))
-        window = answer.json["max_model_len"]
-        answer.json = {
-            "count": result.count,
-            "source": result.origin,
-            "max_model_len": window,
-            "spans": spans,
-        }
-        return answer
+        spans = None if result.tokens is None else await self._spell(result.tokens, counter)
+        return TokenAnswer(_describe(result, answer.json["max_model_len"], spans), [result])
+
+    async def _spell(self, tokens: list[int], counter: Counter) -> list[dict[str, Any]] | None:
+        shown = tokens[: self.max_tokens if counter.source.is_local else MAX_REMOTE_TOKENS]
+        try:
+            return _spans(shown, await counter.pieces(shown))
+        except GatewayError as error:
+            if not error.is_unsupported:
+                raise
+            return None  # A source that cannot detokenize has still counted.
+
+
+class Playground(Inspect):
+    """Where nothing can tokenize, it gives a labelled guess and the reason."""
+
+    def fall_back(self, question: Prompts | Request, error: GatewayError) -> TokenAnswer:
+        if not error.is_unsupported:
+            raise error
+        query = question.queries[0] if isinstance(question, Prompts) else conversation(question, None)
+        guess = Tokenized(count=estimate_tokens(query), origin="estimate")
+        return TokenAnswer(_describe(guess, None, None) | {"reason": error.message}, [guess])
+
+
+def _describe(result: Tokenized, window: int | None, spans: list[dict[str, Any]] | None) -> dict[str, Any]:
+    return {"count": result.count, "source": result.origin, "max_model_len": window, "spans": spans}
 
 
 def _spans(tokens: list[int], pieces: list[bytes]) -> list[dict[str, Any]]:
@@ -56,4 +73,4 @@ def _spans(tokens: list[int], pieces: list[bytes]) -> list[dict[str, Any]]:
     return spans
 
 
-PLAYGROUND_TOKENS = Inspect("/ui/tokens", max_tokens=8192)
+PLAYGROUND_TOKENS = Playground("/ui/tokens", max_tokens=8192)

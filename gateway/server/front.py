@@ -18,6 +18,9 @@ from gateway.server.browsers import is_loopback, refuse_foreign_page
 from gateway.server.http_client import HttpCaller, secret_of
 from gateway.server.models import describe_model, list_models
 from gateway.server.responses import JSON, error_response, json_response
+from gateway.server.ui.files import file_pages
+from gateway.server.ui.session import describe_session
+from gateway.server.ui.status import describe_status
 from gateway.telemetry.telemetry import CONTENT_TYPE, Telemetry
 
 Page = Callable[[web.BaseRequest], Awaitable[web.Response]]
@@ -38,7 +41,8 @@ class Front:
         self._endpoints = ENDPOINTS
         self._probes: dict[str, Page] = {"/health": self._health, "/ready": self._ready}
         self._admin_pages = {**self._probes, "/metrics": self._metrics}
-        self._pages = {**self._probes, MODELS: self._models}
+        self._pages = {**self._probes, MODELS: self._models, **file_pages()}
+        self._pages |= {"/ui/session": self._session, "/ui/status": self._status}
         if not has_admin_port:
             self._pages["/metrics"] = self._metrics_for_admin
 
@@ -99,6 +103,10 @@ class Front:
     def _key(self, request: web.BaseRequest) -> Key | None:
         return self.pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
 
+    def _require_admin(self, request: web.BaseRequest) -> None:
+        if (key := self._key(request)) is not None and not key.admin:
+            raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
+
     async def _health(self, request: web.BaseRequest) -> web.Response:
         return json_response({"status": "ok"})
 
@@ -122,9 +130,21 @@ class Front:
         return web.Response(body=self._telemetry.metrics.render(), headers={"content-type": CONTENT_TYPE})
 
     async def _metrics_for_admin(self, request: web.BaseRequest) -> web.Response:
-        if (key := self._key(request)) is not None and not key.admin:
-            raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
+        self._require_admin(request)
         return await self._metrics(request)
+
+    async def _session(self, request: web.BaseRequest) -> web.Response:
+        return _private(describe_session(self.pipeline.snapshot, secret_of(request.headers)))
+
+    async def _status(self, request: web.BaseRequest) -> web.Response:
+        self._require_admin(request)
+        return _private(describe_status(self.pipeline.snapshot, self._telemetry.metrics))
+
+
+def _private(value: object) -> web.Response:
+    response = json_response(value)
+    response.headers["cache-control"] = "no-store"
+    return response
 
 
 def _is_anthropic(request: web.BaseRequest) -> bool:

@@ -1,0 +1,1 @@
+"""`/ui`: a token playground and the gateway's status. The page itself is in `static/`."""

@@ -1,0 +1,50 @@
+"""The page's files. They hold no data, so they need no key."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from pathlib import Path
+
+from aiohttp import web
+
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # The browser then refuses to parse any string as markup.
+    "require-trusted-types-for 'script'",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",
+}
+
+
+def file_pages() -> dict[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]:
+    """A fixed route for each file, so that no part of a request is ever a path on disk."""
+    files = {f"/ui/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
+    files["/ui"] = files.pop("/ui/index.html")
+    return {"/ui/": _drop_slash, **{route: partial(_serve, file) for route, file in files.items()}}
+
+
+async def _serve(file: Path, request: web.BaseRequest) -> web.Response:
+    return web.Response(body=_read(file), content_type=_TYPES[file.suffix], charset="utf-8", headers=_HEADERS)
+
+
+async def _drop_slash(request: web.BaseRequest) -> web.Response:
+    # Relative, like every address in the page, so that it works under a proxy's path prefix.
+    return web.Response(status=308, headers={"location": "../ui"})
+
+
+@cache
+def _read(file: Path) -> bytes:
+    return file.read_bytes()
