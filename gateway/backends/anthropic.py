@@ -12,8 +12,8 @@ from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
-from gateway.protocols.anthropic.refusals import Remedy, remedy_for
 from gateway.protocols.anthropic.relay import MessagesRelay
+from gateway.protocols.anthropic.remedies import Remedy, remedy_for
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.format import Payload

@@ -19,16 +19,16 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.answers import Count
 from gateway.protocols.anthropic.counting import count_body
 from gateway.protocols.anthropic.thinking import MIN_BUDGET
-from gateway.protocols.converse.claude import settings_of, with_settings
-from gateway.protocols.converse.embeddings import bedrock_embedder
-from gateway.protocols.converse.errors import read_bedrock_error
-from gateway.protocols.converse.invoke import InvokeRelay, InvokeTranslator
-from gateway.protocols.converse.models import foundation_model
-from gateway.protocols.converse.translator import ConverseTranslator
+from gateway.protocols.bedrock.claude import settings_of, with_settings
+from gateway.protocols.bedrock.embeddings import bedrock_embedder
+from gateway.protocols.bedrock.errors import read_bedrock_error
+from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
+from gateway.protocols.bedrock.models import foundation_model
+from gateway.protocols.bedrock.translator import ConverseTranslator
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.format import Payload
-from gateway.protocols.request import Api
-from gateway.protocols.turns import CHAT_APIS, without_none
+from gateway.protocols.request import CHAT_APIS, Api
+from gateway.protocols.values import without_none
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 

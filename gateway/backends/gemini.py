@@ -15,8 +15,7 @@ from gateway.protocols.format import Payload
 from gateway.protocols.gemini.embeddings import studio_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
-from gateway.protocols.request import Api
-from gateway.protocols.turns import CHAT_APIS
+from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 
 _MAX_PAGES = 10

@@ -14,8 +14,7 @@ from gateway.protocols.format import Payload
 from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.embeddings import OllamaEmbedder
 from gateway.protocols.ollama.translator import OllamaTranslator
-from gateway.protocols.request import Api
-from gateway.protocols.turns import CHAT_APIS
+from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 
 _ROUTES = {Api.COMPLETIONS: "generate", Api.EMBEDDINGS: OllamaEmbedder.action}

@@ -19,8 +19,7 @@ from gateway.protocols.format import Payload
 from gateway.protocols.gemini.embeddings import vertex_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
-from gateway.protocols.request import Api
-from gateway.protocols.turns import CHAT_APIS
+from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 

@@ -21,6 +21,36 @@ from gateway.core.events import (
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**40)]
 """A number of tokens, as a decoder checks it."""
 
+MAX_CALLS = 1024
+
+
+class CallBlocks:
+    """The open tool calls of a stream that numbers all of its blocks, where the events number only calls."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._open: dict[int, ToolCallDelta] = {}
+        """The arguments that each began with, which stand unless pieces follow."""
+
+    def __contains__(self, block: int) -> bool:
+        return block in self._open
+
+    def start(self, block: int, call: ToolCall) -> list[Event]:
+        if len(self._open) >= MAX_CALLS:
+            raise bad_backend_response(f"more than {MAX_CALLS} tool calls are open at once")
+        index, self._count = self._count, self._count + 1
+        self._open[block] = ToolCallDelta(index, call.arguments)
+        return [ToolCallStart(index, call.id, call.name)]
+
+    def add(self, block: int, piece: str) -> list[Event]:
+        call = self._open[block]
+        call.arguments = ""
+        return [ToolCallDelta(call.index, piece)]
+
+    def stop(self, block: int) -> list[Event]:
+        call = self._open.pop(block, None)
+        return [call] if call and call.arguments else []
+
 
 def answer_from(events: Iterable[Event]) -> Answer:
     """The answer that a whole stream adds up to, so that one reader serves both kinds of request."""

@@ -14,6 +14,9 @@ from gateway.core.usage import Usage
 from gateway.protocols.format import Format, Payload, Reply
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.json_object import JsonObject
 
 MAX_INPUTS = 2048
@@ -46,7 +49,7 @@ class Embedder(ABC):
     texts_field: str
 
     @abstractmethod
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         """The body for at most `batch_size` texts."""
 
     @abstractmethod

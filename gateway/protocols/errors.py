@@ -8,11 +8,14 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, bad_backend_response
+from gateway.protocols.values import (
+    Json,
+)
 
 MAX_MESSAGE = 4000
 
 MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What code raises on JSON of the wrong shape. Readers of a backend's answers let these pass to their caller."""
+"""What code raises on JSON of the wrong shape. Readers of answers let these pass to their caller."""
 
 _OVERFLOW_NAMES = frozenset({"context_length_exceeded", "exceed_context_size_error"})
 _OVERFLOW_WORDING = re.compile(
@@ -66,7 +69,7 @@ def error_from_json(value: Any, status: int | None = None) -> GatewayError:
     return GatewayError(status, message, code=code, type=kind, param=_name(param), fault="status")
 
 
-def _innermost(value: Any) -> dict[str, Any]:
+def _innermost(value: Any) -> Json:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if not isinstance(value, dict):
@@ -75,7 +78,7 @@ def _innermost(value: Any) -> dict[str, Any]:
     return inner if isinstance(inner, dict) else value
 
 
-def _message_of(fields: dict[str, Any]) -> str:
+def _message_of(fields: Json) -> str:
     names = ("message", "Message", "error", "detail")
     message = next((fields[name] for name in names if fields.get(name)), None)
     if message is None:

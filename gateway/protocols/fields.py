@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from gateway.core.errors import GatewayError, invalid_request, unsupported
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.json_object import JsonObject
 
 Choice = TypeVar("Choice", bound=str)
@@ -16,7 +19,7 @@ class Fields:
 
     __slots__ = ("_path", "get")
 
-    def __init__(self, values: dict[str, Any] | JsonObject, path: str = "") -> None:
+    def __init__(self, values: Json | JsonObject, path: str = "") -> None:
         self.get = values.get
         """A field's value, unchecked."""
         self._path = path
@@ -69,7 +72,7 @@ class Fields:
             return value
         raise self.invalid(name, "a number")
 
-    def mapping(self, name: str) -> dict[str, Any] | None:
+    def mapping(self, name: str) -> Json | None:
         """An object that is passed on whole, such as a schema."""
         value = self.get(name)
         if value is None or type(value) is dict:

@@ -9,10 +9,14 @@ from typing import Any
 import msgspec
 
 from gateway.core.chat import Answer, Chat
+from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec, StreamReader, TranslatedStream
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import SseFramer
@@ -81,25 +85,61 @@ class Format(ABC):
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec: ...
 
 
+class _Watched(msgspec.Struct, gc=False):
+    model: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+_decode_watched = msgspec.json.Decoder(_Watched).decode
+
+
+class Relay(Format):
+    """Serves an API on a backend that speaks it: bytes pass, and are only watched."""
+
+    @abstractmethod
+    def clean_history(self, body: JsonObject) -> JsonObject:
+        """Take out what the gateway hid in earlier, translated answers."""
+
+    @abstractmethod
+    def read_usage(self, usage: Any) -> Usage | None: ...
+
+    def read_failure(self, error: Any) -> GatewayError:
+        return error_from_json({"error": error})
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        body = self.clean_history(request.body)
+        return body if body.get("model") == model else body.changed({"model": model})
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        answer = _decode_watched(body)
+        if answer.error:
+            raise self.read_failure(answer.error)
+        return Reply(body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage))
+
+
 class Translator(Format):
     """Serves every chat API on a backend that speaks another, through the neutral form."""
 
     @abstractmethod
-    def write_request(self, chat: Chat, model: str, stream: bool) -> dict[str, Any]:
+    def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
         """What the backend cannot do, and would change the answer, is an `unsupported` error."""
 
     @abstractmethod
-    def read_answer(self, answer: dict[str, Any], model: str) -> Answer:
+    def read_answer(self, answer: Json, model: str) -> Answer:
         """`model` is the one that was asked for, for backends that name none."""
 
     @abstractmethod
     def stream_reader(self, model: str) -> StreamReader: ...
 
     def encode(self, request: Request, model: str) -> JsonObject:
-        return JsonObject(self.write_request(request.chat(), model, request.stream))
+        chat = request.chat()
+        if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
+            raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
+        return JsonObject(self.write_request(chat, model, request.stream))
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
-        value = msgspec.json.decode(body, type=dict[str, Any])
+        value = msgspec.json.decode(body, type=Json)
         if value.get("error"):
             raise error_from_json(value)
         answer = self.read_answer(value, payload.model)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
 
 from gateway.core.chat import Answer, Chat
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.events import Event
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.json_object import JsonObject
 
 
@@ -23,6 +25,9 @@ class Api(Enum):
     RESPONSES = auto()
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is a key on every request.
+
+
+CHAT_APIS = (Api.CHAT, Api.MESSAGES, Api.RESPONSES)
 
 
 @dataclass(slots=True)
@@ -68,7 +73,7 @@ class ClientTranslator(ABC):
         """A field that would change the answer and has no neutral form is an `unsupported` error."""
 
     @abstractmethod
-    def write_answer(self, request: Request, answer: Answer) -> dict[str, Any]: ...
+    def write_answer(self, request: Request, answer: Answer) -> Json: ...
 
     @abstractmethod
     def stream_writer(self, request: Request, prompt_tokens: int | None) -> StreamWriter:

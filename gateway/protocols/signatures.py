@@ -36,6 +36,13 @@ def unpack(text: str) -> Signature | None:
         return None
 
 
+def read_thinking_signature(text: str | None) -> Signature | None:
+    """Thinking blocks are Anthropic's invention, so a signature that was not packed here is Claude's."""
+    if not text:
+        return None
+    return unpack(text) if is_packed(text) else Signature("anthropic", text)
+
+
 def call_id_with(id: str, signature: Signature | None) -> str:
     """A call's signature rides in its id, the one field that every client sends back."""
     return id if signature is None else f"{id}_{pack(signature)}"

@@ -1,53 +1,65 @@
-"""For backends that keep system text apart, want roles to alternate, and take arguments as an object."""
+"""For backends that keep system text apart, and want turns that alternate and are not empty."""
 
-from typing import Any
+from collections.abc import Callable
 
-import msgspec
-
-from gateway.core.chat import Chat, Message, Text, ToolCall
+from gateway.core.chat import Message, Text
 from gateway.core.errors import invalid_request, unsupported
-from gateway.protocols.request import Api
-
-CHAT_APIS = (Api.CHAT, Api.MESSAGES, Api.RESPONSES)
+from gateway.protocols.values import Json
 
 
-def split_turns(messages: list[Message]) -> tuple[list[Text], list[Message]]:
-    """The system text, and the other turns with neighbours of one role joined."""
-    system: list[Text] = []
-    turns: list[Message] = []
+def system_text(messages: list[Message]) -> list[Text]:
+    parts = [part for message in messages if message.role == "system" for part in message.parts]
+    texts = [part for part in parts if isinstance(part, Text)]
+    if len(texts) < len(parts):
+        raise unsupported("This backend takes only text in a system message.", "messages")
+    return texts
+
+
+def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[Json]]) -> list[Json]:
+    """Each has a `role`, and its blocks as `content`."""
+    turns: list[Json] = []
+    spoken = _joined(messages)
+    for message in spoken:
+        blocks = write_blocks(message)
+        if turns and turns[-1]["role"] == message.role:  # The turn between them came out empty.
+            turns[-1]["content"] += blocks
+        elif blocks:
+            turns.append({"role": message.role, "content": blocks})
+    if not turns or (turns[-1]["role"] == "assistant" and spoken[-1].role == "user"):
+        # Leaving out an empty last turn would have the model continue its previous answer.
+        raise invalid_request("This backend needs a last user message that is not empty.", "messages")
+    if turns[-1]["role"] == "assistant" and "text" in (last := turns[-1]["content"][-1]):
+        last["text"] = last["text"].rstrip()  # A prefill may not end in white space.
+    return turns
+
+
+def _joined(messages: list[Message]) -> list[Message]:
+    joined: list[Message] = []
     for message in messages:
-        if message.role == "system":
-            for part in message.parts:
-                if not isinstance(part, Text):
-                    raise unsupported("This backend takes only text in a system message.", "messages")
-                system.append(part)
-        elif turns and turns[-1].role == message.role:
-            turns[-1].parts += message.parts
-        else:
-            turns.append(Message(message.role, message.parts.copy()))
-    return system, turns
+        if joined and joined[-1].role == message.role:
+            joined[-1].parts += message.parts
+        elif message.role != "system":
+            joined.append(Message(message.role, message.parts.copy()))
+    return joined
 
 
-def arguments_of(call: ToolCall) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
-    except (msgspec.MsgspecError, RecursionError):
-        message = f"The arguments of the tool call {call.id[:100]!r} are not a JSON object."
-        raise invalid_request(message, "messages") from None
+class UniqueIds:
+    """Claude and Converse want ids unique over a conversation, while some engines number each turn anew."""
 
+    def __init__(self, make_valid: Callable[[str], str]) -> None:
+        self._make_valid = make_valid
+        self._taken: set[str] = set()
+        self._latest: dict[str, str] = {}
 
-def check_max_tokens(max_tokens: int | None) -> None:
-    """Ollama reads 0 as no maximum at all, which would slip past a key's token limit."""
-    if max_tokens is not None and max_tokens < 1:
-        raise unsupported("This backend needs a token maximum of at least 1.", "max_tokens")
+    def new(self, given: str) -> str:
+        id = self._make_valid(given)
+        stem, number = id[:50], len(self._taken)
+        while id in self._taken:
+            number += 1
+            id = f"{stem}-{number}"
+        self._taken.add(id)
+        self._latest[given] = id
+        return id
 
-
-def check_demands(chat: Chat) -> None:
-    """Refuse what these backends would pass over in silence."""
-    check_max_tokens(chat.max_tokens)
-    if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
-        raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
-
-
-def without_none(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+    def latest(self, given: str) -> str:
+        return self._latest.get(given) or self._make_valid(given)

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from gateway.protocols.anthropic.client import MessagesClient
-from gateway.protocols.converse.invoke import InvokeRelay, InvokeTranslator
-from gateway.protocols.converse.translator import ConverseTranslator
+from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
+from gateway.protocols.bedrock.translator import ConverseTranslator
 from gateway.protocols.format import Payload
 from gateway.protocols.gemini.translator import GeminiTranslator
 from gateway.protocols.ollama.completions import OllamaCompletions

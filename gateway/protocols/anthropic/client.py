@@ -1,107 +1,23 @@
 """A Messages client, such as Claude Code, on a backend that speaks another API."""
 
-from typing import Any, Literal
-
 from gateway.core.chat import (
     Answer,
     Chat,
-    JsonOutput,
-    Message,
-    Reasoning,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolChoice,
 )
-from gateway.core.usage import Usage
-from gateway.protocols.anthropic.answer import write_block, write_message, write_stop
-from gateway.protocols.anthropic.conversation import Conversation
+from gateway.protocols.anthropic.answer_writer import write_answer
+from gateway.protocols.anthropic.request_reader import read_request
 from gateway.protocols.anthropic.stream_writer import MessagesWriter
-from gateway.protocols.fields import Fields
 from gateway.protocols.request import ClientTranslator, Request, StreamWriter
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
-
-_ONLY_AT_ANTHROPIC: dict[str, tuple[Any, ...]] = {
-    "mcp_servers": ([],),
-    "container": (),
-    "compaction": (),
-    "thread": (),
-}
-_TOOL_MODES: dict[str, Literal["auto", "required", "none"]] = {
-    "auto": "auto",
-    "any": "required",
-    "tool": "required",
-    "none": "none",
-}
 
 
 class MessagesClient(ClientTranslator):
     def read_request(self, body: JsonObject) -> Chat:
-        request = Fields(body)
-        request.refuse(_ONLY_AT_ANTHROPIC)
-        conversation = Conversation(request)
-        messages = conversation.messages
-        if cache := request.mapping("cache_control"):
-            _mark_last_part(messages, cache)
-        config = request.child("output_config") or Fields({})
-        choice, metadata = request.child("tool_choice"), request.child("metadata")
-        return Chat(
-            messages=messages,
-            tools=conversation.tools,
-            tool_choice=_tool_choice(choice) if choice else None,
-            parallel_tool_calls=False if choice and choice.flag("disable_parallel_tool_use") else None,
-            max_tokens=request.integer("max_tokens"),
-            temperature=request.number("temperature"),
-            top_p=request.number("top_p"),
-            top_k=request.integer("top_k"),
-            stop=request.texts("stop_sequences"),
-            thinking=_thinking(request.child("thinking"), conversation.effort or config.text("effort")),
-            output=_output(config.child("format") or request.child("output_format")),
-            user=metadata.text("user_id") if metadata else None,
-            prefill=_ends_in_prefill(messages),
-        )
+        return read_request(body)
 
-    def write_answer(self, request: Request, answer: Answer) -> dict[str, Any]:
-        message = write_message(answer.id, answer.model, answer.usage or Usage())
-        message["content"] = [write_block(part) for part in answer.parts if part != Text("")]
-        has_calls = any(isinstance(part, ToolCall) for part in answer.parts)
-        return message | write_stop(answer.finish, answer.stop_sequence, has_calls)
+    def write_answer(self, request: Request, answer: Answer) -> Json:
+        return write_answer(answer)
 
     def stream_writer(self, request: Request, prompt_tokens: int | None) -> StreamWriter:
         return MessagesWriter(prompt_tokens)
-
-
-def _tool_choice(choice: Fields) -> ToolChoice:
-    kind = choice.one_of("type", _TOOL_MODES)
-    return ToolChoice(_TOOL_MODES[kind], choice.required_text("name") if kind == "tool" else None)
-
-
-def _thinking(thinking: Fields | None, effort: str | None) -> Thinking | None:
-    if thinking is None:
-        return Thinking(effort=effort) if effort else None
-    if thinking.required_text("type") in ("disabled", "between_tools"):  # The second is some models' "off".
-        return Thinking(enabled=False)
-    return Thinking(effort=effort, budget_tokens=thinking.integer("budget_tokens"))
-
-
-def _output(format: Fields | None) -> JsonOutput | None:
-    if format is None:
-        return None
-    if format.required_text("type") != "json_schema":
-        raise format.unsupported("type")
-    schema = format.mapping("schema")
-    if schema is None:
-        raise format.invalid("schema", "an object")
-    return JsonOutput(schema)
-
-
-def _mark_last_part(messages: list[Message], cache: dict[str, Any]) -> None:
-    for message in reversed(messages):
-        for part in reversed(message.parts):
-            if not isinstance(part, Reasoning):
-                part.cache = part.cache or cache
-                return
-
-
-def _ends_in_prefill(messages: list[Message]) -> bool:
-    return bool(messages) and messages[-1].role == "assistant" and isinstance(messages[-1].parts[-1], Text)

@@ -1,8 +1,7 @@
 """Errors in Anthropic's dialect."""
 
-from typing import Any
-
 from gateway.core.errors import GatewayError
+from gateway.protocols.values import Json
 from gateway.wire.sse import sse
 
 _TOO_LONG = "prompt is too long"
@@ -24,7 +23,7 @@ _TYPE_OF_STATUS = {
 _TYPES = frozenset(_TYPE_OF_STATUS.values())
 
 
-def error_body(error: GatewayError) -> dict[str, Any]:
+def error_body(error: GatewayError) -> Json:
     if error.is_overflow:
         kind, message = "invalid_request_error", _overflow_message(error)
     else:

@@ -1,18 +1,16 @@
 """Taking out of a relayed conversation what other backends left in it, since Claude verifies signatures."""
 
-from typing import Any
-
 from gateway.protocols import signatures
-from gateway.protocols.anthropic.ids import read_signature
 from gateway.protocols.anthropic.thinking import loop_lacks_thinking, without_thinking
 from gateway.protocols.errors import MALFORMED
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 _SIGNATURE_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
 _ID_FIELD = {"tool_use": "id", "tool_result": "tool_use_id"}
 
 
-def without_foreign_signatures(body: JsonObject) -> JsonObject:
+def clean_history(body: JsonObject) -> JsonObject:
     if signatures.MARKER not in bytes(body):
         return body
     turns = body.get("messages")
@@ -27,7 +25,7 @@ def without_foreign_signatures(body: JsonObject) -> JsonObject:
         return body  # What is wrong with it is for the backend to say.
 
 
-def _clean_turn(turn: dict[str, Any]) -> dict[str, Any] | None:
+def _clean_turn(turn: Json) -> Json | None:
     content = turn.get("content")
     if not content or not isinstance(content, list):
         return turn
@@ -37,11 +35,11 @@ def _clean_turn(turn: dict[str, Any]) -> dict[str, Any] | None:
     return turn | {"content": blocks} if blocks else None
 
 
-def _clean_block(block: dict[str, Any]) -> dict[str, Any] | None:
+def _clean_block(block: Json) -> Json | None:
     if field := _ID_FIELD.get(block["type"]):
         return block | {field: signatures.split_call_id(block[field])[0]}
     field = _SIGNATURE_FIELD.get(block["type"])
     if field is None or not signatures.is_packed(block.get(field)):
         return block
-    signature = read_signature(block[field])
+    signature = signatures.unpack(block[field])
     return block | {field: signature.value} if signature and signature.issuer == "anthropic" else None

@@ -39,9 +39,3 @@ def write_signature(signature: Signature | None) -> str:
     if signature is None:
         return UNSIGNED
     return signature.value if signature.issuer == "anthropic" else signatures.pack(signature)
-
-
-def read_signature(text: str | None) -> Signature | None:
-    if not text:
-        return None
-    return signatures.unpack(text) if signatures.is_packed(text) else Signature("anthropic", text)

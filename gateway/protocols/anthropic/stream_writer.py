@@ -17,11 +17,15 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.anthropic.answer import parse_arguments, write_block, write_message, write_stop
+from gateway.protocols.anthropic.answer_writer import write_block, write_message, write_stop
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.ids import UNSIGNED, write_signature
 from gateway.protocols.anthropic.usage import write_usage
 from gateway.protocols.request import StreamWriter
+from gateway.protocols.values import (
+    Json,
+    parse_object,
+)
 from gateway.wire.sse import sse
 
 MAX_HELD = 16 * 2**20
@@ -62,7 +66,7 @@ class MessagesWriter(StreamWriter):
         if isinstance(event, Finish):
             return self._finish(event)
         if blocks.call is not None:
-            if self._held or not self._call_is_complete():
+            if self._held or parse_object("".join(self._arguments)) is None:
                 self._hold(event)
                 return b""
             self._arguments, self._held_size = [], 0
@@ -97,10 +101,6 @@ class MessagesWriter(StreamWriter):
         elif delta.arguments.strip():
             raise bad_backend_response("a tool call's arguments go on after their end")
         return b""
-
-    def _call_is_complete(self) -> bool:
-        arguments = "".join(self._arguments)
-        return bool(arguments.strip()) and parse_arguments(arguments) is not None
 
     def _hold(self, event: Event) -> None:
         self._reserve(_encode(event))
@@ -153,7 +153,7 @@ class _Blocks:
             return b""
         return self._start({"type": "thinking", "thinking": "", "signature": ""})
 
-    def _start(self, block: dict[str, Any]) -> bytes:
+    def _start(self, block: Json) -> bytes:
         stop = self.close()
         self._open = block["type"]
         self._index += 1

@@ -1,27 +1,72 @@
-"""Claude's rules for when it may think, and how much."""
+"""Claude's rules for when it may think, and for the settings that depend on that."""
 
 from dataclasses import replace
 from typing import Any
 
+from gateway.core.chat import Chat
 from gateway.protocols.format import Payload
+from gateway.protocols.values import (
+    Json,
+    without_none,
+)
 from gateway.wire.json_object import JsonObject
 
 MIN_BUDGET = 1024
+ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
+_DEFAULT_MAX_TOKENS = 8192
 _BUDGET_OF_EFFORT = {"low": 2048, "medium": 8192, "high": 16384, "xhigh": 20480, "max": 23552}
 
 
-def claude_effort(effort: str | None) -> str | None:
+def write_thinking(chat: Chat, turns: list[Json]) -> Json | None:
+    """Where Claude would refuse to think, an answer without thinking is better than an error."""
+    if chat.thinking is None:
+        return None
+    if not chat.thinking.enabled:
+        return {"type": "disabled"}
+    forces_call = chat.tool_choice is not None and chat.tool_choice.mode == "required"
+    if forces_call or turns[-1]["role"] == "assistant" or loop_lacks_thinking(turns):
+        return None
+    budget = chat.thinking.budget_tokens or 0
+    return with_budget(budget, write_max_tokens(chat)) if budget > 0 else ADAPTIVE
+
+
+def write_effort(chat: Chat) -> str | None:
     """Claude's nearest level, or None for one that it does not know."""
+    effort = chat.thinking.effort if chat.thinking and chat.thinking.enabled else None
     effort = "low" if effort == "minimal" else effort
     return effort if effort in _BUDGET_OF_EFFORT else None
+
+
+def write_max_tokens(chat: Chat) -> int:
+    """The API requires a maximum. In the default one, thinking gets its budget on top."""
+    if chat.max_tokens is not None:
+        return chat.max_tokens
+    if chat.thinking is None or not chat.thinking.enabled:
+        return _DEFAULT_MAX_TOKENS
+    return _DEFAULT_MAX_TOKENS + max(chat.thinking.budget_tokens or budget_of(write_effort(chat)), 0)
+
+
+def write_sampling(chat: Chat, thinking: Json | None) -> Json:
+    if is_on(thinking):  # Thinking fixes how Claude samples.
+        return {}
+    return without_none(
+        temperature=None if chat.temperature is None else min(chat.temperature, 1),
+        # Many clients always send the neutral 1, and most models refuse it beside a temperature.
+        top_p=None if chat.top_p == 1 else chat.top_p,
+        top_k=chat.top_k if chat.top_k and chat.top_k > 0 else None,
+    )
+
+
+def is_on(thinking: Json | None) -> bool:
+    return thinking is not None and thinking["type"] != "disabled"
 
 
 def budget_of(effort: str | None) -> int:
     return _BUDGET_OF_EFFORT.get(effort or "", _BUDGET_OF_EFFORT["medium"])
 
 
-def with_budget(budget: int, max_tokens: int) -> dict[str, Any] | None:
+def with_budget(budget: int, max_tokens: int) -> Json | None:
     """A budget must be below `max_tokens`. None when that leaves too little to think with."""
     if budget >= max_tokens:
         budget = max_tokens // 2  # The answer needs room as well.

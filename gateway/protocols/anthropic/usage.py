@@ -4,6 +4,9 @@ from typing import Any
 
 from gateway.core.usage import Usage
 from gateway.protocols.openai.usage import count_in
+from gateway.protocols.values import (
+    Json,
+)
 
 
 def read_usage(usage: Any, earlier: Usage | None = None) -> Usage | None:
@@ -36,9 +39,9 @@ def read_opening_usage(usage: Any) -> Usage | None:
     return opening
 
 
-def write_usage(usage: Usage) -> dict[str, Any]:
+def write_usage(usage: Usage) -> Json:
     """The API has no way to say unknown, so such a count is 0."""
-    written: dict[str, Any] = {
+    written: Json = {
         "input_tokens": _uncached(usage) or 0,
         "cache_creation_input_tokens": usage.cache_write or 0,
         "cache_read_input_tokens": usage.cached_input or 0,

@@ -1,14 +1,16 @@
 """Google's three embeddings calls. Where it is a choice, a text that is too long is refused, not cut."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gateway.protocols.answers import Count
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.turns import without_none
+from gateway.protocols.values import (
+    Json,
+    without_none,
+)
 
 
 class _Statistics(Struct):
@@ -49,7 +51,7 @@ class BatchEmbedContents(Embedder):
 
     action, batch_size, texts_field = "batchEmbedContents", 100, "requests"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         model = "models/" + query.model.removeprefix("models/")
         shared = without_none(model=model, outputDimensionality=query.dimensions)
         return {"requests": [{**shared, "content": _content(text)} for text in query.texts]}
@@ -64,7 +66,7 @@ class EmbedContent(Embedder):
 
     action, batch_size, texts_field = "embedContent", 1, "content"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         return {"content": _content(query.texts[0]), "embedContentConfig": _options(query)}
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
@@ -77,7 +79,7 @@ class Predict(Embedder):
 
     action, batch_size, texts_field = "predict", 9, "instances"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         return {"instances": [{"content": text} for text in query.texts], "parameters": _options(query)}
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
@@ -95,9 +97,9 @@ def vertex_embedder(model: str) -> Embedder:
     return EmbedContent() if "gemini" in model or "maas" in model else Predict()
 
 
-def _content(text: str) -> dict[str, Any]:
+def _content(text: str) -> Json:
     return {"parts": [{"text": text}]}
 
 
-def _options(query: EmbeddingQuery) -> dict[str, Any]:
+def _options(query: EmbeddingQuery) -> Json:
     return without_none(autoTruncate=False, outputDimensionality=query.dimensions)

@@ -7,6 +7,9 @@ import msgspec
 
 from gateway.core.errors import GatewayError
 from gateway.protocols.errors import MALFORMED, error_from_json, read_error
+from gateway.protocols.values import (
+    Json,
+)
 
 _KEY_REASONS = ("API_KEY_INVALID", "API_KEY_EXPIRED")
 _DELAY = re.compile(r"\d{1,9}(\.\d{1,9})?s")
@@ -37,7 +40,7 @@ def google_error(value: Any, status: int | None = None) -> GatewayError:
     return error
 
 
-def _details(value: Any) -> list[dict[str, Any]]:
+def _details(value: Any) -> list[Json]:
     match value:
         case {"error": {"details": list(details)}} | [{"error": {"details": list(details)}}]:
             return [detail for detail in details if isinstance(detail, dict)]

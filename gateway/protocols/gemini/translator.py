@@ -1,15 +1,11 @@
 """Every chat API, on Gemini."""
 
-from typing import Any
-
-import msgspec
-
 from gateway.core.chat import Answer, Chat, Issuer
-from gateway.protocols.answers import answer_from
 from gateway.protocols.format import Translator
-from gateway.protocols.gemini.reader import GeminiFramer, GeminiReader, Response
-from gateway.protocols.gemini.request import write_request
+from gateway.protocols.gemini.answer_reader import GeminiFramer, GeminiReader, read_answer
+from gateway.protocols.gemini.request_writer import write_request
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 
 
@@ -23,14 +19,11 @@ class GeminiTranslator(Translator):
     def framer(self) -> Framer:
         return GeminiFramer()
 
-    def write_request(self, chat: Chat, model: str, stream: bool) -> dict[str, Any]:
+    def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
         return write_request(chat, self._issuer)
 
-    def read_answer(self, answer: dict[str, Any], model: str) -> Answer:
-        reader, response = GeminiReader(model, self._issuer), msgspec.convert(answer, Response)
-        return answer_from(
-            reader.read_response(response) + reader.end("stop" if response.candidates else None)
-        )
+    def read_answer(self, answer: Json, model: str) -> Answer:
+        return read_answer(answer, model, self._issuer)
 
     def stream_reader(self, model: str) -> StreamReader:
         return GeminiReader(model, self._issuer)

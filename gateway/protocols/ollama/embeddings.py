@@ -1,13 +1,15 @@
 """Ollama's `/api/embed`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
 from gateway.protocols.answers import Count
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.turns import without_none
+from gateway.protocols.values import (
+    Json,
+    without_none,
+)
 
 
 class _Answer(msgspec.Struct):
@@ -19,7 +21,7 @@ class OllamaEmbedder(Embedder):
     # Ollama takes any number, but reading one huge answer would hold up the event loop.
     action, batch_size, texts_field = "embed", 128, "input"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         return without_none(model=query.model, input=query.texts, dimensions=query.dimensions, truncate=False)
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:

@@ -1,8 +1,7 @@
 """Errors in OpenAI's dialect."""
 
-from typing import Any
-
 from gateway.core.errors import GatewayError
+from gateway.protocols.values import Json
 
 _TYPE_OF_STATUS = {
     401: "authentication_error",
@@ -11,7 +10,7 @@ _TYPE_OF_STATUS = {
 }
 
 
-def error_body(error: GatewayError) -> dict[str, Any]:
+def error_body(error: GatewayError) -> Json:
     usual = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = error.type or _TYPE_OF_STATUS.get(error.status, usual)
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}

@@ -37,7 +37,7 @@ def with_plain_id(fields: JsonObject, name: str) -> JsonObject:
     return fields
 
 
-def clean_messages(body: JsonObject) -> JsonObject:
+def clean_history(body: JsonObject) -> JsonObject:
     return clean_list(body, "messages", _clean_message)
 
 

@@ -2,6 +2,7 @@
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
+from gateway.protocols.fields import Fields
 from gateway.wire.json_object import JsonObject
 
 CHAT_OPTIONS = ("add_special_tokens", "add_generation_prompt", "continue_final_message")
@@ -39,10 +40,7 @@ def chat_query(body: JsonObject) -> ChatQuery:
 
 
 def flag(body: JsonObject, name: str) -> bool | None:
-    value = body.get(name)
-    if value is None or isinstance(value, bool):
-        return value
-    raise invalid_request(f"{name} must be true or false.", name)
+    return Fields(body).flag(name)
 
 
 def _objects(body: JsonObject, name: str) -> list[dict[str, object]] | None:

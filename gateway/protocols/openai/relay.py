@@ -10,12 +10,15 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.format import Format, Payload, Reply
+from gateway.protocols.format import Payload, Relay
 from gateway.protocols.openai.errors import error_body
-from gateway.protocols.openai.history import clean_messages
+from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import sse
@@ -30,46 +33,37 @@ def wants_usage(request: Request) -> bool:
     return isinstance(options, dict) and options.get("include_usage") is True
 
 
-class _Answer(Struct, gc=False):
-    model: Any = None
-    usage: Any = None
-    error: Any = None
-
-
 class _Choice(Struct, gc=False):
     index: int | None = 0
-    delta: dict[str, Any] | None = None
+    delta: Json | None = None
     text: str | None = None
     finish_reason: Any = None
 
 
-class _Chunk(_Answer, gc=False):
+class _Chunk(Struct, gc=False):
+    model: Any = None
+    usage: Any = None
+    error: Any = None
     choices: list[_Choice] | None = None
 
 
-_decode_answer = msgspec.json.Decoder(_Answer).decode
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
-class OpenAIRelay(Format):
+class OpenAIRelay(Relay):
+    clean_history = staticmethod(clean_history)
+    read_usage = staticmethod(read_usage)
+
     def __init__(self, api: Api, *, usage_per_choice: bool = False) -> None:
         self.api = api
         self.max_tokens_paths = {Api.CHAT: MAX_TOKENS_PATHS, Api.COMPLETIONS: (("max_tokens",),)}.get(api, ())
         self.usage_per_choice = usage_per_choice
 
     def encode(self, request: Request, model: str) -> JsonObject:
-        body = clean_messages(request.body)
-        if body.get("model") != model:
-            body = body.changed({"model": model})
+        body = super().encode(request, model)
         if request.stream and not wants_usage(request):
             body = body.merged({"stream_options": {"include_usage": True}})
         return body
-
-    def reply(self, payload: Payload, body: bytes) -> Reply:
-        answer = _decode_answer(body)
-        if answer.error:
-            raise error_from_json({"error": answer.error})
-        return Reply(body, answer.model if type(answer.model) is str else None, read_usage(answer.usage))
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         request = payload.request

@@ -3,16 +3,15 @@
 The field has the name and shape that LiteLLM gave it, which many clients already send back.
 """
 
-from typing import Any
-
 from gateway.core.chat import Reasoning, Signature
 from gateway.protocols.fields import Fields
-from gateway.protocols.signatures import is_packed, pack, unpack
+from gateway.protocols.signatures import pack, read_thinking_signature
+from gateway.protocols.values import Json
 
 FIELD = "thinking_blocks"
 
 
-def write_block(text: str, signature: Signature, redacted: bool) -> dict[str, Any]:
+def write_block(text: str, signature: Signature, redacted: bool) -> Json:
     if redacted:
         return {"type": "redacted_thinking", "data": pack(signature)}
     return {"type": "thinking", "thinking": text, "signature": pack(signature)}
@@ -20,13 +19,6 @@ def write_block(text: str, signature: Signature, redacted: bool) -> dict[str, An
 
 def read_block(block: Fields) -> Reasoning:
     if block.one_of("type", ("thinking", "redacted_thinking")) == "redacted_thinking":
-        signature = _read_signature(block.required_text("data"))
+        signature = read_thinking_signature(block.required_text("data"))
         return Reasoning("", signature, redacted=signature is not None)
-    return Reasoning(block.text("thinking") or "", _read_signature(block.text("signature")))
-
-
-def _read_signature(text: str | None) -> Signature | None:
-    if not text:
-        return None
-    # The blocks are Anthropic's invention, so a signature that came by another way is Claude's.
-    return unpack(text) if is_packed(text) else Signature("anthropic", text)
+    return Reasoning(block.text("thinking") or "", read_thinking_signature(block.text("signature")))

@@ -3,19 +3,22 @@
 from typing import Any
 
 from gateway.core.usage import Usage
+from gateway.protocols.values import (
+    Json,
+)
 
 
-def read_usage(usage: Any) -> Usage | None:
+def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completion_tokens") -> Usage | None:
     """A count that is missing or makes no sense is unknown, and does not fail the answer."""
     if not isinstance(usage, dict):
         return None
-    prompt, completion = usage.get("prompt_tokens_details"), usage.get("completion_tokens_details")
+    of_input, of_output = usage.get(f"{input}_details"), usage.get(f"{output}_details")
     return Usage(
-        count_in(usage, "prompt_tokens"),
-        count_in(usage, "completion_tokens"),
-        count_in(prompt, "cached_tokens"),
-        count_in(prompt, "cache_write_tokens"),
-        count_in(completion, "reasoning_tokens"),
+        count_in(usage, input),
+        count_in(usage, output),
+        count_in(of_input, "cached_tokens"),
+        count_in(of_input, "cache_write_tokens"),
+        count_in(of_output, "reasoning_tokens"),
     )
 
 
@@ -24,11 +27,11 @@ def count_in(fields: Any, name: str) -> int | None:
     return count if type(count) is int and 0 <= count < 2**40 else None
 
 
-def write_usage(usage: Usage | None) -> dict[str, Any] | None:
+def write_usage(usage: Usage | None) -> Json | None:
     """Details that the backend did not report are left out."""
     if usage is None or (usage.input is None and usage.output is None):
         return None
-    written: dict[str, Any] = {
+    written: Json = {
         "prompt_tokens": usage.input or 0,
         "completion_tokens": usage.output or 0,
         "total_tokens": usage.total,

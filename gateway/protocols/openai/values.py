@@ -1,6 +1,5 @@
 """Values that chat completions and Responses spell alike."""
 
-import os
 from base64 import b64encode
 from collections.abc import Collection
 from mimetypes import types_map
@@ -11,10 +10,6 @@ from gateway.core.chat import CacheMark, Document, Image, JsonOutput, Text, Thin
 from gateway.protocols.fields import Fields
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-
-
-def new_id(prefix: str) -> str:
-    return prefix + os.urandom(12).hex()
 
 
 def read_cache_mark(fields: Fields) -> CacheMark | None:

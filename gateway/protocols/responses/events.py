@@ -1,9 +1,8 @@
 """The numbered events of a Responses stream."""
 
-from typing import Any
-
 from gateway.core.errors import GatewayError
 from gateway.protocols.openai.errors import error_body
+from gateway.protocols.values import Json
 from gateway.wire.sse import sse
 
 
@@ -13,16 +12,16 @@ class EventSequence:
     def __init__(self, first: int = 0) -> None:
         self._next = first
 
-    def event(self, kind: str, fields: dict[str, Any]) -> bytes:
+    def event(self, kind: str, fields: Json) -> bytes:
         number = self._next
         self._next = number + 1
         return sse({"type": kind, "sequence_number": number, **fields}, kind)
 
-    def opening(self, response: dict[str, Any]) -> bytes:
+    def opening(self, response: Json) -> bytes:
         fields = {"response": response}
         return self.event("response.created", fields) + self.event("response.in_progress", fields)
 
-    def failure(self, response: dict[str, Any], error: GatewayError) -> bytes:
+    def failure(self, response: Json, error: GatewayError) -> bytes:
         """Two events, as OpenAI sends them: its SDK raises on the first, and Codex reads the second."""
         told = {"code": error.code, "message": error.message, "param": error.param, **error_body(error)}
         failed = response | {"status": "failed", "error": {"code": _code(error), "message": error.message}}

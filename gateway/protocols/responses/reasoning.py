@@ -1,11 +1,9 @@
 """Reasoning items. The text is their summary, which is what clients show and always send back."""
 
-from typing import Any
-
 from gateway.core.chat import Reasoning, Signature
 from gateway.protocols.fields import Fields
-from gateway.protocols.openai.values import new_id
 from gateway.protocols.signatures import PREFIX, is_packed, pack, unpack
+from gateway.protocols.values import Json, new_id
 from gateway.wire.json_object import JsonObject
 
 _ID_PREFIX = f"rs_{PREFIX}"
@@ -17,11 +15,11 @@ def new_reasoning_id() -> str:
     return new_id(_ID_PREFIX)
 
 
-def summary_part(text: str) -> dict[str, Any]:
+def summary_part(text: str) -> Json:
     return {"type": "summary_text", "text": text}
 
 
-def write_reasoning(id: str, text: str, signature: Signature | None, redacted: bool) -> dict[str, Any]:
+def write_reasoning(id: str, text: str, signature: Signature | None, redacted: bool) -> Json:
     item = {"id": id, "type": "reasoning", "summary": [summary_part(text)] if text else []}
     if signature:
         item["encrypted_content"] = (_REDACTED if redacted else "") + pack(signature)

@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.protocols.errors import MALFORMED, error_from_json
-from gateway.protocols.format import Format, Payload, Reply
+from gateway.protocols.format import Payload, Relay
 from gateway.protocols.openai.history import clean_list, with_plain_id
-from gateway.protocols.request import Api, Request
+from gateway.protocols.request import Api
+from gateway.protocols.responses.answer_writer import new_response
 from gateway.protocols.responses.events import EventSequence
-from gateway.protocols.responses.output import new_response
 from gateway.protocols.responses.reasoning import is_gateways_reasoning
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.stream import StreamCodec
@@ -28,9 +28,6 @@ class _Response(Struct, gc=False):
     usage: Any = None
     error: Any = None
 
-    def model_name(self) -> str | None:
-        return self.model if type(self.model) is str else None
-
 
 class _Event(Struct, gc=False):
     type: str = ""
@@ -39,23 +36,19 @@ class _Event(Struct, gc=False):
     response: _Response | None = None
 
 
-_decode_response = msgspec.json.Decoder(_Response).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
-class ResponsesRelay(Format):
+class ResponsesRelay(Relay):
     api = Api.RESPONSES
     max_tokens_paths = (("max_output_tokens",),)
+    read_usage = staticmethod(read_usage)
 
-    def encode(self, request: Request, model: str) -> JsonObject:
-        body = clean_list(request.body, "input", _clean_item)
-        return body if body.get("model") == model else body.changed({"model": model})
+    def clean_history(self, body: JsonObject) -> JsonObject:
+        return clean_list(body, "input", _clean_item)
 
-    def reply(self, payload: Payload, body: bytes) -> Reply:
-        response = _decode_response(body)
-        if response.error:
-            raise _failure(response.error)
-        return Reply(body, response.model_name(), read_usage(response.usage))
+    def read_failure(self, error: Any) -> GatewayError:
+        return _failure(error)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         return _RelayedStream(self.framer(), payload)
@@ -103,7 +96,7 @@ class _RelayedStream(StreamCodec):
         return events.opening(response) + events.failure(response, error)
 
     def _note_response(self, kind: str, response: _Response) -> None:
-        self.model = response.model_name() or self.model
+        self.model = response.model if type(response.model) is str else self.model
         self.usage = read_usage(response.usage) or self.usage
         if kind == "response.failed":
             raise _failure(response.error)

@@ -6,11 +6,15 @@ from typing import Any
 
 from gateway.core.chat import Signature
 from gateway.protocols.openai.transcript import Transcript
-from gateway.protocols.openai.values import new_id
+from gateway.protocols.responses.answer_writer import new_call_item_id, text_part, write_call, write_message
 from gateway.protocols.responses.events import EventSequence
-from gateway.protocols.responses.output import new_call_item_id, text_part, write_call, write_message
 from gateway.protocols.responses.reasoning import new_reasoning_id, summary_part, write_reasoning
-from gateway.protocols.responses.tools import Origin, parse_arguments
+from gateway.protocols.responses.tools import Origin
+from gateway.protocols.values import (
+    Json,
+    new_id,
+    parse_object,
+)
 
 
 @dataclass(slots=True)
@@ -26,7 +30,7 @@ class StreamedItem(ABC):
     def __init__(self, slot: Slot, id: str) -> None:
         self._slot = slot
         self._id = id
-        self.final: dict[str, Any] | None = None
+        self.final: Json | None = None
 
     def open(self) -> bytes:
         return self._item_event("response.output_item.added", self._write("", "in_progress"))
@@ -44,7 +48,7 @@ class StreamedItem(ABC):
         """Whether it can be closed when the next item begins."""
         return True
 
-    def _item_event(self, kind: str, item: dict[str, Any]) -> bytes:
+    def _item_event(self, kind: str, item: Json) -> bytes:
         return self._slot.events.event(kind, {"output_index": self._slot.index, "item": item})
 
     def _event(self, kind: str, **fields: Any) -> bytes:
@@ -52,13 +56,13 @@ class StreamedItem(ABC):
         return self._slot.events.event(kind, fields)
 
     @abstractmethod
-    def _write(self, text: str, status: str) -> dict[str, Any]: ...
+    def _write(self, text: str, status: str) -> Json: ...
 
     @abstractmethod
     def _delta_events(self, piece: str) -> bytes: ...
 
     @abstractmethod
-    def _done_events(self, text: str, item: dict[str, Any]) -> bytes: ...
+    def _done_events(self, text: str, item: Json) -> bytes: ...
 
 
 class StreamedMessage(StreamedItem):
@@ -70,13 +74,13 @@ class StreamedMessage(StreamedItem):
             "response.content_part.added", content_index=0, part=text_part("")
         )
 
-    def _write(self, text: str, status: str) -> dict[str, Any]:
+    def _write(self, text: str, status: str) -> Json:
         return write_message(self._id, text, status)
 
     def _delta_events(self, piece: str) -> bytes:
         return self._event("response.output_text.delta", content_index=0, delta=piece, logprobs=())
 
-    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+    def _done_events(self, text: str, item: Json) -> bytes:
         done = self._event("response.output_text.done", content_index=0, text=text, logprobs=())
         return done + self._event("response.content_part.done", content_index=0, part=text_part(text))
 
@@ -88,7 +92,7 @@ class StreamedReasoning(StreamedItem):
         self.redacted = False
         self._has_text = False
 
-    def _write(self, text: str, status: str) -> dict[str, Any]:
+    def _write(self, text: str, status: str) -> Json:
         return write_reasoning(self._id, text, self.signature, self.redacted)
 
     def _delta_events(self, piece: str) -> bytes:
@@ -100,7 +104,7 @@ class StreamedReasoning(StreamedItem):
             )
         return added + self._event("response.reasoning_summary_text.delta", summary_index=0, delta=piece)
 
-    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+    def _done_events(self, text: str, item: Json) -> bytes:
         if not text:
             return b""
         done = self._event("response.reasoning_summary_text.done", summary_index=0, text=text)
@@ -118,9 +122,9 @@ class StreamedCall(StreamedItem):
         self._tool = tool
 
     def is_whole(self) -> bool:
-        return parse_arguments(self._slot.transcript.text()) is not None
+        return parse_object(self._slot.transcript.text()) is not None
 
-    def _write(self, text: str, status: str) -> dict[str, Any]:
+    def _write(self, text: str, status: str) -> Json:
         return write_call(self._id, self._call_id, self._tool, text, status)
 
     def _delta_events(self, piece: str) -> bytes:
@@ -128,7 +132,7 @@ class StreamedCall(StreamedItem):
             return b""
         return self._event("response.function_call_arguments.delta", delta=piece)
 
-    def _done_events(self, text: str, item: dict[str, Any]) -> bytes:
+    def _done_events(self, text: str, item: Json) -> bytes:
         if self._tool.kind == "custom":
             delta = self._event("response.custom_tool_call_input.delta", delta=item["input"])
             return delta + self._event("response.custom_tool_call_input.done", input=item["input"])

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from gateway.core.chat import Tool, ToolChoice
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.values import read_function, read_type
+from gateway.protocols.values import (
+    object_text,
+    parse_object,
+)
 
 TOOL_SEARCH = "tool_search"
 
@@ -137,20 +139,13 @@ _READERS: dict[str, Callable[[Fields], Tool]] = {
 
 
 def custom_arguments(input: str) -> str:
-    return msgspec.json.encode({"input": input}).decode()
+    return object_text({"input": input})
 
 
 def custom_input(arguments: str) -> str:
     """Models sometimes misname the one argument, or write the input bare."""
-    values = parse_arguments(arguments)
+    values = parse_object(arguments)
     if values is None:
         return arguments
     value = next(iter(values.values()), "") if len(values) <= 1 else values.get("input")
     return value if isinstance(value, str) else arguments
-
-
-def parse_arguments(arguments: str) -> dict[str, Any] | None:
-    try:
-        return msgspec.json.decode(arguments, type=dict[str, Any])
-    except (msgspec.MsgspecError, RecursionError):
-        return None

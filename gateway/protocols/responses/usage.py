@@ -3,23 +3,17 @@
 from typing import Any
 
 from gateway.core.usage import Usage
-from gateway.protocols.openai.usage import count_in
+from gateway.protocols.openai import usage as chat_usage
+from gateway.protocols.values import (
+    Json,
+)
 
 
 def read_usage(usage: Any) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    input, output = usage.get("input_tokens_details"), usage.get("output_tokens_details")
-    return Usage(
-        count_in(usage, "input_tokens"),
-        count_in(usage, "output_tokens"),
-        count_in(input, "cached_tokens"),
-        count_in(input, "cache_write_tokens"),
-        count_in(output, "reasoning_tokens"),
-    )
+    return chat_usage.read_usage(usage, "input_tokens", "output_tokens")
 
 
-def write_usage(usage: Usage | None) -> dict[str, Any] | None:
+def write_usage(usage: Usage | None) -> Json | None:
     """Clients require every detail, so one that is unknown is written as zero."""
     if usage is None or (usage.input is None and usage.output is None):
         return None

@@ -17,8 +17,8 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.anthropic.ids import read_signature
 from gateway.protocols.anthropic.stream_writer import MAX_HELD, MessagesWriter
+from gateway.protocols.signatures import read_thinking_signature
 from tests.support.anthropic_backend import prompt_tokens, read_stream
 
 START = Start("chatcmpl-1", "served")
@@ -82,8 +82,8 @@ def test_each_stretch_of_reasoning_is_a_block_with_its_own_signature():
         *[TextDelta("d"), Finish("stop")],
     ).content
     assert (signed.thinking, signed.signature, redacted.data) == ("ab", "seal", "seal")
-    assert (hidden.thinking, read_signature(hidden.signature)) == ("", gemini)
-    assert (unsigned.thinking, read_signature(unsigned.signature), text.text) == ("c", None, "d")
+    assert (hidden.thinking, read_thinking_signature(hidden.signature)) == ("", gemini)
+    assert (unsigned.thinking, read_thinking_signature(unsigned.signature), text.text) == ("c", None, "d")
     assert unsigned.signature
 
 

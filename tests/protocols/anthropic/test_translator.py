@@ -230,7 +230,7 @@ def test_settings(fields, expected):
     ("messages", "fields", "cause"),
     [
         ([HI], {"output": JsonOutput()}, "response_format"),
-        ([HI, Message("assistant", [ToolCall("c7", "f", "[1]")])], {}, "'c7' must be a JSON object"),
+        ([HI, Message("assistant", [ToolCall("c7", "f", "[1]")])], {}, "'c7' are not a JSON object"),
         ([HI, Message("assistant", [Text("Hello")]), Message("user", [Text("")])], {}, "not empty"),
         ([Message("system", [Image(url="https://a.test")]), HI], {}, "only text"),
         ([Message("user", [Document("/w==", "text/plain")])], {}, "UTF-8"),

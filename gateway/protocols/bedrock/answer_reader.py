@@ -1,6 +1,5 @@
 """Converse's answers, plain and streamed, in the neutral form."""
 
-from secrets import token_hex
 from typing import Any
 
 import msgspec
@@ -15,24 +14,20 @@ from gateway.core.events import (
     ReasoningSigned,
     Start,
     TextDelta,
-    ToolCallDelta,
-    ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.answers import Count
-from gateway.protocols.converse.errors import stream_error
-from gateway.protocols.converse.models import issuer_of
+from gateway.protocols.answers import CallBlocks, Count
+from gateway.protocols.anthropic.answer_reader import FINISH_REASONS
+from gateway.protocols.bedrock.errors import stream_error
+from gateway.protocols.bedrock.models import issuer_of
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
 
-_MAX_OPEN_CALLS = 1024
-_FINISH: dict[str | None, FinishReason] = {
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
+_FINISH_REASONS: dict[str | None, FinishReason] = {
+    **FINISH_REASONS,
     "guardrail_intervened": "content_filter",
     "content_filtered": "content_filter",
-    "refusal": "content_filter",
 }
 
 
@@ -55,6 +50,9 @@ class _ToolUse(_Shape):
     tool_use_id: str = ""
     name: str = ""
     input: Any = None
+
+    def call(self) -> ToolCall:
+        return ToolCall(self.tool_use_id, self.name, object_text(self.input))
 
 
 class _Reasoning(_Shape):
@@ -95,7 +93,7 @@ class _Body(_Shape):
         fields = self.additional_model_response_fields
         sequence = fields.get("stop_sequence") if isinstance(fields, dict) else None
         return Finish(
-            reason=_FINISH.get(self.stop_reason, "stop"),
+            reason=_FINISH_REASONS.get(self.stop_reason, "stop"),
             stop_sequence=sequence if isinstance(sequence, str) else None,
             usage=self.usage.usage() if self.usage else None,
         )
@@ -104,14 +102,14 @@ class _Body(_Shape):
 _decode = msgspec.json.Decoder(_Body).decode
 
 
-def read_answer(answer: dict[str, Any], model: str) -> Answer:
+def read_answer(answer: Json, model: str) -> Answer:
     body, issuer = msgspec.convert(answer, _Body), issuer_of(model)
     if body.stop_reason is None and body.output is None:
         raise bad_backend_response("it has neither output nor a stop reason")
     blocks = body.output.message.content if body.output and body.output.message else []
     finish = body.finish()
     return Answer(
-        id=token_hex(12),
+        id=new_id(),
         model=model,
         parts=[part for block in blocks if (part := _part(block, issuer))],
         finish=finish.reason,
@@ -121,8 +119,8 @@ def read_answer(answer: dict[str, Any], model: str) -> Answer:
 
 
 def _part(block: _Block, issuer: Issuer) -> Text | Reasoning | ToolCall | None:
-    if call := block.tool_use:
-        return ToolCall(call.tool_use_id, call.name, msgspec.json.encode(call.input or {}).decode())
+    if block.tool_use:
+        return block.tool_use.call()
     if reasoning := block.reasoning_content:
         if reasoning.redacted_content:
             return Reasoning("", Signature(issuer, reasoning.redacted_content), redacted=True)
@@ -135,11 +133,9 @@ def _part(block: _Block, issuer: Issuer) -> Text | Reasoning | ToolCall | None:
 
 class ConverseReader(StreamReader):
     def __init__(self, model: str) -> None:
-        self._start: Start | None = Start(token_hex(12), model)
+        self._start: Start | None = Start(new_id(), model)
         self._issuer = issuer_of(model)
-        self._calls = 0
-        self._call_of_block: dict[int, int] = {}
-        self._without_arguments: set[int] = set()
+        self._calls = CallBlocks()
         self._finish: Finish | None = None
         self._usage: Usage | None = None
 
@@ -164,9 +160,9 @@ class ConverseReader(StreamReader):
             case "contentBlockStart":
                 body = _decode(frame.data)
                 if body.start and body.start.tool_use:
-                    return [self._open_call(body.content_block_index, body.start.tool_use)]
+                    return self._calls.start(body.content_block_index, body.start.tool_use.call())
             case "contentBlockStop":
-                return self._close_call(_decode(frame.data).content_block_index)
+                return self._calls.stop(_decode(frame.data).content_block_index)
             case "messageStop":
                 self._finish = _decode(frame.data).finish()
             case "metadata":
@@ -181,8 +177,7 @@ class ConverseReader(StreamReader):
         if delta.text:
             return [TextDelta(delta.text)]
         if delta.tool_use and delta.tool_use.input:
-            self._without_arguments.discard(block)
-            return [ToolCallDelta(self._call_of_block[block], msgspec.convert(delta.tool_use.input, str))]
+            return self._calls.add(block, msgspec.convert(delta.tool_use.input, str))
         events: list[Event] = []
         if reasoning := delta.reasoning_content:
             if reasoning.text:
@@ -190,18 +185,3 @@ class ConverseReader(StreamReader):
             if value := reasoning.signature or reasoning.redacted_content:
                 events.append(ReasoningSigned(Signature(self._issuer, value), not reasoning.signature))
         return events
-
-    def _open_call(self, block: int, call: _ToolUse) -> ToolCallStart:
-        if len(self._call_of_block) >= _MAX_OPEN_CALLS:
-            raise bad_backend_response(f"it has more than {_MAX_OPEN_CALLS} unfinished tool calls")
-        self._call_of_block[block] = index = self._calls
-        self._without_arguments.add(block)
-        self._calls += 1
-        return ToolCallStart(index, call.tool_use_id, call.name)
-
-    def _close_call(self, block: int) -> list[Event]:
-        index = self._call_of_block.pop(block, None)
-        if index is None or block not in self._without_arguments:
-            return []
-        self._without_arguments.remove(block)
-        return [ToolCallDelta(index, "{}")]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from gateway.core.errors import GatewayError
-from gateway.protocols.anthropic.thinking import budget_of, with_budget
+from gateway.protocols.anthropic.thinking import ADAPTIVE, budget_of, with_budget
 from gateway.wire.json_object import JsonObject
 
 Remedy: TypeAlias = Callable[[JsonObject], JsonObject]
@@ -42,7 +42,7 @@ def _think_on_budget(body: JsonObject) -> JsonObject:
 def _think_adaptively(body: JsonObject) -> JsonObject:
     if _thinking_type(body) != "enabled":
         return body
-    return body.changed({"thinking": {"type": "adaptive", "display": "summarized"}})
+    return body.changed({"thinking": ADAPTIVE})
 
 
 def _let_it_think(body: JsonObject) -> JsonObject:

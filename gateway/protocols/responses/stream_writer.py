@@ -1,7 +1,6 @@
 """Neutral events, written as a Responses stream."""
 
 from functools import cached_property
-from typing import Any
 
 from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.events import (
@@ -17,8 +16,8 @@ from gateway.core.events import (
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.transcript import Allowance, Transcript
 from gateway.protocols.request import StreamWriter
+from gateway.protocols.responses.answer_writer import final_status, finished_response, new_response
 from gateway.protocols.responses.events import EventSequence
-from gateway.protocols.responses.output import final_status, finished_response, new_response
 from gateway.protocols.responses.streamed_items import (
     Slot,
     StreamedCall,
@@ -28,6 +27,9 @@ from gateway.protocols.responses.streamed_items import (
 )
 from gateway.protocols.responses.tools import Toolbox
 from gateway.protocols.signatures import call_id_with
+from gateway.protocols.values import (
+    Json,
+)
 from gateway.wire.json_object import JsonObject
 
 _ITEM_SIZE = 1024
@@ -41,7 +43,7 @@ class ResponsesWriter(StreamWriter):
         self._request = request
         self._events = EventSequence()
         self._allowance = Allowance()
-        self._response: dict[str, Any] = {}
+        self._response: Json = {}
         self._items: list[StreamedItem] = []
         self._latest: StreamedItem | None = None
         self._calls: dict[int, StreamedCall] = {}
@@ -122,5 +124,5 @@ class ResponsesWriter(StreamWriter):
         closing = previous.close("completed") if previous and previous.is_whole() else b""
         return closing + item.open()
 
-    def _output(self) -> list[dict[str, Any]]:
+    def _output(self) -> list[Json]:
         return [item.final for item in self._items if item.final]

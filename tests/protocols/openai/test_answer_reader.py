@@ -6,9 +6,8 @@ from hypothesis import given
 from gateway.core.chat import Reasoning, Text, ToolCall
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
-from gateway.protocols.answers import answer_from
+from gateway.protocols.answers import MAX_CALLS, answer_from
 from gateway.protocols.openai.translator import OpenAIChatTranslator
-from gateway.protocols.openai.translator_answer import MAX_CALLS
 from gateway.protocols.request import StreamWriter
 from gateway.protocols.stream import TranslatedStream
 from tests.support import needs

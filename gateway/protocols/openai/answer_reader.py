@@ -10,23 +10,26 @@ from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.core.usage import Usage
+from gateway.protocols.answers import MAX_CALLS
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.usage import read_usage
-from gateway.protocols.openai.values import new_id
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import (
+    Json,
+    new_id,
+    object_text,
+)
 from gateway.wire.frames import Frame
-
-MAX_CALLS = 1024
 
 
 class _Function(Struct, gc=False):
     name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: str | Json | None = None
 
     def argument_text(self) -> str:
         """Some servers send the object itself."""
         if isinstance(self.arguments, dict):
-            return msgspec.json.encode(self.arguments).decode()
+            return object_text(self.arguments)
         return self.arguments or ""
 
 
@@ -68,7 +71,7 @@ class _Completion(Struct, gc=False):
 _decode_chunk = msgspec.json.Decoder(_Completion).decode
 
 
-def read_answer(value: dict[str, Any], model: str) -> Answer:
+def read_answer(value: Json, model: str) -> Answer:
     completion = msgspec.convert(value, _Completion)
     if not completion.choices:
         raise bad_backend_response("it has no choices")

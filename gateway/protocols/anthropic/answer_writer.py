@@ -1,22 +1,23 @@
-"""The pieces of an answer for a Messages client, which plain and streamed answers share."""
+"""A neutral answer, written as a message. The stream writer uses its pieces."""
 
-import secrets
-from typing import Any
-
-import msgspec
-
-from gateway.core.chat import FinishReason, Reasoning, Text, ToolCall
+from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.usage import Usage
 from gateway.protocols.anthropic.ids import write_call_id, write_signature
 from gateway.protocols.anthropic.usage import write_usage
+from gateway.protocols.values import Json, new_id, parse_object
 
-_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+def write_answer(answer: Answer) -> Json:
+    message = write_message(answer.id, answer.model, answer.usage or Usage())
+    message["content"] = [write_block(part) for part in answer.parts if part != Text("")]
+    has_calls = any(isinstance(part, ToolCall) for part in answer.parts)
+    return message | write_stop(answer.finish, answer.stop_sequence, has_calls)
 
 
-def write_message(id: str, model: str, usage: Usage) -> dict[str, Any]:
+def write_message(id: str, model: str, usage: Usage) -> Json:
     """A message with no content yet."""
     return {
-        "id": id if id.startswith("msg_") else f"msg_{id or secrets.token_hex(12)}",
+        "id": id if id.startswith("msg_") else f"msg_{id or new_id()}",
         "type": "message",
         "role": "assistant",
         "model": model,
@@ -27,12 +28,12 @@ def write_message(id: str, model: str, usage: Usage) -> dict[str, Any]:
     }
 
 
-def write_block(part: Text | Reasoning | ToolCall) -> dict[str, Any]:
+def write_block(part: Text | Reasoning | ToolCall) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, ToolCall):
-        id = write_call_id(part.id or f"toolu_{secrets.token_hex(12)}", part.signature)
-        arguments = parse_arguments(part.arguments)
+        id = write_call_id(part.id or new_id("toolu_"), part.signature)
+        arguments = parse_object(part.arguments.strip() or "{}")
         # `input` must be an object. An empty one could run the tool, while this one fails its schema.
         input = {"INVALID_JSON": part.arguments} if arguments is None else arguments
         return {"type": "tool_use", "id": id, "name": part.name, "input": input}
@@ -41,7 +42,7 @@ def write_block(part: Text | Reasoning | ToolCall) -> dict[str, Any]:
     return {"type": "thinking", "thinking": part.text, "signature": write_signature(part.signature)}
 
 
-def write_stop(finish: FinishReason, stop_sequence: str | None, has_calls: bool) -> dict[str, Any]:
+def write_stop(finish: FinishReason, stop_sequence: str | None, has_calls: bool) -> Json:
     if finish == "length":
         reason = "max_tokens"
     elif finish == "content_filter":
@@ -51,11 +52,3 @@ def write_stop(finish: FinishReason, stop_sequence: str | None, has_calls: bool)
     else:
         reason = "stop_sequence" if stop_sequence else "end_turn"
     return {"stop_reason": reason, "stop_sequence": stop_sequence if reason == "stop_sequence" else None}
-
-
-def parse_arguments(arguments: str) -> dict[str, Any] | None:
-    """None unless they are a JSON object. No text at all is an empty one."""
-    try:
-        return _decode_object(arguments) if arguments.strip() else {}
-    except (msgspec.MsgspecError, RecursionError):
-        return None

@@ -1,10 +1,8 @@
 """A Responses request, read into the neutral form."""
 
-import msgspec
-
 from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall, ToolResult
 from gateway.protocols.fields import Fields
-from gateway.protocols.openai.client_settings import read_settings
+from gateway.protocols.openai.settings import read_settings
 from gateway.protocols.openai.values import (
     read_cache_mark,
     read_effort,
@@ -18,6 +16,7 @@ from gateway.protocols.openai.values import (
 from gateway.protocols.responses.reasoning import read_reasoning
 from gateway.protocols.responses.tools import TOOL_SEARCH, Toolbox, custom_arguments
 from gateway.protocols.signatures import split_call_id
+from gateway.protocols.values import object_text
 from gateway.wire.json_object import JsonObject
 
 _STATELESS = "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
@@ -94,7 +93,7 @@ class _Conversation:
                     item, item.required_text("name"), custom_arguments(item.required_text("input"))
                 )
             case "tool_search_call":
-                self._add_call(item, TOOL_SEARCH, msgspec.json.encode(item.get("arguments") or {}).decode())
+                self._add_call(item, TOOL_SEARCH, object_text(item.get("arguments")))
             case "function_call_output" | "custom_tool_call_output":
                 self._add_result(item, _read_content(item, "output", media=True))
             case "tool_search_output":

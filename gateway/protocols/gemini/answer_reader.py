@@ -1,12 +1,11 @@
 """Gemini's answers as neutral events. A plain answer has the shape of one event of a stream."""
 
-from secrets import token_hex
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from gateway.core.chat import FinishReason, Issuer, Signature
+from gateway.core.chat import Answer, FinishReason, Issuer, Signature
 from gateway.core.errors import unsupported
 from gateway.core.events import (
     Event,
@@ -19,16 +18,17 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.answers import Count
+from gateway.protocols.answers import Count, answer_from
 from gateway.protocols.gemini.errors import google_error
-from gateway.protocols.gemini.request import MADE_UP_ID
+from gateway.protocols.gemini.request_writer import MADE_UP_ID
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
 from gateway.wire.sse import SseFramer
 
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _IMAGE_FILTERS = ("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION")
-_FINISH: dict[str, FinishReason] = {
+_FINISH_REASONS: dict[str, FinishReason] = {
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",
     **dict.fromkeys(_FILTERS + _IMAGE_FILTERS, "content_filter"),
@@ -37,7 +37,7 @@ _FINISH: dict[str, FinishReason] = {
 
 class _Call(Struct, gc=False):
     name: str
-    args: dict[str, Any] | None = None
+    args: Json | None = None
     id: str | None = None
 
 
@@ -80,7 +80,7 @@ class _Counts(Struct, gc=False, rename="camel"):
         )
 
 
-class Response(Struct, gc=False, rename="camel"):
+class _Response(Struct, gc=False, rename="camel"):
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback | None = None
     usage_metadata: _Counts | None = None
@@ -89,7 +89,12 @@ class Response(Struct, gc=False, rename="camel"):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(Response).decode
+_decode = msgspec.json.Decoder(_Response).decode
+
+
+def read_answer(answer: Json, model: str, issuer: Issuer) -> Answer:
+    reader, response = GeminiReader(model, issuer), msgspec.convert(answer, _Response)
+    return answer_from(reader.read_response(response) + reader.end("stop" if response.candidates else None))
 
 
 class GeminiFramer(SseFramer):
@@ -124,7 +129,7 @@ class GeminiReader(StreamReader):
             raise google_error(msgspec.json.decode(frame.data))
         return self.read_response(_decode(frame.data))
 
-    def read_response(self, response: Response) -> list[Event]:
+    def read_response(self, response: _Response) -> list[Event]:
         if response.error:
             raise google_error({"error": response.error})
         counts = response.usage_metadata
@@ -137,7 +142,7 @@ class GeminiReader(StreamReader):
                 for part in candidate.content.parts:
                     self._read_part(part, events)
             if candidate.finish_reason:
-                self._finish = _FINISH.get(candidate.finish_reason, "stop")
+                self._finish = _FINISH_REASONS.get(candidate.finish_reason, "stop")
         elif response.prompt_feedback and response.prompt_feedback.block_reason:
             self._finish = "content_filter"
         return events
@@ -151,12 +156,12 @@ class GeminiReader(StreamReader):
             finish = "tool_calls"
         return [Finish(finish, None, self._counts.usage() if self._counts else None)]
 
-    def _start(self, response: Response) -> Start:
+    def _start(self, response: _Response) -> Start:
         self._started = True
         usage = None
         if self._counts:
             usage = msgspec.structs.replace(self._counts.usage(), output=None, reasoning=None)
-        return Start(response.response_id or token_hex(12), response.model_version or self._model, usage)
+        return Start(response.response_id or new_id(), response.model_version or self._model, usage)
 
     def _read_part(self, part: _Part, events: list[Event]) -> None:
         signature = Signature(self._issuer, part.thought_signature) if part.thought_signature else None
@@ -167,10 +172,8 @@ class GeminiReader(StreamReader):
                 events.append(ReasoningSigned(signature))
             self._is_thinking = True
         elif call := part.function_call:
-            events.append(
-                ToolCallStart(self._calls, call.id or MADE_UP_ID + token_hex(10), call.name, signature)
-            )
-            events.append(ToolCallDelta(self._calls, msgspec.json.encode(call.args or {}).decode()))
+            events.append(ToolCallStart(self._calls, call.id or new_id(MADE_UP_ID), call.name, signature))
+            events.append(ToolCallDelta(self._calls, object_text(call.args)))
             self._calls += 1
             self._is_thinking = False
         elif part.text:

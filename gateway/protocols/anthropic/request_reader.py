@@ -1,20 +1,113 @@
-"""A Messages client's system prompt, turns and tools, read into the neutral form."""
+"""A Messages request, read into the neutral form."""
 
 from itertools import pairwise
+from typing import Any, Literal
 
-import msgspec
-
-from gateway.core.chat import Document, Image, Message, Part, Reasoning, Text, Tool, ToolCall, ToolResult
+from gateway.core.chat import (
+    Chat,
+    Document,
+    Image,
+    JsonOutput,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
 from gateway.core.errors import unsupported
-from gateway.protocols.anthropic.ids import read_call_id, read_signature
+from gateway.protocols.anthropic.ids import read_call_id
 from gateway.protocols.fields import Fields
+from gateway.protocols.signatures import read_thinking_signature
+from gateway.protocols.values import (
+    Json,
+    object_text,
+)
+from gateway.wire.json_object import JsonObject
 
 _BILLING_HEADER = "x-anthropic-billing-header:"
 _ROLES = ("user", "assistant", "system")
+_ONLY_AT_ANTHROPIC: dict[str, tuple[Any, ...]] = {
+    "mcp_servers": ([],),
+    "container": (),
+    "compaction": (),
+    "thread": (),
+}
+_TOOL_MODES: dict[str, Literal["auto", "required", "none"]] = {
+    "auto": "auto",
+    "any": "required",
+    "tool": "required",
+    "none": "none",
+}
 
 
-class Conversation:
-    """Reads all three at once, since a system message may change the tools and the effort."""
+def read_request(body: JsonObject) -> Chat:
+    request = Fields(body)
+    request.refuse(_ONLY_AT_ANTHROPIC)
+    conversation = _Conversation(request)
+    messages = conversation.messages
+    if cache := request.mapping("cache_control"):
+        _mark_last_part(messages, cache)
+    config = request.child("output_config") or Fields({})
+    choice, metadata = request.child("tool_choice"), request.child("metadata")
+    return Chat(
+        messages=messages,
+        tools=conversation.tools,
+        tool_choice=_tool_choice(choice) if choice else None,
+        parallel_tool_calls=False if choice and choice.flag("disable_parallel_tool_use") else None,
+        max_tokens=request.integer("max_tokens"),
+        temperature=request.number("temperature"),
+        top_p=request.number("top_p"),
+        top_k=request.integer("top_k"),
+        stop=request.texts("stop_sequences"),
+        thinking=_thinking(request.child("thinking"), conversation.effort or config.text("effort")),
+        output=_output(config.child("format") or request.child("output_format")),
+        user=metadata.text("user_id") if metadata else None,
+        prefill=_ends_in_prefill(messages),
+    )
+
+
+def _tool_choice(choice: Fields) -> ToolChoice:
+    kind = choice.one_of("type", _TOOL_MODES)
+    return ToolChoice(_TOOL_MODES[kind], choice.required_text("name") if kind == "tool" else None)
+
+
+def _thinking(thinking: Fields | None, effort: str | None) -> Thinking | None:
+    if thinking is None:
+        return Thinking(effort=effort) if effort else None
+    if thinking.required_text("type") in ("disabled", "between_tools"):  # The second is some models' "off".
+        return Thinking(enabled=False)
+    return Thinking(effort=effort, budget_tokens=thinking.integer("budget_tokens"))
+
+
+def _output(format: Fields | None) -> JsonOutput | None:
+    if format is None:
+        return None
+    if format.required_text("type") != "json_schema":
+        raise format.unsupported("type")
+    schema = format.mapping("schema")
+    if schema is None:
+        raise format.invalid("schema", "an object")
+    return JsonOutput(schema)
+
+
+def _mark_last_part(messages: list[Message], cache: Json) -> None:
+    for message in reversed(messages):
+        for part in reversed(message.parts):
+            if not isinstance(part, Reasoning):
+                part.cache = part.cache or cache
+                return
+
+
+def _ends_in_prefill(messages: list[Message]) -> bool:
+    return bool(messages) and messages[-1].role == "assistant" and isinstance(messages[-1].parts[-1], Text)
+
+
+class _Conversation:
+    """Reads turns and tools at once, since a system message may change the tools and the effort."""
 
     def __init__(self, request: Fields) -> None:
         self.messages: list[Message] = []
@@ -136,10 +229,10 @@ def _parts(turn: Fields, role: str) -> list[Part]:
             case "tool_use", "assistant":
                 parts.append(_tool_call(block))
             case "thinking", "assistant":
-                signature = read_signature(block.text("signature"))
+                signature = read_thinking_signature(block.text("signature"))
                 parts.append(Reasoning(block.required_text("thinking"), signature))
             case "redacted_thinking", "assistant":
-                if signature := read_signature(block.required_text("data")):
+                if signature := read_thinking_signature(block.required_text("data")):
                     parts.append(Reasoning("", signature, redacted=True))
             case "tool_result" | "tool_use" | "thinking" | "redacted_thinking", _:
                 raise block.invalid("type", f"a kind of block that the {role} may send")
@@ -150,7 +243,7 @@ def _parts(turn: Fields, role: str) -> list[Part]:
 
 def _tool_call(block: Fields) -> ToolCall:
     id, signature = read_call_id(block.required_text("id"))
-    arguments = msgspec.json.encode(block.mapping("input") or {}).decode()
+    arguments = object_text(block.mapping("input"))
     return ToolCall(id, block.required_text("name"), arguments, signature, block.mapping("cache_control"))
 
 

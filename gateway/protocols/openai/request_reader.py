@@ -1,4 +1,4 @@
-"""A client's chat completion request, read into the neutral form."""
+"""A chat completion request, read into the neutral form."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from gateway.core.chat import (
 )
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai import thinking_blocks
-from gateway.protocols.openai.client_settings import read_settings
+from gateway.protocols.openai.settings import read_settings
 from gateway.protocols.openai.values import (
     read_cache_mark,
     read_effort,

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.converse.errors import stream_error
+from gateway.protocols.bedrock.errors import stream_error
 from gateway.wire.event_stream import EventStreamFramer
 from gateway.wire.frames import Frame, Framer
 

@@ -1,16 +1,18 @@
 """Bedrock's embedding models, each vendor's in its own format."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import unsupported
 from gateway.protocols.answers import Count
-from gateway.protocols.converse.models import vendor_of
+from gateway.protocols.bedrock.models import vendor_of
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.turns import without_none
+from gateway.protocols.values import (
+    Json,
+    without_none,
+)
 
 
 class _TitanAnswer(Struct, rename="camel"):
@@ -29,7 +31,7 @@ class _CohereAnswer(Struct):
 class Titan(Embedder):
     action, batch_size, texts_field = "invoke", 1, "inputText"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         return without_none(inputText=query.texts[0], dimensions=query.dimensions)
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
@@ -40,7 +42,7 @@ class Titan(Embedder):
 class Cohere(Embedder):
     action, batch_size, texts_field = "invoke", 96, "texts"
 
-    def write(self, query: EmbeddingQuery) -> dict[str, Any]:
+    def write(self, query: EmbeddingQuery) -> Json:
         return without_none(
             texts=query.texts,
             input_type=query.input_type or "search_document",

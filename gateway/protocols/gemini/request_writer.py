@@ -1,13 +1,13 @@
-"""A neutral chat as a `generateContent` body."""
+"""A neutral chat, written as a `generateContent` request."""
 
 from base64 import b64encode
-from typing import Any
 
 from gateway.core.chat import (
     Chat,
     Document,
     Image,
     Issuer,
+    Message,
     Part,
     Reasoning,
     Signature,
@@ -19,9 +19,13 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import invalid_request
-from gateway.protocols.turns import arguments_of, check_demands, split_turns, without_none
-
-Json = dict[str, Any]
+from gateway.protocols.turns import system_text, write_turns
+from gateway.protocols.values import (
+    Json,
+    arguments_of,
+    positive_maximum,
+    without_none,
+)
 
 MADE_UP_ID = "call_gw"
 """Starts the id of a call that Gemini gave none, so that none goes back to it."""
@@ -29,6 +33,7 @@ MADE_UP_ID = "call_gw"
 _NOT_SIGNED = b64encode(b"skip_thought_signature_validator").decode()
 """Google's stand-in for a call that it did not sign, such as another model's."""
 
+_ROLES = {"user": "user", "assistant": "model"}
 _MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
 
 # Every thinking model takes a budget up to this one, while only the newer ones take a level.
@@ -45,17 +50,8 @@ _TYPE_OF_EXTENSION = {
 
 
 def write_request(chat: Chat, issuer: Issuer) -> Json:
-    check_demands(chat)
-    system, turns = split_turns(chat.messages)
-    body: Json = {"contents": []}
-    calls: dict[str, tuple[int, str]] = {}
-    for turn in turns:
-        if turn.role == "assistant":
-            calls |= {c.id: (i, c.name) for i, c in enumerate(turn.parts) if isinstance(c, ToolCall)}
-            _add_content(body["contents"], "model", _model_parts(turn.parts, issuer))
-        else:
-            _add_content(body["contents"], "user", _user_parts(turn.parts, calls))
-    if instruction := [{"text": part.text} for part in system if part.text]:
+    body: Json = {"contents": _contents(chat.messages, issuer)}
+    if instruction := [{"text": part.text} for part in system_text(chat.messages) if part.text]:
         body["systemInstruction"] = {"parts": instruction}
     if chat.tools:
         body["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in chat.tools]}]
@@ -66,11 +62,17 @@ def write_request(chat: Chat, issuer: Issuer) -> Json:
     return body
 
 
-def _add_content(contents: list[Json], role: str, parts: list[Json]) -> None:
-    if contents and contents[-1]["role"] == role:
-        contents[-1]["parts"] += parts
-    elif parts:
-        contents.append({"role": role, "parts": parts})
+def _contents(messages: list[Message], issuer: Issuer) -> list[Json]:
+    calls: dict[str, tuple[int, str]] = {}
+
+    def write_parts(turn: Message) -> list[Json]:
+        if turn.role == "user":
+            return _user_parts(turn.parts, calls)
+        calls.update({c.id: (i, c.name) for i, c in enumerate(turn.parts) if isinstance(c, ToolCall)})
+        return _model_parts(turn.parts, issuer)
+
+    turns = write_turns(messages, write_parts)
+    return [{"role": _ROLES[turn["role"]], "parts": turn["content"]} for turn in turns]
 
 
 def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Json]:
@@ -151,7 +153,7 @@ def _calling_config(choice: ToolChoice) -> Json:
 
 def _generation_config(chat: Chat) -> Json:
     return without_none(
-        maxOutputTokens=chat.max_tokens,
+        maxOutputTokens=positive_maximum(chat.max_tokens),
         temperature=chat.temperature,
         topP=chat.top_p,
         topK=chat.top_k,

@@ -14,17 +14,19 @@ from gateway.core.events import (
     ReasoningSigned,
     Start,
     TextDelta,
-    ToolCallDelta,
-    ToolCallStart,
 )
 from gateway.core.usage import Usage
+from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
 from gateway.protocols.anthropic.usage import read_opening_usage, read_usage
 from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import (
+    Json,
+    object_text,
+)
 from gateway.wire.frames import Frame
 
-_MAX_OPEN_BLOCKS = 1024
-_FINISH: dict[str | None, FinishReason] = {
+FINISH_REASONS: dict[str | None, FinishReason] = {
     "tool_use": "tool_calls",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -50,12 +52,12 @@ class _Opening(msgspec.Struct, kw_only=True):
 
 
 class _Message(_Opening, kw_only=True):
-    content: list[dict[str, Any]]
+    content: list[Json]
     stop_reason: str | None = None
     stop_sequence: str | None = None
 
 
-def read_answer(value: dict[str, Any], model: str) -> Answer:
+def read_answer(value: Json, model: str) -> Answer:
     message = msgspec.convert(value, _Message)
     return Answer(
         id=message.id,
@@ -71,10 +73,10 @@ def _finish(stop_reason: str | None) -> FinishReason:
     if stop_reason == "schema_enforcement_failed":
         # Anthropic says to discard such an answer and not run its calls, which no finish reason conveys.
         raise bad_backend_response("the model's output did not match the schema that it had to follow")
-    return _FINISH.get(stop_reason, "stop")
+    return FINISH_REASONS.get(stop_reason, "stop")
 
 
-def _read_block(value: dict[str, Any]) -> Text | Reasoning | ToolCall | None:
+def _read_block(value: Json) -> Text | Reasoning | ToolCall | None:
     """None for a kind of block that has no neutral form, such as the steps of a server tool."""
     if value["type"] not in ("text", "thinking", "redacted_thinking", "tool_use"):
         return None
@@ -82,16 +84,10 @@ def _read_block(value: dict[str, Any]) -> Text | Reasoning | ToolCall | None:
     if block.type == "text":
         return Text(block.text)
     if block.type == "tool_use":
-        return ToolCall(block.id, block.name, msgspec.json.encode(block.input or {}).decode())
+        return ToolCall(block.id, block.name, object_text(block.input))
     if block.type == "thinking":
         return Reasoning(block.thinking, Signature("anthropic", block.signature) if block.signature else None)
     return Reasoning("", Signature("anthropic", block.data), redacted=True)
-
-
-class _OpenCall(msgspec.Struct, gc=False):
-    index: int
-    arguments: str
-    """Those that the block began with, which stand unless pieces follow."""
 
 
 class MessagesReader(StreamReader):
@@ -100,8 +96,7 @@ class MessagesReader(StreamReader):
         self._has_started = False
         self._usage: Usage | None = None
         self._stop = Delta()
-        self._call_count = 0
-        self._calls: dict[int, _OpenCall] = {}
+        self._calls = CallBlocks()
         self._signature = ""
 
     def read(self, frame: Frame) -> Iterable[Event]:
@@ -136,19 +131,14 @@ class MessagesReader(StreamReader):
             return (TextDelta(delta.text),)
         if delta.thinking:
             return (ReasoningDelta(delta.thinking),)
-        if delta.partial_json and (call := self._calls.get(index)):
-            call.arguments = ""
-            return (ToolCallDelta(call.index, delta.partial_json),)
+        if delta.partial_json and index in self._calls:
+            return self._calls.add(index, delta.partial_json)
         self._signature = delta.signature or self._signature
         return ()
 
     def _start_block(self, index: int, part: Text | Reasoning | ToolCall | None) -> Iterable[Event]:
         if isinstance(part, ToolCall):
-            if len(self._calls) >= _MAX_OPEN_BLOCKS:
-                raise bad_backend_response(f"more than {_MAX_OPEN_BLOCKS} tool calls are open at once")
-            call = self._calls[index] = _OpenCall(self._call_count, part.arguments)
-            self._call_count += 1
-            return (ToolCallStart(call.index, part.id, part.name),)
+            return self._calls.start(index, part)
         if isinstance(part, Reasoning):
             if part.redacted and part.signature:
                 return (ReasoningSigned(part.signature, redacted=True),)
@@ -157,7 +147,7 @@ class MessagesReader(StreamReader):
         return (TextDelta(part.text),) if part and part.text else ()
 
     def _stop_block(self, index: int) -> Iterable[Event]:
-        if call := self._calls.pop(index, None):
-            return (ToolCallDelta(call.index, call.arguments),) if call.arguments else ()
+        if index in self._calls:
+            return self._calls.stop(index)
         signature, self._signature = self._signature, ""
         return (ReasoningSigned(Signature("anthropic", signature)),) if signature else ()

@@ -1,0 +1,202 @@
+"""A neutral chat, written as a Converse request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+
+from gateway.core.chat import (
+    CacheMark,
+    Chat,
+    Document,
+    Image,
+    Issuer,
+    JsonOutput,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from gateway.core.errors import unsupported
+from gateway.protocols.anthropic.thinking import (
+    is_on,
+    write_effort,
+    write_max_tokens,
+    write_sampling,
+    write_thinking,
+)
+from gateway.protocols.bedrock.claude import outline
+from gateway.protocols.bedrock.models import issuer_of, may_be_claude, vendor_of
+from gateway.protocols.turns import UniqueIds, system_text, write_turns
+from gateway.protocols.values import (
+    Json,
+    arguments_of,
+    object_text,
+    positive_maximum,
+    without_none,
+)
+
+_VALID_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
+_NAME_WORD = re.compile(r"[a-zA-Z0-9()\[\]-]+")
+_IMAGE_FORMATS = {"image/jpg": "jpeg", **{f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}}
+_DOCUMENT_FORMATS = {
+    "application/pdf": "pdf",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+    "text/csv": "csv",
+    "text/html": "html",
+    "text/markdown": "md",
+    "text/plain": "txt",
+}
+
+
+def write_request(chat: Chat, model: str) -> Json:
+    is_claude = may_be_claude(model)
+    tool_config = _tool_config(chat, caches=is_claude)
+    # Other vendors' models refuse a cache point, and Amazon's refuse one among the tools.
+    caches = is_claude or vendor_of(model) == "amazon"
+    writer = _BlockWriter(issuer_of(model), caches=caches, tools=tool_config is not None)
+    turns = write_turns(chat.messages, lambda message: writer.write(message.parts))
+    thinking = write_thinking(chat, outline(turns)) if is_claude else None
+    sampling, max_tokens = write_sampling(chat, thinking), positive_maximum(chat.max_tokens)
+    inference = without_none(
+        # Bedrock's own default may be below the thinking budget.
+        maxTokens=write_max_tokens(chat) if is_on(thinking) else max_tokens,
+        stopSequences=chat.stop or None,
+        temperature=sampling.get("temperature"),
+        topP=sampling.get("top_p"),
+    )
+    output = without_none(
+        textFormat=chat.output and _text_format(chat.output), effort=write_effort(chat) if is_claude else None
+    )
+    for_claude = without_none(thinking=thinking, top_k=sampling.get("top_k")) if is_claude else None
+    return without_none(
+        messages=turns,
+        system=writer.write(system_text(chat.messages)) or None,
+        inferenceConfig=inference or None,
+        toolConfig=tool_config,
+        outputConfig=output or None,
+        additionalModelRequestFields=for_claude or None,
+        additionalModelResponseFieldPaths=["/stop_sequence"] if chat.stop else None,
+    )
+
+
+def _tool_config(chat: Chat, *, caches: bool) -> Json | None:
+    choice = chat.tool_choice or ToolChoice("auto")
+    if not chat.tools or choice.mode == "none":  # Converse has no "none", so no tool is offered.
+        return None
+    tools = []
+    for tool in chat.tools:
+        tools.append({"toolSpec": _tool_spec(tool)})
+        if tool.cache and caches:
+            tools.append(_cache_point(tool.cache))
+    if choice.mode == "auto":  # It is the default, and some models refuse any `toolChoice`.
+        return {"tools": tools}
+    return {"tools": tools, "toolChoice": {"tool": {"name": choice.name}} if choice.name else {"any": {}}}
+
+
+def _tool_spec(tool: Tool) -> Json:
+    return without_none(
+        name=tool.name,
+        description=tool.description or None,
+        inputSchema={"json": {"type": "object", **(tool.parameters or {"properties": {}})}},
+        strict=tool.strict or None,
+    )
+
+
+def _text_format(output: JsonOutput) -> Json:
+    if output.schema is None:
+        message = "Bedrock has no JSON mode without a schema: use a response_format of type json_schema."
+        raise unsupported(message, "response_format")
+    definition = without_none(schema=object_text(output.schema), name=output.name)
+    return {"type": "json_schema", "structure": {"jsonSchema": definition}}
+
+
+def _cache_point(mark: CacheMark) -> Json:
+    return {"cachePoint": without_none(type="default", ttl="1h" if mark.get("ttl") == "1h" else None)}
+
+
+class _BlockWriter:
+    """Converse refuses tool blocks unless tools are on offer, so without `tools` they are told as text."""
+
+    def __init__(self, issuer: Issuer, *, caches: bool, tools: bool) -> None:
+        self._issuer = issuer
+        self._caches = caches
+        self._tools = tools
+        self._ids = UniqueIds(_valid_id)
+        self._document_names = UniqueIds(_valid_name)
+
+    def write(self, parts: Sequence[Part]) -> list[Json]:
+        blocks: list[Json] = []
+        for part in sorted(parts, key=lambda part: not isinstance(part, ToolResult)):
+            blocks += self._blocks(part)
+            if self._caches and (mark := _mark_of(part)) and blocks and _may_precede_cache_point(blocks[-1]):
+                blocks.append(_cache_point(mark))
+        return blocks
+
+    def _blocks(self, part: Part) -> Iterator[Json]:
+        match part:
+            case Text() if part.text.strip():
+                yield {"text": part.text}
+            case Image():
+                yield {"image": {"format": _format(part, _IMAGE_FORMATS), "source": {"bytes": part.data}}}
+            case Document():
+                format, name = _format(part, _DOCUMENT_FORMATS), self._document_names.new(part.name or "")
+                yield {"document": {"format": format, "name": name, "source": {"bytes": part.data}}}
+            case Reasoning(signature=signature) if signature and signature.issuer == self._issuer:
+                signed = {"reasoningText": {"text": part.text, "signature": signature.value}}
+                yield {"reasoningContent": {"redactedContent": signature.value} if part.redacted else signed}
+            case ToolCall():
+                yield self._call(part)
+            case ToolResult():
+                yield from self._result(part)
+
+    def _call(self, call: ToolCall) -> Json:
+        if not self._tools:
+            return {"text": f"[Tool call {call.id}: {call.name}({call.arguments})]"}
+        id = self._ids.new(call.id)
+        return {"toolUse": {"toolUseId": id, "name": call.name, "input": arguments_of(call)}}
+
+    def _result(self, result: ToolResult) -> list[Json]:
+        content = [block for part in result.content for block in self._blocks(part)]
+        if not self._tools:
+            outcome = "Error from" if result.is_error else "Result of"
+            return [{"text": f"[{outcome} tool call {result.call_id}]"}, *content]
+        written = without_none(
+            toolUseId=self._ids.latest(result.call_id),
+            content=content or [{"text": "(no output)"}],  # Converse refuses an empty one.
+            status="error" if result.is_error else None,
+        )
+        return [{"toolResult": written}]
+
+
+def _mark_of(part: Part) -> CacheMark | None:
+    if isinstance(part, ToolResult):
+        return part.cache or next((inner.cache for inner in part.content if inner.cache), None)
+    return None if isinstance(part, Reasoning) else part.cache
+
+
+def _may_precede_cache_point(block: Json) -> bool:
+    return "cachePoint" not in block and "reasoningContent" not in block
+
+
+def _valid_id(id: str) -> str:
+    return id if _VALID_ID.fullmatch(id) else "call_" + sha256(id.encode()).hexdigest()[:32]
+
+
+def _valid_name(name: str) -> str:
+    return " ".join(_NAME_WORD.findall(name[:180])) or "document"
+
+
+def _format(part: Image | Document, formats: dict[str, str]) -> str:
+    kind = "an image" if isinstance(part, Image) else "a document"
+    if part.data is None:
+        raise unsupported(f"Bedrock takes {kind} as base64 data, not as a URL.", "messages")
+    media_type = (part.media_type or "application/pdf").lower()
+    if media_type not in formats:
+        raise unsupported(f"Bedrock does not take {kind} of type {media_type[:100]!r}.", "messages")
+    return formats[media_type]

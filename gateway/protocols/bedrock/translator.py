@@ -1,0 +1,27 @@
+"""Every chat API, on Bedrock's Converse."""
+
+from gateway.core.chat import Answer, Chat
+from gateway.protocols.bedrock.answer_reader import ConverseReader, read_answer
+from gateway.protocols.bedrock.errors import stream_error
+from gateway.protocols.bedrock.request_writer import write_request
+from gateway.protocols.format import Translator
+from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import Json
+from gateway.wire.event_stream import EventStreamFramer
+from gateway.wire.frames import Framer
+
+
+class ConverseTranslator(Translator):
+    max_tokens_paths = (("inferenceConfig", "maxTokens"),)
+
+    def framer(self) -> Framer:
+        return EventStreamFramer(stream_error)
+
+    def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
+        return write_request(chat, model)
+
+    def read_answer(self, answer: Json, model: str) -> Answer:
+        return read_answer(answer, model)
+
+    def stream_reader(self, model: str) -> StreamReader:
+        return ConverseReader(model)

@@ -1,0 +1,184 @@
+"""A neutral chat, written as a chat completion request."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import takewhile
+
+from gateway.core.chat import (
+    Chat,
+    Document,
+    Image,
+    JsonOutput,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    Thinking,
+    Tool,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+)
+from gateway.core.errors import unsupported
+from gateway.protocols.openai.values import data_url
+from gateway.protocols.values import (
+    Json,
+    common_effort,
+    without_none,
+)
+
+_MAX_USER = 64
+
+
+def write_request(chat: Chat, model: str, stream: bool, hosted: bool) -> Json:
+    body: Json = {
+        "model": model,
+        "messages": _messages(chat.messages, hosted),
+        "max_completion_tokens" if hosted else "max_tokens": chat.max_tokens,
+        "temperature": chat.temperature,
+        "top_p": chat.top_p,
+        "seed": chat.seed,
+        "presence_penalty": chat.presence_penalty,
+        "frequency_penalty": chat.frequency_penalty,
+        "stop": chat.stop or None,
+        "reasoning_effort": _effort(chat.thinking),
+        "response_format": chat.output and _response_format(chat.output),
+        "user": chat.user and _user_id(chat.user),
+    }
+    if chat.tools:
+        body["tools"] = [_tool(tool) for tool in chat.tools]
+        body["tool_choice"] = chat.tool_choice and _tool_choice(chat.tool_choice)
+        body["parallel_tool_calls"] = chat.parallel_tool_calls
+    if not hosted:
+        body |= _extensions(chat)
+    elif chat.prefill:
+        raise unsupported("This model's backend cannot continue a final assistant message.", "messages")
+    if stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    return without_none(**body)
+
+
+def _extensions(chat: Chat) -> Json:
+    fields: Json = {"top_k": chat.top_k}
+    if chat.thinking:
+        fields["chat_template_kwargs"] = {"enable_thinking": chat.thinking.enabled}
+    if chat.prefill:
+        fields |= {"continue_final_message": True, "add_generation_prompt": False}
+    return fields
+
+
+def _effort(thinking: Thinking | None) -> str | None:
+    if thinking is None or not thinking.enabled:
+        return None
+    if thinking.effort:
+        return common_effort(thinking.effort)
+    if thinking.budget_tokens is None:
+        return None
+    return "low" if thinking.budget_tokens < 4096 else "medium" if thinking.budget_tokens < 16384 else "high"
+
+
+def _user_id(user: str) -> str:
+    """Claude Code's ids are longer than OpenAI allows."""
+    return user if len(user) <= _MAX_USER else sha256(user.encode()).hexdigest()
+
+
+def _tool(tool: Tool) -> Json:
+    function = without_none(
+        name=tool.name,
+        description=tool.description,
+        parameters=tool.parameters or {"type": "object", "properties": {}},
+        strict=tool.strict or None,
+    )
+    return {"type": "function", "function": function}
+
+
+def _tool_choice(choice: ToolChoice) -> str | Json:
+    return {"type": "function", "function": {"name": choice.name}} if choice.name else choice.mode
+
+
+def _response_format(output: JsonOutput) -> Json:
+    if output.schema is None:
+        return {"type": "json_object"}
+    spec = without_none(name=output.name or "response", schema=output.schema, strict=output.strict)
+    return {"type": "json_schema", "json_schema": spec}
+
+
+def _messages(messages: list[Message], hosted: bool) -> list[Json]:
+    # Many chat templates read one opening system message, and drop or refuse a second.
+    opening = list(takewhile(lambda message: message.role == "system", messages))
+    written = _system([part for message in opening for part in message.parts])
+    for message in messages[len(opening) :]:
+        if message.role == "user":
+            written += _user(message.parts)
+        elif message.role == "assistant":
+            written.append(_assistant(message.parts, hosted))
+        else:
+            written += _system(message.parts)
+    return written
+
+
+def _text_of(parts: Sequence[Part], separator: str = "\n") -> str:
+    return separator.join([part.text for part in parts if isinstance(part, Text) and part.text])
+
+
+def _system(parts: list[Part]) -> list[Json]:
+    text = _text_of(parts, "\n\n")
+    return [{"role": "system", "content": text}] if text else []
+
+
+def _assistant(parts: list[Part], hosted: bool) -> Json:
+    calls = [_call(part) for part in parts if isinstance(part, ToolCall)]
+    message: Json = {"role": "assistant", "content": _text_of(parts) or (None if calls else "")}
+    reasoning = "\n".join([part.text for part in parts if isinstance(part, Reasoning) and part.text])
+    if reasoning and not hosted:  # vLLM reads the first name, SGLang and llama.cpp the second.
+        message |= {"reasoning": reasoning, "reasoning_content": reasoning}
+    if calls:
+        message["tool_calls"] = calls
+    return message
+
+
+def _call(call: ToolCall) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+
+def _user(parts: list[Part]) -> list[Json]:
+    """Tool messages must directly follow their calls and hold only text, so their images come after them."""
+    written = []
+    content: list[Text | Image | Document] = []
+    for part in parts:
+        if isinstance(part, ToolResult):
+            attached = [inner for inner in part.content if not isinstance(inner, Text)]
+            written.append(_result(part, bool(attached)))
+            if attached:
+                content += [Text(f"Attached to the result of tool call {part.call_id}:"), *attached]
+        elif isinstance(part, (Text, Image, Document)):
+            content.append(part)
+    if content or not written:
+        written.append({"role": "user", "content": _content(content)})
+    return written
+
+
+def _result(result: ToolResult, has_attachments: bool) -> Json:
+    text = _text_of(result.content) or ("The result is attached below." if has_attachments else "")
+    if result.is_error and text[:5].lower() != "error":
+        text = f"Error: {text}"
+    return {"role": "tool", "tool_call_id": result.call_id, "content": text}
+
+
+def _content(parts: list[Text | Image | Document]) -> str | list[Json]:
+    if not parts or (len(parts) == 1 and isinstance(parts[0], Text)):
+        return _text_of(parts)
+    return [_part(part) for part in parts]
+
+
+def _part(part: Text | Image | Document) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Image):
+        image = {"url": part.url or data_url(part)}
+        if part.detail in ("low", "high"):  # Engines refuse "original", and "auto" is the default.
+            image["detail"] = part.detail
+        return {"type": "image_url", "image_url": image}
+    if part.url:
+        raise unsupported("This model's backend takes no document by URL. Send the file's data instead.")
+    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}

@@ -1,0 +1,55 @@
+"""Small things that every translation needs."""
+
+from secrets import token_hex
+from typing import Any, TypeAlias
+
+import msgspec
+
+from gateway.core.chat import ToolCall
+from gateway.core.errors import invalid_request, unsupported
+
+Json: TypeAlias = dict[str, Any]
+
+_decode_object = msgspec.json.Decoder(Json).decode
+
+
+def without_none(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def new_id(prefix: str = "") -> str:
+    return prefix + token_hex(12)
+
+
+def object_text(value: Any) -> str:
+    """A tool call's arguments or a schema, as JSON text."""
+    return msgspec.json.encode(value or {}).decode()
+
+
+def parse_object(text: str) -> Json | None:
+    """None unless the text is one whole JSON object."""
+    try:
+        return _decode_object(text)
+    except (msgspec.MsgspecError, RecursionError):
+        return None
+
+
+def arguments_of(call: ToolCall) -> Json:
+    """Those of an earlier call, for a backend that takes them as an object."""
+    arguments = parse_object(call.arguments.strip() or "{}")
+    if arguments is None:
+        message = f"The arguments of the tool call {call.id[:100]!r} are not a JSON object."
+        raise invalid_request(message, "messages")
+    return arguments
+
+
+def common_effort(effort: str) -> str:
+    """Only low, medium and high are known to every model that takes an effort."""
+    return {"minimal": "low", "xhigh": "high", "max": "high"}.get(effort, effort)
+
+
+def positive_maximum(max_tokens: int | None) -> int | None:
+    """A backend may read 0 as no maximum at all, which would slip past a key's token limit."""
+    if max_tokens is not None and max_tokens < 1:
+        raise unsupported("This backend needs a token maximum of at least 1.", "max_tokens")
+    return max_tokens
