@@ -1,0 +1,32 @@
+# Example values: a vLLM fleet with a hosted fallback, and limits that all replicas share.
+# The Secret token-gateway holds TEAM_KEY, OPS_KEY, ANTHROPIC_API_KEY and STORE_URL.
+
+autoscaling: {enabled: true}
+serviceMonitor: {enabled: true}
+
+config:
+  server:
+    drain: 2m
+  backends:
+    fleet:
+      type: vllm
+      url: http://vllm.inference.svc.cluster.local:8000
+      discover: dns # A headless Service, so that each pod is a replica.
+    anthropic:
+      type: anthropic
+      api_key: ${ANTHROPIC_API_KEY}
+  models:
+    chat:
+      balance: prefix
+      targets:
+        - {backend: fleet, model: Qwen/Qwen3-32B}
+        - {backend: anthropic, model: claude-sonnet-4-5, priority: 1}
+  keys:
+    team:
+      key: ${TEAM_KEY}
+      limits: {requests_per_minute: 600, tokens_per_minute: 2000000}
+    ops:
+      key: ${OPS_KEY}
+      admin: true
+  store:
+    url: ${STORE_URL}

@@ -1,0 +1,23 @@
+{{/* Mistakes that the gateway cannot see from inside one pod. */}}
+{{- define "gateway.checks" -}}
+{{- $config := .Values.config -}}
+{{- $most := .Values.autoscaling.enabled | ternary .Values.autoscaling.maxReplicas .Values.replicas | int -}}
+{{- range $name, $key := $config.keys -}}
+  {{- include "gateway.requireVariable" (list (printf "keys.%s.key" $name) $key.key) -}}
+  {{- if and (gt $most 1) $key.limits (not $config.store) -}}
+    {{- fail (printf "config.keys.%s has limits, and each of %d replicas would allow them in full. Set config.store.url to a Redis or Valkey server, or run one replica." $name $most) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $name, $backend := $config.backends -}}
+  {{- include "gateway.requireVariable" (list (printf "backends.%s.api_key" $name) $backend.api_key) -}}
+{{- end -}}
+{{- with $config.store -}}
+  {{- include "gateway.requireVariable" (list "store.url" (regexFind "://[^/@]*:[^@]+@" (toString .url))) -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "gateway.requireVariable" -}}
+{{- if and (last .) (not (contains "${" (toString (last .)))) -}}
+  {{- fail (printf "config.%s would put a secret in a ConfigMap. Write ${NAME}, and keep NAME in a Secret under secrets.env." (first .)) -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,17 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gateway.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "gateway.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+    {{- with include "gateway.grpcPort" . }}
+    - {name: grpc, port: {{ . }}, targetPort: grpc}
+    {{- end }}
