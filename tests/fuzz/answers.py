@@ -1,0 +1,146 @@
+"""A backend's answers, streams and errors, on their way to a client of each API."""
+
+import json
+import re
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.protocols.errors import MALFORMED
+from gateway.protocols.format import Translator
+from gateway.wire.http import HttpResponse, Timeouts
+from tests.fuzz import answer_seeds
+from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
+from tests.fuzz.framing import sse_events
+from tests.fuzz.mutation import encode, pieces
+from tests.fuzz.request_seeds import HI, RESPONSES_TOOLS
+from tests.fuzz.target import JsonTarget
+from tests.support import anthropic_backend as claude
+from tests.support import openai_schema
+
+_BODIES = {
+    "chat": {"messages": [HI], "stream_options": {"include_usage": True}},
+    "messages": {"messages": [HI], "max_tokens": 5},
+    "responses": {"input": "Hi", "tools": RESPONSES_TOOLS},
+    "completions": {"prompt": "Hi"},
+}
+_VALIDATORS = {
+    "chat": openai_schema.completion,
+    "messages": claude.sdk.Message.model_validate,
+    "responses": openai_schema.response,
+}
+_MADE_UP = re.compile(rb'[0-9a-f]{24,}|"(created|created_at|completed_at)":\d+')
+"""Ids and times, which differ between two runs."""
+
+
+def _payloads(backend, stream):
+    requests = {api: request_of(api, body | {"stream": stream}) for api, body in _BODIES.items()}
+    formats = BACKENDS[backend][0].formats
+    return {api: payload_of(backend, request) for api, request in requests.items() if request.api in formats}
+
+
+def check_error(error):
+    assert 400 <= error.status < 600
+    assert error.message and all(
+        isinstance(text, str | None) for text in (error.code, error.type, error.param)
+    )
+    for api in ("chat", "messages"):
+        msgspec.json.encode(ENDPOINTS[api].dialect(error))
+
+
+def check_report(model, usage):
+    """What goes on to metrics, limits and spans."""
+    assert isinstance(model, str | None)
+    counts = msgspec.structs.astuple(usage) if usage else ()
+    assert all(count is None or (type(count) is int and 0 <= count < 2**63) for count in counts)
+
+
+def check_failure(kind, value, random):
+    body = encode(value)
+    if isinstance(value, dict) and isinstance(value.get("raw"), str):
+        body = value["raw"].encode(errors="surrogatepass")
+    status = random.choice((400, 403, 429, 500, 599))
+    response = HttpResponse(status, {"x-amzn-errortype": "a#ThrottlingException:b"}, None, Timeouts(), 0.0)
+    for backend, _ in BACKENDS.values():
+        check_error(backend.scrub(backend.read_error(response, body)))
+
+
+def check_plain(backend, value, random):
+    for api, payload in _payloads(backend, stream=False).items():
+        try:
+            reply = payload.format.reply(payload, encode(value))
+        except GatewayError as error:
+            check_error(error)
+        except MALFORMED:
+            pass
+        else:
+            check_report(reply.model, reply.usage)
+            answer = json.loads(reply.body)
+            if isinstance(payload.format, Translator):
+                _VALIDATORS[api](answer)
+
+
+def check_stream(backend, events, random):
+    if not isinstance(events, list):
+        return
+    data = b"".join(answer_seeds.on_the_wire(backend, event) for event in events)
+    if random.random() < 0.1:
+        data = data[: random.randint(0, len(data))]
+    for api, payload in _payloads(backend, stream=True).items():
+        codec, output = _pumped(payload, [data])
+        again, same_output = _pumped(payload, pieces(data, random))
+        assert _MADE_UP.sub(b"", output) == _MADE_UP.sub(b"", same_output)
+        assert codec.usage == again.usage
+        assert codec.finished != (codec.error is not None)
+        assert output.endswith(b"\n\n")
+        check_report(codec.model, codec.usage)
+        if codec.error:
+            check_error(codec.error)
+        if isinstance(payload.format, Translator):
+            _check_events(api, output, codec.finished)
+
+
+def _pumped(payload, reads):
+    codec, output = payload.format.stream(payload, None), b""
+    for read in reads:
+        output += codec.feed(read)
+        if codec.finished or codec.error:
+            break
+    else:
+        output += codec.close()
+    return codec, output + (codec.write_error(codec.error) if codec.error else b"")
+
+
+def _check_events(api, output, finished):
+    *body, last = [data for _, data in sse_events(output)]
+    if api == "chat":
+        assert last == b"[DONE]" if finished else json.loads(last)["error"]
+        for data in body:
+            openai_schema.chunk(json.loads(data))
+    elif api == "responses":
+        events = [json.loads(data) for data in (*body, last)]
+        assert [event["sequence_number"] for event in events] == list(range(len(events)))
+        assert events[0]["type"] == "response.created"
+        assert (events[-1]["type"] == "response.failed") != finished
+        for event in events if finished else ():
+            openai_schema.response_event(event)
+    else:
+        _check_blocks([json.loads(data) for data in (*body, last)], finished)
+
+
+def _check_blocks(events, finished):
+    """Anthropic's order: blocks are numbered from 0, and each ends before the next begins."""
+    order = " ".join(
+        f"{event['type']}{event.get('index', '')}" for event in events if event["type"] != "ping"
+    )
+    block = r" content_block_start(\d+)( content_block_delta\2)* content_block_stop\2"
+    assert re.fullmatch(
+        rf"message_start({block})* message_delta message_stop" if finished else ".*error", order
+    )
+    starts = [event["index"] for event in events if event["type"] == "content_block_start"]
+    assert starts == list(range(len(starts)))
+
+
+ERRORS = JsonTarget(check_failure, answer_seeds.ERRORS)
+PLAIN = JsonTarget(check_plain, answer_seeds.PLAIN)
+STREAMS = JsonTarget(check_stream, answer_seeds.STREAMS)

@@ -1,0 +1,45 @@
+"""A client's request, read and then written for every backend. Only a 4xx may come of it."""
+
+import json
+from contextlib import contextmanager
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.routing.affinity import affinity
+from gateway.tokens.prompts import guess, prompts
+from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
+from tests.fuzz.request_seeds import SEEDS
+from tests.fuzz.target import JsonTarget
+
+
+@contextmanager
+def may_be_refused(api):
+    try:
+        yield
+    except GatewayError as error:
+        assert 400 <= error.status < 500
+        msgspec.json.encode(ENDPOINTS[api].dialect(error))
+
+
+def check(api, body, random):
+    with may_be_refused(api):
+        request = request_of(api, body)
+        affinity(request)
+        for name in BACKENDS:
+            with may_be_refused(api):
+                check_payload(name, payload_of(name, request))
+
+
+def check_payload(name, payload):
+    assert isinstance(json.loads(bytes(payload.body)), dict)
+    assert BACKENDS[name][0].path(payload).isascii()
+    assert all(guess(prompt) >= 0 for prompt in prompts(payload))
+    assert (payload.max_tokens or 0) >= 0
+    if payload.format.max_tokens_paths:
+        assert payload.with_max_tokens(7).max_tokens == 7
+    if payload.request.stream:
+        payload.format.stream(payload, None).write_error(GatewayError(502, "It broke."))
+
+
+REQUESTS = JsonTarget(check, SEEDS)
