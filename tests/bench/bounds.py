@@ -176,8 +176,8 @@ async def soak(bench: Bench) -> Result:
         async with bench.run(gateway("soaking", counts=True, key=LIMITS, collector=collector)) as running:
             samples, answered = await _soak(bench, running, seconds)
     # Medians of a twentieth of the run each, since the queue of spans fills and empties.
-    tenth, span = len(samples) // 10, max(1, len(samples) // 20)
-    early, late = median(samples[tenth : tenth + span]), median(samples[-span:])
+    tenth, half = len(samples) // 10, len(samples) // 40 + 1
+    early, late = median(samples[tenth - half : tenth + half]), median(samples[-2 * half :])
     row = {
         "Early, MB": [early],
         "At the end, MB": [late],

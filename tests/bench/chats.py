@@ -40,15 +40,15 @@ class Chat:
     sent: int = 0
 
     def body(self) -> bytes:
-        fields = (
-            b'"max_output_tokens":999999,"input"'
-            if self.path == RESPONSES
-            else b'"max_tokens":999999,"messages"'
+        is_responses = self.path == RESPONSES
+        return b'{"model":"%b","stream":%b,"%b":%d,"%b":[%b]}' % (
+            MODEL.encode(),
+            b"true" if self.events else b"false",
+            b"max_output_tokens" if is_responses else b"max_tokens",
+            self.events + 256,
+            b"input" if is_responses else b"messages",
+            b",".join([message for message, _ in self.messages]),
         )
-        if self.events:
-            fields = b'"stream":true,' + fields
-        messages = b",".join([message for message, _ in self.messages])
-        return b'{"model":"%b",%b:[%b]}' % (MODEL.encode(), fields, messages)
 
     def answer(self) -> str:
         return f"{self.number}{''.join(itertools.islice(itertools.cycle(WORDS), self.events or 40))}"

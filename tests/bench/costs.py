@@ -31,7 +31,7 @@ from tests.bench.proxies import (
 from tests.bench.results import CPU, EVENT_CPU, MEMORY, Figures, Result, Target, ratios
 
 SMALL, LARGE = KB, 128 * KB
-RATES = {SMALL: 400, LARGE: 200}
+RATES = {SMALL: 400, LARGE: 100}
 STREAMS, EVENTS_PER_SECOND = 200, 50
 LIMITS = {"limits": {"requests_per_minute": 10**8, "tokens_per_minute": 10**13, "concurrent": 10**4}}
 """All are kept, and none is reached."""
@@ -191,7 +191,7 @@ async def _streams(bench: Bench, ours: Proxy, peers) -> Result:
 
 
 async def _stream_trial(bench: Bench, running: Running, path: str = CHAT) -> dict:
-    events = max(20, round(3 * EVENTS_PER_SECOND * bench.effort * running.proxy.share))
+    events = max(20, round(2 * EVENTS_PER_SECOND * bench.effort * running.proxy.share))
     chats = [
         bench.writer.chat(path=path, events=events, interval=1 / EVENTS_PER_SECOND) for _ in range(STREAMS)
     ]

@@ -21,7 +21,7 @@ def profiled(process: Process, name: str) -> Iterator[None]:
         raise Failure("--profile needs py-spy: pip install py-spy")
     path = CACHE / "run" / f"{name}.stacks"
     path.unlink(missing_ok=True)
-    options = ["--format", "raw", "--rate", 250, "--function", "--nonblocking"]
+    options = ["--format", "raw", "--rate", 250, "--function"]
     command = [spy, "record", "--pid", process.pid, "--output", path, *options]
     with Process(command, {}, path.with_suffix(".py-spy.log"), LOAD_CORE) as recorder:
         yield
@@ -36,6 +36,8 @@ def _summary(path: Path) -> str:
     for line in path.read_text().splitlines():
         stack, _, samples = line.rpartition(" ")
         frames = stack.split(";")
+        if frames[-1].startswith("_worker (concurrent"):  # py-spy takes an idle pool thread for a busy one.
+            continue
         own[frames[-1]] += int(samples)
         within.update(dict.fromkeys(frames, int(samples)))
     total = own.total()

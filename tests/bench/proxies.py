@@ -87,8 +87,9 @@ def _vllm_router(port: int, backend: str) -> list:
 
 
 def _router(port: int, backend: str) -> list:
+    """Their default policy also indexes every prompt, which the gateway's does not. This one is cheaper."""
     metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-    return [*_address(port), *metrics, "--worker-urls", backend]
+    return [*_address(port), *metrics, "--worker-urls", backend, "--policy", "round_robin"]
 
 
 def _litellm(port: int, backend: str) -> list:

@@ -91,7 +91,8 @@ def summary(results: dict[str, Result]) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 2}f}"
+    decimals = sum(0 < abs(value) < bound for bound in (100, 10, 0.1))
+    return f"{value:,.{decimals}f}"
 
 
 def _spread(values: list[float] | None) -> str:
