@@ -2,8 +2,10 @@
 
 import codecs
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
 from gateway.endpoints.base import TokenAnswer
@@ -37,7 +39,8 @@ class Inspect(Tokenize):
     async def _spell(self, tokens: list[int], counter: Counter) -> list[dict[str, Any]] | None:
         shown = tokens[: self.max_tokens if counter.source.is_local else MAX_REMOTE_TOKENS]
         try:
-            return _spans(shown, await counter.pieces(shown))
+            spans = _spans(shown, await counter.pieces(shown))
+            return spans if counter.source.is_local else await _mended(spans, counter)
         except GatewayError as error:
             if not error.is_unsupported:
                 raise
@@ -71,6 +74,20 @@ def _spans(tokens: list[int], pieces: list[bytes]) -> list[dict[str, Any]]:
             spans.append({"text": text, "ids": ids})
             ids, text = [], ""
     return spans
+
+
+async def _mended(spans: list[dict[str, Any]], counter: Counter) -> list[dict[str, Any]]:
+    """An engine spells a part of a character as U+FFFD, so each run of such tokens is asked for as one."""
+
+    async def mend(group: tuple[bool, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+        is_broken, run = group
+        if not is_broken:
+            return run
+        ids = [token for span in run for token in span["ids"]]
+        return [{"text": await counter.detokenize(ids, False), "ids": ids}]
+
+    groups = [(key, list(run)) for key, run in groupby(spans, lambda span: "\ufffd" in span["text"])]
+    return [span for run in await map_bounded(mend, groups) for span in run]
 
 
 PLAYGROUND_TOKENS = Playground("/ui/tokens", max_tokens=8192)

@@ -8,6 +8,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.backend import free_port
+from tests.support.engines import LLAMACPP_KEY
 from tests.support.gateway import eventually, one_backend, several_backends
 from tests.support.needs import SMOLLM2, missing
 from tests.support.openai_backend import DONE, HI, chunk, fails, says, usage
@@ -103,6 +104,25 @@ async def test_an_engine_that_cannot_detokenize_still_counts(gateway, backend):
     fake = await backend(routes={"/tokenize": {"count": 2, "tokens": [1, 2], "max_model_len": 99}})
     answer = await (await gateway(one_backend(fake.url))).post("/ui/tokens", {"prompt": "Hi"})
     assert answer.json == {"count": 2, "source": "engine", "max_model_len": 99, "spans": None}
+
+
+async def test_a_real_engines_tokens_spell_whole_characters(gateway, llamacpp):
+    target = {"targets": [{"backend": "b", "model": "smollm2"}]}
+    running = await gateway(one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}, target))
+    text = "Hello 東京 and 🙂!"
+    answer = (await running.post("/ui/tokens", {"prompt": text})).json
+    assert (answer["source"], "".join(span["text"] for span in answer["spans"])) == ("engine", text)
+    assert sum(len(span["ids"]) for span in answer["spans"]) == answer["count"]
+
+
+async def test_an_engine_is_asked_about_the_parts_of_a_character_together(gateway, backend):
+    def detokenize(exchange):
+        return exchange.reply({"prompt": bytes(exchange.json["tokens"]).decode(errors="replace")})
+
+    routes = {"/tokenize": {"count": 4, "tokens": list("aéb".encode())}, "/detokenize": detokenize}
+    running = await gateway(one_backend((await backend(routes=routes)).url, "vllm"))
+    spans = (await running.post("/ui/tokens", {"prompt": "aéb"})).json["spans"]
+    assert [(span["text"], span["ids"]) for span in spans] == [("a", [97]), ("é", [195, 169]), ("b", [98])]
 
 
 async def test_typing_shows_tokens_ids_the_template_and_the_window(gateway, visit):
