@@ -16,10 +16,10 @@ export async function send() {
   try {
     const chat = asChat(question());
     history = chat.messages;
-    // Counted afresh: the token pane may be behind, or show a prompt without its template.
-    const counting = requestJson("ui/tokens", { body: chat, signal }).catch(() => null);
     await stream(chat, reply, signal);
-    reply.counted = await counting;
+    // Counted afresh, since the token pane may be behind or show a prompt without its template.
+    // It comes second so that it never takes the chat's place under a key's limits.
+    reply.counted = await requestJson("ui/tokens", { body: chat, signal }).catch(() => null);
   } catch (error) {
     if (signal.aborted) reply.finish = "stopped by you";
     else byId("chat-error").textContent = error.message;
