@@ -1,30 +1,23 @@
 """Anthropic's own API, and servers that speak it."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from gateway.backends.base import Backend, Headers, ModelInfo, path_segment
+from gateway.backends.base import Headers, ModelInfo, path_segment
+from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
-from gateway.protocols.anthropic.remedies import Remedy, remedy_for
-from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpRequest, HttpResponse
 
-T = TypeVar("T")
-
 DEFAULT_VERSION = "2023-06-01"
 _MAX_PAGES = 20
-_MAX_MODELS_REMEMBERED = 256
 
 
 class _Model(msgspec.Struct):
@@ -40,39 +33,7 @@ class _Page(msgspec.Struct):
     has_more: bool = False
 
 
-class Refusals:
-    """Learns which hints each model refuses, so that only its first translated request is sent twice."""
-
-    def __init__(self) -> None:
-        self._remedies: dict[str, tuple[Remedy, ...]] = {}
-
-    async def avoiding(self, payload: Payload, send: Callable[[Payload], Awaitable[T]]) -> T:
-        payload = refit_budget(payload)
-        if payload.request.api is Api.MESSAGES:
-            return await send(payload)  # This client chose Anthropic's fields itself.
-        remedies = self._remedies.get(payload.model, ())
-        for known in remedies:
-            payload = replace(payload, body=known(payload.body))
-        while True:
-            try:
-                answer = await send(payload)
-            except GatewayError as error:
-                remedy = remedy_for(error)
-                if remedy is None or remedy in remedies or (body := remedy(payload.body)) is payload.body:
-                    raise
-                payload, remedies = replace(payload, body=body), (*remedies, remedy)
-            else:
-                self._remember(payload.model, remedies)
-                return answer
-
-    def _remember(self, model: str, remedies: tuple[Remedy, ...]) -> None:
-        if remedies:
-            self._remedies[model] = remedies
-            if len(self._remedies) > _MAX_MODELS_REMEMBERED:
-                del self._remedies[next(iter(self._remedies))]
-
-
-class Anthropic(Backend):
+class Anthropic(ProviderBackend):
     provider = "anthropic"
     default_url = "https://api.anthropic.com"
 
@@ -82,7 +43,6 @@ class Anthropic(Backend):
         self.formats = {Api.MESSAGES: MessagesRelay(), Api.CHAT: translator, Api.RESPONSES: translator}
         self._root = self.base_path.removesuffix("/v1") + "/v1"
         self._betas = self.headers.pop("anthropic-beta", None)
-        self._refusals = Refusals()
 
     def key_headers(self) -> dict[str, str]:
         return {"x-api-key": self.api_key} if self.api_key else {}
@@ -96,22 +56,16 @@ class Anthropic(Backend):
     def path(self, payload: Payload) -> str:
         return f"{self._root}/messages"
 
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        generate = super().generate
-        return await self._refusals.avoiding(
-            refit_budget(payload), lambda payload: generate(payload, headers)
-        )
+    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
+        return await super().generate_once(payload, _headers_for(payload, headers))
 
     def counts(self, payload: Payload) -> bool:
         return True
 
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
-        async def count(payload: Payload) -> Tokenized:
-            body = bytes(count_body(payload))
-            response = await self.send("POST", f"{self._root}/messages/count_tokens", body, headers)
-            return read_count(payload, await response.read())
-
-        return await self._refusals.avoiding(payload, count)
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
+        path, body = f"{self._root}/messages/count_tokens", bytes(count_body(payload))
+        response = await self.send("POST", path, body, _headers_for(payload, headers))
+        return read_count(payload, await response.read())
 
     async def models(self) -> list[ModelInfo] | None:
         models: list[ModelInfo] = []
@@ -139,3 +93,10 @@ class Anthropic(Backend):
 
     def health_path(self) -> str:
         return f"{self._root}/models?limit=1"
+
+
+def _headers_for(payload: Payload, headers: Headers) -> Headers:
+    """A client's version describes its own body. A translated one is written for the default version."""
+    if payload.request.api is Api.MESSAGES:
+        return headers
+    return {name: value for name, value in headers.items() if name != "anthropic-version"}

@@ -48,9 +48,9 @@ class Azure(CloudBackend, OpenAI):
             path += f"?api-version={quote(self._version, safe='')}"
         return await super().send(method, path, body, headers)
 
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
         try:
-            return await super().count(payload, headers)
+            return await super().count_once(payload, headers)
         except GatewayError as error:
             if lacks_route(error) and error.code != "DeploymentNotFound" and error.param is None:
                 raise self.cannot("count the tokens of a response") from None

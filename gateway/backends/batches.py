@@ -13,35 +13,28 @@ CALLS_AT_ONCE = 4
 _MAX_ANSWERS = 2 * MAX_ANSWER
 
 
-class BatchingBackend(Backend):
-    """A backend whose `Embeddings` format may take several calls."""
+async def embed_in_batches(
+    backend: Backend, payload: Payload, format: Embeddings, headers: Headers
+) -> HttpResponse:
+    batches = Batches(payload, format.embedder_of(payload.model))
+    calls, path, received = batches.calls(), backend.path(payload), 0
 
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        if not isinstance(payload.format, Embeddings):
-            return await super().generate(payload, headers)
-        batches = Batches(payload, payload.format.embedder_of(payload.model))
-        try:
-            await self._embed(batches, self.path(payload), headers)
-        except MALFORMED as error:
-            raise malformed_answer(error) from None
-        return HttpResponse.of(batches.answer())
+    async def work() -> None:
+        nonlocal received
+        for first, body in calls:
+            response = await backend.send("POST", path, body, headers)
+            answer = await response.read()
+            received += len(answer)
+            if received > _MAX_ANSWERS:
+                raise bad_backend_response(f"its embeddings are larger than {_MAX_ANSWERS} bytes")
+            batches.add(first, answer, response.headers)
 
-    async def _embed(self, batches: Batches, path: str, headers: Headers) -> None:
-        calls, received = batches.calls(), 0
-
-        async def work() -> None:
-            nonlocal received
-            for first, body in calls:
-                response = await self.send("POST", path, body, headers)
-                answer = await response.read()
-                received += len(answer)
-                if received > _MAX_ANSWERS:
-                    raise bad_backend_response(f"its embeddings are larger than {_MAX_ANSWERS} bytes")
-                batches.add(first, answer, response.headers)
-
-        workers = [asyncio.create_task(work()) for _ in range(CALLS_AT_ONCE)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
+    workers = [asyncio.create_task(work()) for _ in range(CALLS_AT_ONCE)]
+    try:
+        await asyncio.gather(*workers)
+    except MALFORMED as error:
+        raise malformed_answer(error) from None
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return HttpResponse.of(batches.answer())

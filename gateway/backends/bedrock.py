@@ -1,16 +1,12 @@
 """Amazon Bedrock: any model through Converse, or Claude in its own format."""
 
 from base64 import b64encode
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from gateway.backends.anthropic import Refusals
 from gateway.backends.base import Backend, Headers, path_segment
-from gateway.backends.batches import BatchingBackend
 from gateway.backends.betas import for_bedrock, without_anthropic_headers
 from gateway.backends.credentials import CloudBackend, aws_credentials
 from gateway.config.schema import BedrockSettings
@@ -19,7 +15,6 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.answers import Count
 from gateway.protocols.anthropic.counting import count_body
 from gateway.protocols.anthropic.thinking import MIN_BUDGET
-from gateway.protocols.bedrock.claude import settings_of, with_settings
 from gateway.protocols.bedrock.embeddings import bedrock_embedder
 from gateway.protocols.bedrock.errors import read_bedrock_error
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
@@ -31,8 +26,6 @@ from gateway.protocols.request import CHAT_APIS, Api
 from gateway.protocols.values import without_none
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
-
-T = TypeVar("T")
 
 _CLAUDE_VERSION = "bedrock-2023-05-31"
 """Every model takes it, while only recent ones take the version that a client's header may name."""
@@ -56,7 +49,11 @@ class _Bedrock(CloudBackend):
         self.default_url = f"https://bedrock-runtime.{settings.region}.{domain}"
         super().__init__(name, settings, http)
         self.use_credentials(partial(aws_credentials, settings.region))
-        self._refusals = Refusals()
+
+    async def send(
+        self, method: str, path: str, body: bytes = b"", headers: Headers | None = None
+    ) -> HttpResponse:
+        return await super().send(method, path, body, without_anthropic_headers(headers or {}))
 
     def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
         return read_bedrock_error(response.status, response.headers.get("x-amzn-errortype", ""), body)
@@ -68,10 +65,7 @@ class _Bedrock(CloudBackend):
         return f"{self.base_path}/model/{path_segment(model)}/{action}"
 
     async def _count(self, model: str, input: dict[str, Any], headers: Headers) -> Tokenized:
-        path, headers = (
-            self._model_path(foundation_model(model), "count-tokens"),
-            without_anthropic_headers(headers),
-        )
+        path = self._model_path(foundation_model(model), "count-tokens")
         try:
             answer = await self.call("POST", path, {"input": input}, into=_TokenCount, headers=headers)
         except GatewayError as error:
@@ -83,7 +77,7 @@ class _Bedrock(CloudBackend):
         return Tokenized(count=answer.input_tokens, origin="provider")
 
 
-class Converse(_Bedrock, BatchingBackend):
+class Converse(_Bedrock):
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
         self.formats = {
@@ -96,26 +90,9 @@ class Converse(_Bedrock, BatchingBackend):
             return self._model_path(payload.model, payload.format.embedder_of(payload.model).action)
         return self._model_path(payload.model, "converse-stream" if payload.request.stream else "converse")
 
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        generate = partial(super().generate, headers=without_anthropic_headers(headers))
-        return await self._avoiding_refusals(payload, generate)
-
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
-        async def count(payload: Payload) -> Tokenized:
-            counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
-            return await self._count(payload.model, {"converse": counted}, headers)
-
-        return await self._avoiding_refusals(payload, count)
-
-    async def _avoiding_refusals(self, payload: Payload, send: Callable[[Payload], Awaitable[T]]) -> T:
-        settings = settings_of(payload.body)
-
-        def send_with(remedied: Payload) -> Awaitable[T]:
-            if remedied.body is settings:
-                return send(payload)
-            return send(replace(payload, body=with_settings(payload.body, remedied.body)))
-
-        return await self._refusals.avoiding(replace(payload, body=settings), send_with)
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
+        counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
+        return await self._count(payload.model, {"converse": counted}, headers)
 
 
 class ClaudeOnBedrock(_Bedrock):
@@ -129,20 +106,14 @@ class ClaudeOnBedrock(_Bedrock):
             payload.model, "invoke-with-response-stream" if payload.request.stream else "invoke"
         )
 
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        def generate(payload: Payload) -> Awaitable[HttpResponse]:
-            body = bytes(self._invoke_body(payload.body, payload, headers))
-            return self.send("POST", self.path(payload), body, without_anthropic_headers(headers))
+    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
+        body = self._invoke_body(payload.body, payload, headers)
+        return await self.send("POST", self.path(payload), bytes(body), headers)
 
-        return await self._refusals.avoiding(payload, generate)
-
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
-        def count(payload: Payload) -> Awaitable[Tokenized]:
-            body = count_body(payload).changed({"max_tokens": _room_for_thinking(payload.body)})
-            encoded = b64encode(bytes(self._invoke_body(body, payload, headers))).decode()
-            return self._count(payload.model, {"invokeModel": {"body": encoded}}, headers)
-
-        return await self._refusals.avoiding(payload, count)
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
+        body = count_body(payload).changed({"max_tokens": _room_for_thinking(payload.body)})
+        encoded = b64encode(bytes(self._invoke_body(body, payload, headers))).decode()
+        return await self._count(payload.model, {"invokeModel": {"body": encoded}}, headers)
 
     def _invoke_body(self, body: JsonObject, payload: Payload, headers: Headers) -> JsonObject:
         """The path says the model and whether to stream, and the body what headers say elsewhere."""

@@ -10,13 +10,8 @@ from gateway.backends.base import Headers
 
 _DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
 _ON_BEDROCK = frozenset(
-    {
-        "computer-use",
-        "token-efficient-tools",
-        "fine-grained-tool-streaming",
-        "tool-search-tool",
-        "tool-examples",
-    }
+    {"computer-use", "token-efficient-tools", "fine-grained-tool-streaming"}
+    | {"tool-search-tool", "tool-examples"}
     | {"interleaved-thinking", "dev-full-thinking", "effort", "output-128k"}
     | {"context-1m", "context-management", "compact"}
 )
@@ -31,9 +26,8 @@ def for_bedrock(headers: Headers, configured: str) -> list[str]:
 
 
 def for_vertex(headers: Headers, configured: str) -> list[str]:
-    return [beta for beta in _asked(headers) if _DATE.sub("", beta) not in _NOT_ON_VERTEX] + _split(
-        configured
-    )
+    allowed = [beta for beta in _asked(headers) if _DATE.sub("", beta) not in _NOT_ON_VERTEX]
+    return allowed + _split(configured)
 
 
 def without_anthropic_headers(headers: Headers) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC
 from functools import partial
 
-from gateway.backends.base import Backend
+from gateway.backends.provider import ProviderBackend
 from gateway.core.errors import GatewayError
 from gateway.core.extras import require_extra
 from gateway.wire.http import HttpRequest, HttpResponse
@@ -95,7 +95,7 @@ class Credentials:
         return GatewayError(502, message, code="backend_auth_failed", fault="connect")
 
 
-class CloudBackend(Backend):
+class CloudBackend(ProviderBackend):
     """A backend that has its cloud's usual credentials, unless it is given a key."""
 
     credentials: Credentials | None = None

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from gateway.backends.base import Headers, ModelInfo, path_segment
-from gateway.backends.batches import BatchingBackend
+from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
@@ -38,7 +38,7 @@ class _Page(Struct, rename="camel"):
     next_page_token: str | None = None
 
 
-class Gemini(BatchingBackend):
+class Gemini(ProviderBackend):
     provider = "gcp.gemini"
     default_url = "https://generativelanguage.googleapis.com"
 
@@ -62,7 +62,7 @@ class Gemini(BatchingBackend):
     def counts(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
         request = {**payload.body.to_dict(), "model": "models/" + payload.model.removeprefix("models/")}
         path, body = f"{self._model_path(payload.model)}:countTokens", {"generateContentRequest": request}
         answer = await self.call("POST", path, body, into=TokenCount, headers=headers)

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import Headers, ModelInfo
-from gateway.backends.batches import BatchingBackend
+from gateway.backends.base import ModelInfo
+from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.protocols.embeddings import Embeddings
@@ -15,7 +15,7 @@ from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.embeddings import OllamaEmbedder
 from gateway.protocols.ollama.translator import OllamaTranslator
 from gateway.protocols.request import CHAT_APIS, Api
-from gateway.wire.http import HttpClient, HttpResponse
+from gateway.wire.http import HttpClient
 
 _ROUTES = {Api.COMPLETIONS: "generate", Api.EMBEDDINGS: OllamaEmbedder.action}
 _NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,9})\s*$", re.MULTILINE)
@@ -35,7 +35,7 @@ class _Description(Struct):
     model_info: dict[str, Any] = {}
 
 
-class Ollama(BatchingBackend):
+class Ollama(ProviderBackend):
     provider = "ollama"
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
@@ -52,17 +52,6 @@ class Ollama(BatchingBackend):
 
     def health_path(self) -> str:
         return f"{self._api}/version"
-
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        try:
-            return await super().generate(payload, headers)
-        except GatewayError as error:
-            if not (error.status == 400 and error.message.endswith("does not support thinking")):
-                raise
-        # Coding agents ask every model to reason, and other engines take that as a hint.
-        return await self.send(
-            "POST", self.path(payload), bytes(payload.body.changed({}, ["think"])), headers
-        )
 
     async def models(self) -> list[ModelInfo]:
         installed, windows = await self._list("tags"), await self._loaded_windows()

@@ -4,6 +4,7 @@ import msgspec
 
 from gateway.backends.base import Headers
 from gateway.backends.engine import engine_formats, lacks_route
+from gateway.backends.provider import ProviderBackend
 from gateway.backends.vllm import VllmCompatible
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
@@ -22,7 +23,7 @@ class _InputTokens(msgspec.Struct):
     input_tokens: int
 
 
-class OpenAI(VllmCompatible):
+class OpenAI(ProviderBackend, VllmCompatible):
     provider = "openai"
     default_url = f"https://{_HOST}/v1"
 
@@ -39,7 +40,7 @@ class OpenAI(VllmCompatible):
     def counts(self, payload: Payload) -> bool:
         return payload.format.api is Api.RESPONSES
 
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
         try:
             response = await self.send(
                 "POST", f"{self.api_path}/responses/input_tokens", bytes(payload.body), headers

@@ -1,10 +1,6 @@
 """Google's Vertex AI: Gemini, or Claude in its own format."""
 
-from collections.abc import Awaitable
-
-from gateway.backends.anthropic import Refusals
 from gateway.backends.base import Backend, Headers, path_segment
-from gateway.backends.batches import BatchingBackend
 from gateway.backends.betas import for_vertex, without_anthropic_headers
 from gateway.backends.credentials import CloudBackend, google_credentials
 from gateway.backends.gemini import TokenCount, gemini_method, with_version
@@ -55,7 +51,7 @@ class _Vertex(CloudBackend):
         return f"{self._models_path}/{path_segment(model).replace('%40', '@')}:{method}"
 
 
-class GeminiOnVertex(_Vertex, BatchingBackend):
+class GeminiOnVertex(_Vertex):
     publisher = "google"
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
@@ -68,7 +64,7 @@ class GeminiOnVertex(_Vertex, BatchingBackend):
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, gemini_method(payload))
 
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
         counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
         path = self._model_path(payload.model, "countTokens")
         answer = await self.call("POST", path, counted, into=TokenCount, headers=headers)
@@ -82,26 +78,19 @@ class ClaudeOnVertex(_Vertex):
         super().__init__(name, settings, http)
         self.formats = {**dict.fromkeys(CHAT_APIS, AnthropicTranslator()), Api.MESSAGES: MessagesRelay()}
         self._betas = self.headers.pop("anthropic-beta", "")
-        self._refusals = Refusals()
 
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, "streamRawPredict" if payload.request.stream else "rawPredict")
 
-    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        def generate(payload: Payload) -> Awaitable[HttpResponse]:
-            body = payload.body.changed(_version_of(payload), without=["model"])
-            return self._post(self.path(payload), body, headers)
+    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
+        body = payload.body.changed(_version_of(payload), without=["model"])
+        return await self._post(self.path(payload), body, headers)
 
-        return await self._refusals.avoiding(payload, generate)
-
-    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
-        async def count(payload: Payload) -> Tokenized:
-            model = payload.model.removesuffix("@default").removesuffix("@latest")
-            body = count_body(payload).changed({"model": model, **_version_of(payload)})
-            response = await self._post(self._model_path("count-tokens", "rawPredict"), body, headers)
-            return read_count(payload, await response.read())
-
-        return await self._refusals.avoiding(payload, count)
+    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
+        model = payload.model.removesuffix("@default").removesuffix("@latest")
+        body = count_body(payload).changed({"model": model, **_version_of(payload)})
+        response = await self._post(self._model_path("count-tokens", "rawPredict"), body, headers)
+        return read_count(payload, await response.read())
 
     async def _post(self, path: str, body: JsonObject, headers: Headers) -> HttpResponse:
         sent = without_anthropic_headers(headers)

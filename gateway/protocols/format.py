@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
-from gateway.core.chat import Answer, Chat
+from gateway.core.chat import Answer, Chat, ToolCall
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
+from gateway.protocols.remedies import Remedies
 from gateway.protocols.request import Api, Request
-from gateway.protocols.stream import StreamCodec, StreamReader, TranslatedStream
+from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
 from gateway.protocols.values import (
     Json,
 )
@@ -70,9 +72,14 @@ class Format(ABC):
     """Where a body may state its token maximum. The first that it has is the one that counts."""
     usage_per_choice = False
     """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
+    remedies: Remedies = MappingProxyType({})
 
     def framer(self) -> Framer:
         return SseFramer()
+
+    def refit(self, payload: Payload) -> JsonObject:
+        """The body, with what depends on its token maximum put right, since that may have been lowered."""
+        return payload.body
 
     @abstractmethod
     def encode(self, request: Request, model: str) -> JsonObject: ...
@@ -121,9 +128,15 @@ class Relay(Format):
 class Translator(Format):
     """Serves every chat API on a backend that speaks another, through the neutral form."""
 
+    can_forbid_parallel_calls = False
+    """A backend that cannot has its first call passed on alone, when the client allows only one."""
+
     @abstractmethod
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
-        """What the backend cannot do, and would change the answer, is an `unsupported` error."""
+        """What the backend cannot do, and would change the answer, is an `unsupported` error.
+
+        Its `param` is the field's name in chat completions.
+        """
 
     @abstractmethod
     def read_answer(self, answer: Json, model: str) -> Answer:
@@ -136,16 +149,31 @@ class Translator(Format):
         chat = request.chat()
         if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
             raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
-        return JsonObject(self.write_request(chat, model, request.stream))
+        try:
+            return JsonObject(self.write_request(chat, model, request.stream))
+        except GatewayError as error:
+            param = request.client().field_name(error.param or "messages", request.body)
+            raise GatewayError(
+                error.status, f"{param}: {error.message}", code=error.code, param=param
+            ) from None
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
         value = msgspec.json.decode(body, type=Json)
         if value.get("error"):
             raise error_from_json(value)
         answer = self.read_answer(value, payload.model)
+        if self._drops_later_calls(payload):
+            first = next((part for part in answer.parts if isinstance(part, ToolCall)), None)
+            answer.parts = [part for part in answer.parts if part is first or not isinstance(part, ToolCall)]
         written = payload.request.client().write_answer(payload.request, answer)
         return Reply(msgspec.json.encode(written), answer.model, answer.usage)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         writer = payload.request.client().stream_writer(payload.request, prompt_tokens)
-        return TranslatedStream(self.framer(), self.stream_reader(payload.model), writer)
+        reader = self.stream_reader(payload.model)
+        if self._drops_later_calls(payload):
+            reader = FirstCallOnly(reader)
+        return TranslatedStream(self.framer(), reader, writer)
+
+    def _drops_later_calls(self, payload: Payload) -> bool:
+        return not self.can_forbid_parallel_calls and payload.request.chat().parallel_tool_calls is False

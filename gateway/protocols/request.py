@@ -78,3 +78,7 @@ class ClientTranslator(ABC):
     @abstractmethod
     def stream_writer(self, request: Request, prompt_tokens: int | None) -> StreamWriter:
         """`prompt_tokens` is the gateway's count, when it has an exact one."""
+
+    def field_name(self, name: str, body: JsonObject) -> str:
+        """What this client calls the field that has this name in chat completions."""
+        return name

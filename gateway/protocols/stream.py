@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from gateway.core.errors import GatewayError, bad_backend_response
-from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta
+from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.core.usage import Usage
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.request import StreamWriter
@@ -87,6 +87,22 @@ class StreamReader(ABC):
     def end(self) -> Iterable[Event]:
         """For a protocol that may end with no marker: the `Finish`, if the answer was whole."""
         return ()
+
+
+class FirstCallOnly(StreamReader):
+    def __init__(self, reader: StreamReader) -> None:
+        self._reader = reader
+
+    def read(self, frame: Frame) -> Iterable[Event]:
+        events = self._reader.read(frame)
+        return [
+            event
+            for event in events
+            if not (isinstance(event, (ToolCallStart, ToolCallDelta)) and event.index)
+        ]
+
+    def end(self) -> Iterable[Event]:
+        return self._reader.end()
 
 
 class TranslatedStream(StreamCodec):

@@ -50,13 +50,15 @@ async def test_the_url_works_with_or_without_v1(adapter, backend, suffix, prefix
     assert "authorization" not in sent.headers
 
 
-async def test_the_clients_version_wins_and_its_betas_join_the_configured_ones(adapter, backend):
+async def test_a_clients_version_goes_with_its_own_body_and_its_betas_join_ours(adapter, backend):
     fake = await backend(claude())
     anthropic = adapter(fake.url, headers={"Anthropic-Beta": "ours"})
-    await generate(anthropic, headers={"anthropic-version": "2030-01-01", "anthropic-beta": "theirs"})
+    headers = {"anthropic-version": "2030-01-01", "anthropic-beta": "theirs"}
+    await generate(anthropic, Api.MESSAGES, headers, max_tokens=5)
+    await generate(anthropic, Api.CHAT, headers, temperature=0.5)
     await generate(anthropic)
     sent = [(x.headers["anthropic-version"], x.headers["anthropic-beta"]) for x in fake.requests]
-    assert sent == [("2030-01-01", "theirs,ours"), ("2023-06-01", "ours")]
+    assert sent == [("2030-01-01", "theirs,ours"), ("2023-06-01", "theirs,ours"), ("2023-06-01", "ours")]
 
 
 @pytest.mark.parametrize(

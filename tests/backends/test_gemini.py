@@ -205,7 +205,12 @@ async def test_a_broken_history_is_refused(backend, gateway, history, cause):
     assert not fake.requests
 
 
-@pytest.mark.parametrize("name", ["gemini", "bedrock"])
+async def test_a_strict_tool_has_its_calls_validated(sent):
+    tools = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA, "strict": True}}]
+    assert (await sent(tools=tools))["toolConfig"] == {"functionCallingConfig": {"mode": "VALIDATED"}}
+
+
+@pytest.mark.parametrize("name", ["gemini", "bedrock", "anthropic"])
 async def test_a_demand_for_a_call_without_tools_is_not_ignored(backend, gateway, name):
     answer = await (await serve(backend, gateway, name))[1].chat(tool_choice="required")
     assert (answer.status, answer.error["param"]) == (400, "tool_choice")

@@ -3,22 +3,18 @@
 Shapes come from the `anthropic` SDK's own types. The rules that types cannot state come from its docs.
 """
 
-import collections.abc
-import functools
 import json
 import re
-import types
-import typing
 
 import anthropic.types as sdk
 import pydantic
-import typing_extensions
 from anthropic.lib.streaming._messages import accumulate_event
 from anthropic.types import message_create_params
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
 from anthropic.types.beta import message_create_params as beta_create_params
 
 from tests.support.backend import sse
+from tests.support.sdk_types import Invalid, check_type, require
 
 MODEL = "claude-served"
 SIGNATURE = "EqQBCkYIARgCKkD+sealed/by+Claude=="
@@ -44,13 +40,9 @@ _SAMPLING = {"temperature": float, "top_p": float, "top_k": int}
 _HEADER_PARAMS = {"betas", "user_profile_id", "workspace_id"}
 
 
-class Invalid(AssertionError):
-    """What Anthropic would answer with a 400."""
-
-
 def check_request(body, *, counting=False, beta=False):
     """Raise `Invalid` unless Anthropic would accept this body. Unknown fields are refused at every depth."""
-    _require(not _HEADER_PARAMS & body.keys(), "a header is in the body")
+    require(not _HEADER_PARAMS & body.keys(), "a header is in the body")
     if counting:
         shape = (beta_count_params if beta else sdk).MessageCountTokensParams
         check_type(body, shape)
@@ -59,54 +51,11 @@ def check_request(body, *, counting=False, beta=False):
         check_type({k: v for k, v in body.items() if k not in _SAMPLING}, params.MessageCreateParams)
         for name in _SAMPLING.keys() & body.keys():
             check_type(body[name], _SAMPLING[name], name)
-        _require(0 <= body.get("temperature", 1) <= 1, "temperature: range: 0..1")
+        require(0 <= body.get("temperature", 1) <= 1, "temperature: range: 0..1")
     _check_turns(body["messages"])
     _check_thinking(body)
     for tool in body.get("tools", []):
-        _require(tool.get("input_schema", {"type": "object"}).get("type") == "object", "input_schema.type")
-
-
-def check_type(value, shape, path="body"):
-    origin, arguments = typing.get_origin(shape), typing.get_args(shape)
-    if typing_extensions.is_typeddict(shape):
-        _require(isinstance(value, dict), f"{path}: should be an object")
-        fields, required = _fields_of(shape)
-        _require(not required - value.keys(), f"{path}: {required - value.keys()} required")
-        _require(not value.keys() - fields.keys(), f"{path}: {value.keys() - fields.keys()} not permitted")
-        for name, item in value.items():
-            check_type(item, fields[name], f"{path}.{name}")
-    elif origin in (typing.Union, types.UnionType):
-        failures = [_failure(value, option, path) for option in arguments]
-        _require(None in failures, max(failures, key=lambda text: (text or "").partition(":")[0].count(".")))
-    elif origin is typing.Literal:
-        _require(value in arguments, f"{path}: should be one of {arguments}")
-    elif origin is dict:
-        _require(isinstance(value, dict), f"{path}: should be an object")
-    elif origin in (list, collections.abc.Iterable, collections.abc.Sequence):
-        _require(isinstance(value, list), f"{path}: should be a list")
-        for index, item in enumerate(value):
-            check_type(item, arguments[0], f"{path}.{index}")
-    elif shape is not object:
-        _require(type(value) is shape or (shape is float and type(value) is int), f"{path}: not {shape}")
-
-
-@functools.cache
-def _fields_of(shape):
-    marked = typing_extensions.get_type_hints(shape, include_extras=True)
-    required = {name for name, hint in marked.items() if typing.get_origin(hint) is typing.Required}
-    return typing_extensions.get_type_hints(shape), required
-
-
-def _failure(value, shape, path):
-    try:
-        return check_type(value, shape, path)
-    except Invalid as error:
-        return str(error)
-
-
-def _require(condition, message):
-    if not condition:
-        raise Invalid(message)
+        require(tool.get("input_schema", {"type": "object"}).get("type") == "object", "input_schema.type")
 
 
 def _blocks(turn):
@@ -115,43 +64,43 @@ def _blocks(turn):
 
 
 def _check_turns(turns):
-    _require(turns, "messages: at least one message is required")
+    require(turns, "messages: at least one message is required")
     seen, unanswered = set(), set()
     for turn in (turn for turn in turns if turn["role"] != "system"):
         blocks = _blocks(turn)
-        _require(blocks, "all messages must have non-empty content")
+        require(blocks, "all messages must have non-empty content")
         leading = {block.get("tool_use_id") for block in blocks[: len(unanswered)]}
         results = [block for block in blocks if block["type"] == "tool_result"]
-        _require(leading == unanswered and len(results) == len(leading), "tool_result must follow tool_use")
+        require(leading == unanswered and len(results) == len(leading), "tool_result must follow tool_use")
         unanswered = set()
         for block in blocks + [inner for result in results for inner in _blocks(result)]:
             if block["type"] == "text":
-                _require(block["text"].strip(), "text content blocks must contain non-whitespace text")
+                require(block["text"].strip(), "text content blocks must contain non-whitespace text")
             elif block["type"] == "thinking":
-                _require((block["thinking"], block["signature"]) == (THOUGHT, SIGNATURE), "Invalid signature")
+                require((block["thinking"], block["signature"]) == (THOUGHT, SIGNATURE), "Invalid signature")
             elif block["type"] == "tool_use":
-                _require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "tool_use.id: should match pattern")
-                _require(block["id"] not in seen, "tool_use ids must be unique")
+                require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "tool_use.id: should match pattern")
+                require(block["id"] not in seen, "tool_use ids must be unique")
                 seen.add(block["id"])
                 unanswered.add(block["id"])
     if turns[-1]["role"] == "assistant":
         text = _blocks(turns[-1])[-1].get("text", "")
-        _require(text == text.rstrip(), "final assistant content cannot end with trailing whitespace")
+        require(text == text.rstrip(), "final assistant content cannot end with trailing whitespace")
 
 
 def _check_thinking(body):
     thinking, turns = body.get("thinking", {"type": "disabled"}), body["messages"]
     if thinking["type"] in ("disabled", "between_tools"):
         edits = [edit["type"] for edit in body.get("context_management", {}).get("edits", [])]
-        _require("clear_thinking_20251015" not in edits, "clear_thinking requires thinking to be enabled")
+        require("clear_thinking_20251015" not in edits, "clear_thinking requires thinking to be enabled")
         return
-    _require(body.get("temperature", 1) == 1 and "top_k" not in body, "no sampling settings with thinking")
-    _require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "thinking with a forced tool")
-    _require(turns[-1]["role"] != "assistant", "thinking with a prefill")
+    require(body.get("temperature", 1) == 1 and "top_k" not in body, "no sampling settings with thinking")
+    require(body.get("tool_choice", {}).get("type") not in ("any", "tool"), "thinking with a forced tool")
+    require(turns[-1]["role"] != "assistant", "thinking with a prefill")
     if thinking["type"] == "enabled":
-        _require(1024 <= thinking["budget_tokens"] < body.get("max_tokens", 2**31), "budget_tokens")
+        require(1024 <= thinking["budget_tokens"] < body.get("max_tokens", 2**31), "budget_tokens")
         if _has_results(body):
-            _require("thinking" in _blocks(turns[-2])[0]["type"], "Expected `thinking`, but found `tool_use`")
+            require("thinking" in _blocks(turns[-2])[0]["type"], "Expected `thinking`, but found `tool_use`")
 
 
 def _has_results(body):
@@ -223,7 +172,7 @@ def claude(answer=tool_loop_answer):
     async def handler(exchange):
         body, counting = exchange.json, exchange.path.endswith("/count_tokens")
         try:
-            _require("anthropic-version" in exchange.headers, "anthropic-version: header is required")
+            require("anthropic-version" in exchange.headers, "anthropic-version: header is required")
             check_request(body, counting=counting, beta="anthropic-beta" in exchange.headers)
         except Invalid as refusal:
             await exchange.reply(error("invalid_request_error", str(refusal)), 400)

@@ -18,7 +18,7 @@ from gateway.core.events import (
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
-from gateway.protocols.anthropic.usage import read_opening_usage, read_usage
+from gateway.protocols.anthropic.usage import StreamUsage, read_usage
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import (
     Json,
@@ -94,6 +94,7 @@ class MessagesReader(StreamReader):
     def __init__(self, model: str) -> None:
         self._model = model
         self._has_started = False
+        self._counts = StreamUsage()
         self._usage: Usage | None = None
         self._stop = Delta()
         self._calls = CallBlocks()
@@ -111,7 +112,7 @@ class MessagesReader(StreamReader):
             case "content_block_stop":
                 return self._stop_block(event.index)
             case "message_delta":
-                self._usage = read_usage(event.usage, self._usage)
+                self._usage = self._counts.update(event.usage)
                 self._stop = event.delta if event.delta.stop_reason else self._stop
             case "message_stop":
                 return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self._usage),)
@@ -120,7 +121,7 @@ class MessagesReader(StreamReader):
     def _start(self, event: StreamEvent) -> Iterable[Event]:
         if event.type == "message_start":
             message = msgspec.convert(event.message, _Opening)
-            self._has_started, self._usage = True, read_opening_usage(message.usage)
+            self._has_started, self._usage = True, self._counts.open(message.usage)
             return (Start(message.id, message.model or self._model, self._usage),)
         if event.type.startswith(("content_block_", "message_")):
             raise bad_backend_response("the stream did not begin with message_start")

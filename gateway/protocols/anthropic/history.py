@@ -1,7 +1,7 @@
 """Taking out of a relayed conversation what other backends left in it, since Claude verifies signatures."""
 
 from gateway.protocols import signatures
-from gateway.protocols.anthropic.thinking import loop_lacks_thinking, without_thinking
+from gateway.protocols.anthropic.thinking import without_late_thinking
 from gateway.protocols.errors import MALFORMED
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
@@ -16,13 +16,9 @@ def clean_history(body: JsonObject) -> JsonObject:
     turns = body.get("messages")
     try:
         cleaned = [clean for clean in map(_clean_turn, turns) if clean is not None]
-        if cleaned == turns:
-            return body
-        body = body.changed({"messages": cleaned})
-        thinks_on_budget = (body.get("thinking") or {}).get("type") == "enabled"
-        return without_thinking(body) if thinks_on_budget and loop_lacks_thinking(cleaned) else body
     except MALFORMED:
         return body  # What is wrong with it is for the backend to say.
+    return body if cleaned == turns else without_late_thinking(body.changed({"messages": cleaned}))
 
 
 def _clean_turn(turn: Json) -> Json | None:

@@ -4,24 +4,35 @@ from gateway.core.errors import GatewayError
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.events import read_event
 from gateway.protocols.anthropic.history import clean_history
-from gateway.protocols.anthropic.usage import read_opening_usage, read_usage
+from gateway.protocols.anthropic.remedies import RELAYED
+from gateway.protocols.anthropic.thinking import refit_budget
+from gateway.protocols.anthropic.usage import StreamUsage, read_usage
 from gateway.protocols.format import Payload, Relay
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamCodec
-from gateway.wire.frames import Frame
+from gateway.wire.frames import Frame, Framer
+from gateway.wire.json_object import JsonObject
 
 
 class MessagesRelay(Relay):
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
+    remedies = RELAYED
     clean_history = staticmethod(clean_history)
     read_usage = staticmethod(read_usage)
+
+    def refit(self, payload: Payload) -> JsonObject:
+        return refit_budget(payload.body, payload.request)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         return _RelayedStream(self.framer())
 
 
 class _RelayedStream(StreamCodec):
+    def __init__(self, framer: Framer) -> None:
+        super().__init__(framer)
+        self._counts = StreamUsage()
+
     def handle(self, frame: Frame) -> bytes:
         event = read_event(frame)
         match event.type:
@@ -35,9 +46,9 @@ class _RelayedStream(StreamCodec):
             case "message_start":
                 model = event.message.get("model")
                 self.model = model if type(model) is str else None
-                self.usage = read_opening_usage(event.message.get("usage"))
+                self.usage = self._counts.open(event.message.get("usage"))
             case "message_delta":
-                self.usage = read_usage(event.usage, self.usage)
+                self.usage = self._counts.update(event.usage)
             case "message_stop":
                 self.finished = True
         return frame.raw

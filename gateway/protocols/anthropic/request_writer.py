@@ -82,7 +82,7 @@ def _output_config(chat: Chat) -> Json:
     if chat.output:
         if chat.output.schema is None:
             raise unsupported(
-                "Claude has no JSON mode without a schema: use a response_format of type json_schema.",
+                "Claude has no JSON mode without a schema. Use the type json_schema.",
                 "response_format",
             )
         config["format"] = {"type": "json_schema", "schema": chat.output.schema}

@@ -1,10 +1,10 @@
 """Claude's rules for when it may think, and for the settings that depend on that."""
 
-from dataclasses import replace
 from typing import Any
 
 from gateway.core.chat import Chat
-from gateway.protocols.format import Payload
+from gateway.protocols.errors import MALFORMED
+from gateway.protocols.request import Request
 from gateway.protocols.values import (
     Json,
     without_none,
@@ -74,21 +74,28 @@ def with_budget(budget: int, max_tokens: int) -> Json | None:
     return {"type": "enabled", "budget_tokens": budget} if budget < max_tokens else None
 
 
-def refit_budget(payload: Payload) -> Payload:
+def refit_budget(body: JsonObject, request: Request) -> JsonObject:
     """Keep the budget below a maximum that the gateway has lowered. A client's own pair is its business."""
-    body = payload.body
     thinking, max_tokens = body.get("thinking"), body.get("max_tokens")
     budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
     if type(budget) is not int or type(max_tokens) is not int or budget < max_tokens:
-        return payload
-    if max_tokens == payload.request.body.get("max_tokens"):
-        return payload
+        return body
+    if max_tokens == request.body.get("max_tokens"):
+        return body
     fitted = with_budget(budget, max_tokens)
-    body = body.changed({"thinking": thinking | fitted}) if fitted else without_thinking(body)
-    return replace(payload, body=body)
+    return body.changed({"thinking": thinking | fitted}) if fitted else _without_thinking(body)
 
 
-def without_thinking(body: JsonObject) -> JsonObject:
+def without_late_thinking(body: JsonObject) -> JsonObject:
+    """Switch off a thinking budget in the middle of a tool loop that began without thinking."""
+    try:
+        is_late = body.get("thinking")["type"] == "enabled" and loop_lacks_thinking(body.get("messages"))
+    except MALFORMED:
+        return body
+    return _without_thinking(body) if is_late else body
+
+
+def _without_thinking(body: JsonObject) -> JsonObject:
     """Also drops the edit that clears old thinking, which Claude refuses when thinking is off."""
     changes = {}
     management = body.get("context_management")

@@ -2,16 +2,24 @@
 
 from gateway.core.chat import Answer, Chat
 from gateway.protocols.anthropic.answer_reader import MessagesReader, read_answer
+from gateway.protocols.anthropic.remedies import TRANSLATED
 from gateway.protocols.anthropic.request_writer import write_request
-from gateway.protocols.format import Translator
+from gateway.protocols.anthropic.thinking import refit_budget
+from gateway.protocols.format import Payload, Translator
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
+from gateway.wire.json_object import JsonObject
 
 
 class AnthropicTranslator(Translator):
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
+    remedies = TRANSLATED
+    can_forbid_parallel_calls = True
+
+    def refit(self, payload: Payload) -> JsonObject:
+        return refit_budget(payload.body, payload.request)
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
         return write_request(chat, model, stream)

@@ -1,5 +1,9 @@
 """A Converse body in Anthropic's terms, so that the rules for Claude are written once."""
 
+from functools import partial
+
+from gateway.protocols.anthropic.remedies import TRANSLATED
+from gateway.protocols.remedies import Remedies, Remedy
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
@@ -18,16 +22,21 @@ def outline(turns: list[Json]) -> list[Json]:
     return [turn | {"content": [{"type": _TYPES.get(*block)} for block in turn["content"]]} for turn in turns]
 
 
-def settings_of(body: JsonObject) -> JsonObject:
-    """The settings under Anthropic's names, to which the remedies for Claude's refusals apply."""
-    settings = {name: (body.get(section) or {}).get(field) for name, (section, field) in _PLACES.items()}
-    return JsonObject(without_none(**settings, output_config=body.get("outputConfig")))
+def change_settings(change: Remedy, body: JsonObject) -> JsonObject:
+    """Apply a change that knows the settings by Anthropic's names."""
+    found = {name: (body.get(section) or {}).get(field) for name, (section, field) in _PLACES.items()}
+    settings = JsonObject(without_none(**found, output_config=body.get("outputConfig")))
+    changed = change(settings)
+    return body if changed is settings else _with_settings(body, changed)
 
 
-def with_settings(body: JsonObject, settings: JsonObject) -> JsonObject:
+def _with_settings(body: JsonObject, settings: JsonObject) -> JsonObject:
     sections = {section: dict(body.get(section) or {}) for section, _ in _PLACES.values()}
     for name, (section, field) in _PLACES.items():
         sections[section][field] = settings.get(name)
     sections = {name: without_none(**fields) for name, fields in sections.items()}
     sections["outputConfig"] = settings.get("output_config")
     return body.changed(sections, without=[name for name, fields in sections.items() if not fields])
+
+
+REMEDIES: Remedies = {wording: partial(change_settings, remedy) for wording, remedy in TRANSLATED.items()}

@@ -110,7 +110,7 @@ def _tool_spec(tool: Tool) -> Json:
 
 def _text_format(output: JsonOutput) -> Json:
     if output.schema is None:
-        message = "Bedrock has no JSON mode without a schema: use a response_format of type json_schema."
+        message = "Bedrock has no JSON mode without a schema. Use the type json_schema."
         raise unsupported(message, "response_format")
     definition = without_none(schema=object_text(output.schema), name=output.name)
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}

@@ -15,7 +15,6 @@ from gateway.core.chat import (
     Thinking,
     Tool,
     ToolCall,
-    ToolChoice,
     ToolResult,
 )
 from gateway.core.errors import invalid_request
@@ -55,8 +54,8 @@ def write_request(chat: Chat, issuer: Issuer) -> Json:
         body["systemInstruction"] = {"parts": instruction}
     if chat.tools:
         body["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in chat.tools]}]
-        if chat.tool_choice:
-            body["toolConfig"] = {"functionCallingConfig": _calling_config(chat.tool_choice)}
+        if calling := _calling_config(chat):
+            body["toolConfig"] = {"functionCallingConfig": calling}
     if config := _generation_config(chat):
         body["generationConfig"] = config
     return body
@@ -147,7 +146,12 @@ def _declaration(tool: Tool) -> Json:
     )
 
 
-def _calling_config(choice: ToolChoice) -> Json:
+def _calling_config(chat: Chat) -> Json | None:
+    choice = chat.tool_choice
+    if (choice is None or choice.mode == "auto") and any(tool.strict for tool in chat.tools):
+        return {"mode": "VALIDATED"}  # Like AUTO, with calls held to their schemas, as they are under ANY.
+    if choice is None:
+        return None
     return without_none(mode=_MODES[choice.mode], allowedFunctionNames=[choice.name] if choice.name else None)
 
 

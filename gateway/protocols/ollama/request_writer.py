@@ -77,9 +77,7 @@ def _message(role: str, parts: list[Part]) -> Json:
 def _tools(chat: Chat) -> list[Json] | None:
     mode = chat.tool_choice.mode if chat.tool_choice else "auto"
     if mode == "required":
-        raise unsupported(
-            "Ollama cannot be made to call a tool: tool_choice must be auto or none.", "tool_choice"
-        )
+        raise unsupported("Ollama cannot be made to call a tool. Use auto or none.", "tool_choice")
     return [_tool(tool) for tool in chat.tools] if chat.tools and mode == "auto" else None
 
 

@@ -19,3 +19,8 @@ class OpenAIChatClient(ClientTranslator):
 
     def stream_writer(self, request: Request, prompt_tokens: int | None) -> StreamWriter:
         return ChunkWriter(wants_usage(request))
+
+    def field_name(self, name: str, body: JsonObject) -> str:
+        if name == "max_tokens" and body.get("max_completion_tokens") is not None:
+            return "max_completion_tokens"
+        return name

@@ -180,5 +180,7 @@ def _part(part: Text | Image | Document) -> Json:
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}
     if part.url:
-        raise unsupported("This model's backend takes no document by URL. Send the file's data instead.")
+        raise unsupported(
+            "This model's backend takes no document by URL. Send the file's data instead.", "messages"
+        )
     return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}

@@ -8,6 +8,8 @@ from gateway.protocols.responses.stream_writer import ResponsesWriter
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
+_FIELD_NAMES = {"messages": "input", "max_tokens": "max_output_tokens", "response_format": "text.format"}
+
 
 class ResponsesClient(ClientTranslator):
     def read_request(self, body: JsonObject) -> Chat:
@@ -18,3 +20,6 @@ class ResponsesClient(ClientTranslator):
 
     def stream_writer(self, request: Request, prompt_tokens: int | None) -> StreamWriter:
         return ResponsesWriter(request.body)
+
+    def field_name(self, name: str, body: JsonObject) -> str:
+        return _FIELD_NAMES.get(name, name)

@@ -20,6 +20,7 @@ from tests.support.anthropic_backend import (
     FINAL_TEXT,
     MODEL,
     THINKING,
+    USAGE,
     error,
     event,
     events,
@@ -108,6 +109,20 @@ def test_later_usage_replaces_only_the_counts_that_it_states(format):
     output, codec = play(format, [*EVENTS[:-2], *deltas, EVENTS[-1]])
     assert codec.usage == Usage(input=41, output=8, cached_input=25, cache_write=5)
     assert b"max_tokens" in output
+
+
+@from_claude
+def test_iterations_that_the_totals_leave_out_are_counted_once(format):
+    steps = [
+        {"type": "compaction", "input_tokens": 1000, "cache_read_input_tokens": 500, "output_tokens": 200},
+        {"type": "advisor_message", "input_tokens": 100, "output_tokens": 20},
+        {"type": "message", **USAGE},
+    ]
+    whole = message(usage=USAGE | {"iterations": steps})
+    *start, delta, stop = events(whole)
+    expected = Usage(input=1640, output=250, cached_input=525, cache_write=5, reasoning=12)
+    assert play(format, [*start, delta, delta, stop])[1].usage == expected
+    assert MessagesRelay().reply(None, json.dumps(whole).encode()).usage == expected
 
 
 @from_claude

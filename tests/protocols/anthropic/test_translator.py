@@ -23,16 +23,8 @@ from gateway.core.chat import (
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from tests.support.anthropic_backend import (
-    CALLS,
-    MODEL,
-    SIGNATURE,
-    THINKING,
-    THOUGHT,
-    Invalid,
-    check_request,
-    message,
-)
+from tests.support.anthropic_backend import CALLS, MODEL, SIGNATURE, THINKING, THOUGHT, check_request, message
+from tests.support.sdk_types import Invalid
 
 CACHE = {"type": "ephemeral"}
 HI = Message("user", [Text("Hi")])
@@ -229,7 +221,7 @@ def test_settings(fields, expected):
 @pytest.mark.parametrize(
     ("messages", "fields", "cause"),
     [
-        ([HI], {"output": JsonOutput()}, "response_format"),
+        ([HI], {"output": JsonOutput()}, "no JSON mode"),
         ([HI, Message("assistant", [ToolCall("c7", "f", "[1]")])], {}, "'c7' are not a JSON object"),
         ([HI, Message("assistant", [Text("Hello")]), Message("user", [Text("")])], {}, "not empty"),
         ([Message("system", [Image(url="https://a.test")]), HI], {}, "only text"),
