@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import re
 import time
 from abc import abstractmethod
@@ -12,13 +14,13 @@ from msgspec import Meta, Struct
 
 from gateway.backends.base import Backend, Headers, ModelInfo
 from gateway.config.schema import BackendSettings
-from gateway.core.errors import GatewayError, bad_backend_response, invalid_request, unsupported
+from gateway.core.errors import GatewayError, bad_backend_response, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.protocols.format import Format, Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api
-from gateway.text.estimate import is_media
+from gateway.text.media import has_media
 from gateway.wire.http import HttpClient
 from gateway.wire.json_object import JsonObject
 
@@ -36,6 +38,7 @@ _PATHS: Mapping[Api | None, str] = {
 _UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,300}\b(not exist|not found)|\b(unknown|no such) model\b", re.I)
 _WORD = re.compile(r"[A-Za-z0-9]")
 _WINDOW_LIFETIME = 60.0
+_WINDOW_PATIENCE = 2.0
 
 
 class _Meta(Struct):
@@ -71,7 +74,6 @@ class Engine(Backend):
         super().__init__(name, settings, http)
         self.root = self.base_path.removesuffix("/v1")
         self.api_path = f"{self.root}/v1"
-        self._listing: tuple[float, list[ModelInfo]] = (0.0, [])
 
     # Generating
 
@@ -103,18 +105,6 @@ class Engine(Backend):
             ModelInfo(model.id, positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx))
             for model in listing.data
         ]
-
-    async def recent_window(self, model: str) -> int | None:
-        """The context window to go with tokens, for an engine that serves any name. Failing is no error."""
-        expires, models = self._listing
-        if time.monotonic() >= expires:
-            try:
-                models = await self.models() or []
-            except GatewayError:
-                return None
-            self._listing = (time.monotonic() + _WINDOW_LIFETIME, models)
-        info = named_or_only(models, model)
-        return info.context_window if info else None
 
     # Tokens
 
@@ -151,8 +141,28 @@ class Engine(Backend):
         message = f"The backend {self.name!r} ({self.settings.type}) cannot {action}. {SET_A_TOKENIZER}"
         return unsupported(message, param)
 
+
+class OneModelEngine(Engine):
+    """It serves its one model under any name, and its token routes know nothing of windows or media."""
+
+    _listing: Sequence[ModelInfo] = ()
+    _listing_expires = 0.0
+
+    async def model(self, name: str) -> ModelInfo | None:
+        return _named_or_only(await self.models() or (), name)
+
+    async def recent_window(self, model: str) -> int | None:
+        """The context window to go with tokens. Tokens do not wait long for it, or fail for want of it."""
+        if time.monotonic() >= self._listing_expires:
+            with contextlib.suppress(GatewayError, TimeoutError):
+                async with asyncio.timeout(_WINDOW_PATIENCE):
+                    self._listing = await self.models() or ()
+            self._listing_expires = time.monotonic() + _WINDOW_LIFETIME
+        info = _named_or_only(self._listing, model)
+        return info.context_window if info else None
+
     def require_plain_chat(self, query: ChatQuery) -> None:
-        """For an engine that would ignore a request's template, and count an image as its placeholder."""
+        """It would ignore a request's template, and count an image as its placeholder."""
         engine = f"The backend {self.name!r} ({self.settings.type})"
         if query.extra.get("chat_template"):
             raise unsupported(f"{engine} ignores a chat_template in a request.", "chat_template")
@@ -174,30 +184,11 @@ def chat_fields(query: ChatQuery) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def has_media(query: Query) -> bool:
-    if not isinstance(query, ChatQuery):
-        return False
-    contents = (message.get("content") for message in query.messages)
-    parts = (part for content in contents if isinstance(content, list) for part in content)
-    return any(isinstance(part, dict) and is_media(part) for part in parts)
-
-
 def from_engine(query: Query, tokens: list[int], **known: Any) -> Tokenized:
     # A tokenizer may drop spaces and control characters, but never a whole word.
     if not tokens and (query.messages if isinstance(query, ChatQuery) else _WORD.search(query.prompt)):
         raise bad_backend_response("it has no tokens for a text that is not empty")
     return Tokenized(count=len(tokens), origin="engine", tokens=tokens, **known)
-
-
-def check_ids(tokens: list[int]) -> None:
-    """Engines keep an id in 32 bits, and llama.cpp wraps a larger one round to another token."""
-    for token in (min(tokens, default=0), max(tokens, default=0)):
-        if not 0 <= token < 2**31:
-            raise not_in_vocabulary(token)
-
-
-def not_in_vocabulary(token: int) -> GatewayError:
-    return invalid_request(f"The token id {token} is not in the vocabulary.", "tokens")
 
 
 def lacks_route(error: GatewayError) -> bool:
@@ -209,7 +200,7 @@ def lacks_model(error: GatewayError) -> bool:
     return error.status == 404 and (named or _UNKNOWN_MODEL.search(error.message) is not None)
 
 
-def named_or_only(models: list[ModelInfo], name: str) -> ModelInfo | None:
+def _named_or_only(models: Sequence[ModelInfo], name: str) -> ModelInfo | None:
     return models[0] if len(models) == 1 else next((model for model in models if model.id == name), None)
 
 

@@ -8,13 +8,11 @@ from msgspec import Struct
 
 from gateway.backends.base import Headers, ModelInfo
 from gateway.backends.engine import (
-    Engine,
+    OneModelEngine,
     TokenIds,
     chat_fields,
-    check_ids,
     engine_formats,
     from_engine,
-    named_or_only,
     positive,
 )
 from gateway.core.errors import GatewayError, invalid_request, unsupported
@@ -22,6 +20,7 @@ from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.protocols.format import Format, Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.request import Api
+from gateway.text.ids import check_id_range
 from gateway.text.styles import LLAMACPP
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
@@ -77,10 +76,11 @@ def _relay(api: Api) -> Format:
     return relay
 
 
-class LlamaCpp(Engine):
+class LlamaCpp(OneModelEngine):
     provider = "llamacpp"
     formats = engine_formats() | {api: _relay(api) for api in (Api.CHAT, Api.COMPLETIONS)}
     render_style = LLAMACPP
+    always_tokenizes = True
     max_tokens_fields = {  # noqa: RUF012
         Api.CHAT: ("max_completion_tokens", "max_tokens", "n_predict"),
         Api.COMPLETIONS: ("max_tokens", "max_completion_tokens", "n_predict"),
@@ -117,9 +117,6 @@ class LlamaCpp(Engine):
             model.context_window = model.context_window or positive(defaults and defaults.n_ctx)
         return models
 
-    async def model(self, name: str) -> ModelInfo | None:
-        return named_or_only(await self.models() or [], name)
-
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         # Generation adds special tokens to a chat too, having cut the template's own BOS.
         add_special = query.add_special_tokens is not False
@@ -142,7 +139,7 @@ class LlamaCpp(Engine):
     ) -> str:
         if skip_special_tokens:
             raise self.cannot("leave special tokens out", "skip_special_tokens")
-        check_ids(tokens)
+        check_id_range(tokens)
         return (await self.ask("/detokenize", {"model": model, "tokens": tokens}, _Text, headers)).content
 
     async def tokenizer_info(self, model: str, headers: Headers) -> dict[str, Any]:

@@ -4,18 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import Headers, ModelInfo
-from gateway.backends.engine import (
-    Engine,
-    TokenIds,
-    chat_fields,
-    check_ids,
-    engine_formats,
-    from_engine,
-    named_or_only,
-)
+from gateway.backends.base import Headers
+from gateway.backends.engine import OneModelEngine, TokenIds, chat_fields, engine_formats, from_engine
 from gateway.core.errors import unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
+from gateway.text.ids import check_id_range
 from gateway.text.styles import SGLANG
 
 
@@ -29,16 +22,14 @@ class _Text(Struct):
     text: str
 
 
-class Sglang(Engine):
+class Sglang(OneModelEngine):
     provider = "sglang"
     formats = engine_formats()
     render_style = SGLANG
+    always_tokenizes = True
 
     def health_path(self) -> str:
         return f"{self.api_path}/models"  # /health generates a token.
-
-    async def model(self, name: str) -> ModelInfo | None:
-        return named_or_only(await self.models() or [], name)
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         if query.return_token_strs:
@@ -53,7 +44,7 @@ class Sglang(Engine):
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
     ) -> str:
-        check_ids(tokens)
+        check_id_range(tokens)
         body = {"model": model, "tokens": tokens, "skip_special_tokens": skip_special_tokens}
         return (await self.ask("/detokenize", body, _Text, headers)).text
 

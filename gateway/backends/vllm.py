@@ -11,22 +11,22 @@ from gateway.backends.engine import (
     Engine,
     TokenIds,
     chat_fields,
-    check_ids,
     engine_formats,
     from_engine,
-    has_media,
-    not_in_vocabulary,
     positive,
 )
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.protocols.request import Api
+from gateway.text.ids import check_id_range, not_in_vocabulary
+from gateway.text.media import has_media
 from gateway.wire.http import HttpClient
 
 _LAST_BYTE_ID = 255
 """No text model has fewer tokens than there are bytes."""
 _MAX_REMEMBERED_MODELS = 256
+_IDS_LOOKED_AT = 1024
 
 
 class _Tokens(Struct):
@@ -49,6 +49,9 @@ class _Text(Struct):
 class VllmCompatible(Engine):
     """A server with vLLM's token routes."""
 
+    detokenize_options: Mapping[str, bool] = {"skip_special_tokens": False}
+    """vLLM always keeps special tokens, but servers that copy its routes drop them unless told."""
+
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
         self._highest_known_id: dict[str, int] = {}
@@ -67,6 +70,7 @@ class VllmCompatible(Engine):
             raise self._not_compatible("/tokenize")
         if query.return_token_strs and answer.token_strs is None:
             raise self.cannot("give token strings", "return_token_strs")
+        self._note_known(max(answer.tokens[:_IDS_LOOKED_AT], default=0), model)
         window = positive(answer.max_model_len)
         return from_engine(query, answer.tokens, token_strs=answer.token_strs, max_model_len=window)
 
@@ -89,7 +93,7 @@ class VllmCompatible(Engine):
     ) -> str:
         if skip_special_tokens:
             raise self.cannot("leave special tokens out", "skip_special_tokens")
-        check_ids(tokens)
+        check_id_range(tokens)
         await self._check_known(max(tokens, default=0), model, headers)
         return await self._decode(tokens, model, headers)
 
@@ -102,8 +106,7 @@ class VllmCompatible(Engine):
             raise
 
     async def _decode(self, tokens: list[int], model: str, headers: Headers) -> str:
-        # vLLM always keeps special tokens, but servers that copy its routes drop them unless told.
-        body = {"model": model, "tokens": tokens, "skip_special_tokens": False}
+        body = {"model": model, "tokens": tokens, **self.detokenize_options}
         answer = await self.ask("/detokenize", body, _Text, headers)
         text = answer.text if answer.prompt is None else answer.prompt
         if text is None:
@@ -122,9 +125,13 @@ class VllmCompatible(Engine):
             return  # A server that objects will do so again, in terms of the client's own request.
         if not text:
             raise not_in_vocabulary(token)
-        if len(self._highest_known_id) >= _MAX_REMEMBERED_MODELS:
-            self._highest_known_id.clear()
-        self._highest_known_id[model] = token
+        self._note_known(token, model)
+
+    def _note_known(self, token: int, model: str) -> None:
+        known = self._highest_known_id
+        if len(known) >= _MAX_REMEMBERED_MODELS:
+            known.clear()
+        known[model] = max(token, known.get(model, _LAST_BYTE_ID))
 
     def _not_compatible(self, route: str) -> GatewayError:
         return unsupported(
@@ -135,6 +142,8 @@ class VllmCompatible(Engine):
 
 class Vllm(VllmCompatible):
     provider = "vllm"
+    always_tokenizes = True
     formats = engine_formats()
+    detokenize_options: Mapping[str, bool] = {}
     max_tokens_fields: Mapping[Api | None, Sequence[str]] = {}
     """It chooses between the two fields just as the gateway does."""

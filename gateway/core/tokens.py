@@ -33,6 +33,8 @@ class ChatQuery(Struct, kw_only=True):
     extra: dict[str, Any] = {}
     """The request's other fields, some of which shape the prompt: `reasoning_effort`, `tool_choice`,
     `documents`, `response_format`, `chat_template`."""
+    size: int = 0
+    """The bytes of the request, as a measure of what work on it costs."""
 
 
 Query: TypeAlias = PromptQuery | ChatQuery

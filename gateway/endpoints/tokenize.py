@@ -11,11 +11,12 @@ from gateway.endpoints.generation import parse_chat
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.queries import chat_query
 from gateway.protocols.request import Request
+from gateway.text.chat.request import require_generation_prompt_off
+from gateway.text.ids import check_id_range
 from gateway.tokens.counter import Counter, Detail
 from gateway.wire.json_object import JsonObject
 
 MAX_BATCH = 4096
-MAX_TOKEN_ID = 2**32 - 1
 
 
 @dataclass(slots=True)
@@ -86,10 +87,7 @@ def parse_conversation(body: JsonObject) -> Request:
             raise invalid_request(
                 f"messages[{position}].role must be a string.", f"messages[{position}].role"
             )
-    if query.continue_final_message and query.add_generation_prompt is not False:
-        raise invalid_request(
-            "continue_final_message needs add_generation_prompt to be false.", "continue_final_message"
-        )
+    require_generation_prompt_off(query)
     return parse_chat(body.changed({}, without=("prompt", "stream", "stream_options")))
 
 
@@ -128,9 +126,7 @@ def check_sequences(sequences: list[Any], param: str) -> None:
     for sequence in sequences:
         if not isinstance(sequence, list) or not all(type(token) is int for token in sequence):
             raise invalid_request(f"{param} must be a list of integers, or a list of such lists.", param)
-        for token in (min(sequence, default=0), max(sequence, default=0)):
-            if not 0 <= token <= MAX_TOKEN_ID:
-                raise invalid_request(f"The token id {str(token)[:40]} is not in the vocabulary.", param)
+        check_id_range(sequence, param)
 
 
 def _limit_batch(batch: list[Any], param: str) -> None:

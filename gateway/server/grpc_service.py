@@ -3,9 +3,8 @@
 import asyncio
 import math
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -14,7 +13,7 @@ import grpc
 
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response
 from gateway.core.offload import sized
-from gateway.core.tokens import PromptQuery
+from gateway.core.tokens import PromptQuery, Tokenized
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.pipeline.call import Caller
@@ -34,7 +33,7 @@ _SOCKET_MODE = 0o660
 _MAX_CALLS = 1024
 _MAX_DETAILS = 600
 """Characters. Percent-encoded, they must fit the 8 KB of metadata that clients accept."""
-_BYTES_PER_ID = 10
+_IDS_AT_ONCE = 2**14
 
 
 class GrpcService:
@@ -129,18 +128,21 @@ async def _abort(context: Context, error: GatewayError) -> None:
     await context.abort(status_code(error), error.message[:_MAX_DETAILS], wait)
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Offsets(TokenEndpoint[tuple[str, bool]]):
+    response: pb.TokenizeResponse
+    """Filled directly: by way of JSON, millions of offsets would hold up every other call."""
+
     def parse(self, body: JsonObject) -> tuple[str, bool]:
         return body.get("prompt"), body.get("add_special_tokens")
 
     async def answer(self, question: tuple[str, bool], counter: Counter) -> TokenAnswer:
-        source = counter.source
-        tokens, spans = await source.offsets(*question)
-        pairs = await sized(len(spans) * _BYTES_PER_ID, _flattened, spans)
-        # Only a count says whether this source is exact.
-        result = await source.count(PromptQuery(prompt=""), counter.model, counter.headers)
-        result.count, result.tokens = len(tokens), tokens
-        return TokenAnswer({"input_ids": tokens, "offset_pairs": pairs}, [result])
+        offsets = await counter.source.offsets(*question)
+        await _fill(self.response.input_ids, offsets.tokens)
+        await _fill(self.response.offset_pairs, offsets.pairs)
+        result = await _count_nothing(counter)  # Only a count says whether this source is exact.
+        result.count, result.tokens = len(offsets.tokens), offsets.tokens
+        return TokenAnswer({"count": result.count}, [result])
 
 
 class _Readiness(TokenEndpoint[None]):
@@ -148,21 +150,29 @@ class _Readiness(TokenEndpoint[None]):
         return None
 
     async def answer(self, question: None, counter: Counter) -> TokenAnswer:
-        await counter.source.count(PromptQuery(prompt=""), counter.model, counter.headers)
+        await _count_nothing(counter)
         return TokenAnswer({}, [])
 
 
-_OFFSETS = _Offsets(f"/{SERVICE}/Tokenize")
 _READINESS = _Readiness(f"/{SERVICE}/InitializeTokenizer")
 
 
-def _flattened(spans: list[tuple[int, int]]) -> list[int]:
-    return list(chain.from_iterable(spans))
+async def _count_nothing(counter: Counter) -> Tokenized:
+    return await counter.source.count(PromptQuery(prompt=""), counter.model, counter.headers)
+
+
+async def _fill(field: Any, numbers: Sequence[int]) -> None:
+    """Other calls get their turn between the slices of a long list."""
+    for start in range(0, len(numbers), _IDS_AT_ONCE):
+        if start:
+            await asyncio.sleep(0)
+        field.extend(numbers[start : start + _IDS_AT_ONCE])
 
 
 async def _tokenize(request: pb.TokenizeRequest, run: Run) -> pb.TokenizeResponse:
-    answer = await run(_OFFSETS, {"prompt": request.input, "add_special_tokens": request.add_special_tokens})
-    return pb.TokenizeResponse(success=True, **answer)
+    endpoint = _Offsets(f"/{SERVICE}/Tokenize", response=pb.TokenizeResponse(success=True))
+    await run(endpoint, {"prompt": request.input, "add_special_tokens": request.add_special_tokens})
+    return endpoint.response
 
 
 async def _initialize(request: pb.InitializeTokenizerRequest, run: Run) -> pb.InitializeTokenizerResponse:
@@ -172,9 +182,9 @@ async def _initialize(request: pb.InitializeTokenizerRequest, run: Run) -> pb.In
 
 async def _render_completion(request: pb.RenderCompletionRequest, run: Run) -> pb.RenderCompletionResponse:
     (answer,) = await run(RENDER_COMPLETION, {"prompt": request.prompt})
-    return pb.RenderCompletionResponse(
-        request_id=answer["request_id"], token_ids=answer["token_ids"], success=True
-    )
+    response = pb.RenderCompletionResponse(request_id=answer["request_id"], success=True)
+    await _fill(response.token_ids, answer["token_ids"])
+    return response
 
 
 async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.RenderChatCompletionResponse:
@@ -183,9 +193,11 @@ async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.
         features = chat.write_features(answer["features"]) if answer["features"] else None
     except MALFORMED:
         raise bad_backend_response("its features are not in vLLM's shape") from None
-    return pb.RenderChatCompletionResponse(
-        request_id=answer["request_id"], token_ids=answer["token_ids"], features=features, success=True
+    response = pb.RenderChatCompletionResponse(
+        request_id=answer["request_id"], features=features, success=True
     )
+    await _fill(response.token_ids, answer["token_ids"])
+    return response
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from gateway.core.errors import GatewayError, invalid_request, unsupported
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query, Tokenized
 from gateway.text.chat.request import Prompt, check_chat, require_generation_prompt_off
 from gateway.text.estimate import MEDIA_TOKENS, transcript
+from gateway.text.ids import not_in_vocabulary
+from gateway.text.offsets import Offsets
 from gateway.text.stream import ByteDecoder, StreamDetokenizer, TokenDecoder
 from gateway.text.styles import VLLM, RenderStyle
 
@@ -32,6 +34,7 @@ class IdList(Struct):
 
 class TextTokenizer(ABC):
     eos_token_ids: frozenset[int] = frozenset()
+    takes_templates = False
     _best_origin: Origin = "local"
 
     def tokenize(self, query: Query, style: RenderStyle = VLLM) -> Tokenized:
@@ -66,7 +69,7 @@ class TextTokenizer(ABC):
         self, prompt_tokens: Sequence[int] = (), skip_special_tokens: bool = True, stop: Sequence[str] = ()
     ) -> StreamDetokenizer:
         """Decode the tokens that follow `prompt_tokens` as they arrive."""
-        hidden = self.eos_token_ids | self._special_ids() if skip_special_tokens else frozenset()
+        hidden = self.eos_token_ids | (self._special_ids() if skip_special_tokens else frozenset())
         return StreamDetokenizer(
             self._token_decoder(),
             is_visible=lambda token: token not in hidden and self._has(token),
@@ -76,8 +79,7 @@ class TextTokenizer(ABC):
         )
 
     @abstractmethod
-    def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ids of `text`, and where each starts and ends, in characters."""
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets: ...
 
     @abstractmethod
     def info(self) -> dict[str, Any]:
@@ -134,7 +136,7 @@ class TextTokenizer(ABC):
     def _check_ids(self, tokens: list[int]) -> None:
         for token in dict.fromkeys(tokens):
             if not self._has(token):
-                raise invalid_request(f"The token id {token} is not in the vocabulary.", "tokens")
+                raise not_in_vocabulary(token)
 
 
 def not_unicode() -> GatewayError:

@@ -5,15 +5,10 @@ from typing import Any
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery, PromptQuery, Query
+from gateway.text.media import without_media
 
 MEDIA_TOKENS = 1000
 """What an image, a sound or a file is taken to cost. Its size in base64 says nothing about that."""
-
-_MEDIA_TYPES = frozenset({"image", "audio", "video", "document", "input_image", "input_file"})
-_MEDIA_FIELDS = frozenset(
-    {"image_url", "audio_url", "video_url", "input_audio", "file"}
-    | {"image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
-)
 
 
 def estimate_tokens(query: Query) -> int:
@@ -30,27 +25,15 @@ def _estimate_text(text: str) -> int:
     return (len(text) + 3) // 4 + further_bytes // 2
 
 
-def is_media(part: dict[str, Any]) -> bool:
-    kind = part.get("type")
-    if kind == "text" or not isinstance(kind, str | None):
-        return False
-    return kind in _MEDIA_TYPES or kind in _MEDIA_FIELDS or not _MEDIA_FIELDS.isdisjoint(part)
-
-
 def transcript(query: ChatQuery) -> tuple[str, int]:
     """A chat as lines of `role: text`, and the number of media parts that were left out."""
     lines = [_as_text(query.tools)] if query.tools else []
-    media = 0
-    for message in query.messages:
+    messages, media = without_media(query.messages)
+    for message in messages:
         content = message.get("content")
         texts = [message.get("reasoning") or message.get("reasoning_content")]
         for part in content if isinstance(content, list) else [content]:
-            if not isinstance(part, dict):
-                texts.append(part)
-            elif is_media(part):
-                media += 1
-            else:
-                texts.append(part.get("text", part))
+            texts.append(part.get("text", part) if isinstance(part, dict) else part)
         texts.append(message.get("tool_calls"))
         lines.append(f"{message.get('role')}: " + "\n".join(_as_text(text) for text in texts if text))
     if not query.continue_final_message:

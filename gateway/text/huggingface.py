@@ -9,6 +9,7 @@ from gateway.text.chat import llamacpp, sglang, vllm
 from gateway.text.chat.request import Prompt
 from gateway.text.chat.template import ChatTemplate, ChatTemplates
 from gateway.text.estimate import transcript
+from gateway.text.offsets import Offsets
 from gateway.text.stream import TokenDecoder
 from gateway.text.styles import RenderStyle
 from gateway.text.vocabulary import Vocabulary, token_text
@@ -17,6 +18,8 @@ _RENDERERS = {"vllm": vllm.render, "llamacpp": llamacpp.render, "sglang": sglang
 
 
 class HuggingFaceTokenizer(TextTokenizer):
+    takes_templates = True
+
     def __init__(self, source: str, vocabulary: Vocabulary, templates: dict[str, str]) -> None:
         self.eos_token_ids = vocabulary.eos_token_ids
         self._source = source
@@ -29,8 +32,11 @@ class HuggingFaceTokenizer(TextTokenizer):
         }
         default = compiled.get("default")
         self._templates = ChatTemplates(default, compiled.get("tool_use", default)) if default else None
+        self._is_sure = not any(
+            name in text for name in vocabulary.unsure_names for text in templates.values()
+        )
 
-    def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         return self._vocabulary.offsets(text, add_special_tokens)
 
     def info(self) -> dict[str, Any]:
@@ -57,13 +63,15 @@ class HuggingFaceTokenizer(TextTokenizer):
         if self._templates is None:
             return super()._render(query, style)
         try:
-            return _RENDERERS[style.shaping](self._templates, query)
+            prompt = _RENDERERS[style.shaping](self._templates, query)
         except GatewayError:
             # With its media or the request's own template, the engine might not refuse this chat.
             text, media = transcript(query)
             if media or query.extra.get("chat_template"):
                 return Prompt(text, exact=False, media=media)
             raise
+        prompt.exact &= self._is_sure
+        return prompt
 
     def _encode(self, text: str, add_special_tokens: bool, style: RenderStyle) -> Encoded:
         return self._vocabulary.encode(text, add_special_tokens, style.follows_tokenizer_class)

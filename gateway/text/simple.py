@@ -6,7 +6,7 @@ from typing import Any
 from gateway.core.errors import SetupError
 from gateway.core.extras import require_extra
 from gateway.text.base import Encoded, IdList, TextTokenizer, utf8
-from gateway.text.offsets import character_spans
+from gateway.text.offsets import Offsets, character_spans
 from gateway.text.styles import VLLM, RenderStyle
 
 
@@ -27,8 +27,8 @@ class CharacterTokenizer(TextTokenizer):
 
     _best_origin = "estimate"
 
-    def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
-        return self._encode(text, False, VLLM).ids, [(at, at + 1) for at in range(len(text))]
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
+        return Offsets(self._encode(text, False, VLLM).ids, ((at, at + 1) for at in range(len(text))))
 
     def info(self) -> dict[str, Any]:
         return {"tokenizer_class": "characters", "eos_token": None, "chat_template": None}
@@ -66,9 +66,9 @@ class TiktokenTokenizer(TextTokenizer):
         self._eos_token = "<|endoftext|>" if "<|endoftext|>" in special else None
         self.eos_token_ids = frozenset([special[self._eos_token]] if self._eos_token else [])
 
-    def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         tokens = self._encode(text, False, VLLM).ids
-        return tokens, character_spans(map(self._piece, tokens))
+        return Offsets(tokens, character_spans(map(self._piece, tokens)))
 
     def info(self) -> dict[str, Any]:
         return {

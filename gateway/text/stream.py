@@ -65,7 +65,7 @@ class ContextDecoder:
 
 
 class StreamDetokenizer:
-    """The text of one generation. It ends before an end-of-sequence token or a stop string."""
+    """The text of one generation. It never shows an end-of-sequence token, and ends before a stop string."""
 
     def __init__(
         self,
@@ -77,8 +77,9 @@ class StreamDetokenizer:
         stop: Sequence[str],
     ) -> None:
         self.stopped = False
-        """An end-of-sequence token or a stop string was met. Later ids are ignored."""
+        """An end-of-sequence token or a stop string was met, so generation can end."""
         self.stop_string: str | None = None
+        """The one that was met. Later ids are ignored."""
         self._decoder = decoder
         self._is_visible = is_visible
         self._eos_token_ids = eos_token_ids
@@ -92,10 +93,9 @@ class StreamDetokenizer:
         """The text that these ids add, less any that may yet turn out to begin a stop string."""
         texts = []
         for token in ids:
-            if self.stopped:
+            if self.stop_string:
                 break
             if token in self._eos_token_ids:
-                texts.append(self.finish())
                 self.stopped = True
             elif self._is_visible(token):
                 texts.append(self._release(self._decoder.step(token)))
@@ -103,7 +103,7 @@ class StreamDetokenizer:
 
     def finish(self) -> str:
         """Whatever was held back."""
-        if self.stopped:
+        if self.stop_string:
             return ""
         text = self._release(self._decoder.flush()) + self._held
         self._held = ""

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece
 from gateway.core.errors import invalid_request, unsupported
 from gateway.text.base import Encoded, not_unicode
 from gateway.text.files import Settings
-from gateway.text.offsets import Marker, Span, align, trim
+from gateway.text.offsets import Marker, Offsets, align, trim
 from gateway.text.stream import ByteDecoder, ContextDecoder, TokenDecoder
 
 # A pool of threads would spend more CPU on the same text, and would not survive a fork.
@@ -21,6 +22,8 @@ tokenizers.set_max_threads(1)
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+_USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
+"""Those of chat models first, since their vocabularies keep the base model's too."""
 _BYTE_LEVEL_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _CLASS_IS_HONOURED_FOR = frozenset(
     {None, "llama", "gpt2", "gptj", "dbrx", "gpt_neo", "opt", "phi", "starcoder2"}
@@ -51,8 +54,13 @@ class Vocabulary:
         spec = Tokenizer.from_file(file)
         spec.truncation = spec.padding = None
         self._as_saved = spec.compile()
+        self._frame = _frame(spec)
         self.named_tokens = _named_tokens(settings, self._as_saved)
         """`bos_token`, `eos_token` and their like, as templates see them."""
+        self.unsure_names: set[str] = set()
+        """Those of them that a tokenizer.json leaves open, when it has no settings beside it."""
+        if not settings.tokenizer:
+            self._infer_named_tokens()
         if _add_configured_tokens(spec, self._as_saved, settings, self.named_tokens):
             self._as_saved = spec.compile()
         by_class = _apply_class(spec, settings)
@@ -63,7 +71,6 @@ class Vocabulary:
         self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
         self.size = self._by_class.get_vocab_size()
         self.eos_token_ids = self._find_eos_ids()
-        self._frame = _frame(spec)
         self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._frame[0]
 
         decoder_types = _component_types(spec.decoder)
@@ -109,7 +116,7 @@ class Vocabulary:
             return ByteDecoder(self.piece)
         return ContextDecoder(self.decode, self._byte_tokens)
 
-    def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[Span]]:
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         if not self._is_byte_level and not self._byte_tokens:
             raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
         tokens = self.encode(text, False, by_class=True).ids
@@ -119,7 +126,7 @@ class Vocabulary:
         if self._trimmer:
             spans = trim(text, shaped, spans, self._trimmer.get("add_prefix_space", True))
         before, after = self._frame if add_special_tokens else ([], [])
-        return before + tokens + after, [(0, 0)] * len(before) + spans + [(0, 0)] * len(after)
+        return Offsets(before + tokens + after, chain([(0, 0)] * len(before), spans, [(0, 0)] * len(after)))
 
     def _shape(self, token: int) -> bytes | Marker:
         if added := self._added.get(token):
@@ -129,6 +136,16 @@ class Vocabulary:
     def _unmark_spaces(self, text: str) -> str:
         """A SentencePiece vocabulary cannot tell its own mark for a space from a space."""
         return text if self._is_byte_level else text.replace("▁", " ")
+
+    def _infer_named_tokens(self) -> None:
+        special = {
+            token: added.content for token, added in self._as_saved.added_tokens.items() if added.special
+        }
+        if bos := next((special[token] for token in self._frame[0] if token in special), None):
+            self.named_tokens.setdefault("bos_token", bos)
+        self.unsure_names = {"bos_token", "eos_token", "pad_token", "unk_token"} - self.named_tokens.keys()
+        if eos := next((text for text in _USUAL_EOS_TOKENS if text in special.values()), None):
+            self.named_tokens.setdefault("eos_token", eos)
 
     def _find_byte_tokens(self) -> dict[int, int]:
         tokens = ((self._by_class.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))

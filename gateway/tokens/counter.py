@@ -57,15 +57,18 @@ class Counter:
 
     async def of_chat(self, request: Request, detail: Detail) -> Tokenized:
         """Exact if any source can be. Otherwise it is the tokenizer's estimate, or an error."""
-        payload = await sized(request.body.size, self._encode, request)
-        tokenizer, estimate = self.sources.tokenizer, None
+        tokenizer, estimate, payload, size = self.sources.tokenizer, None, None, request.body.size
+        # A tokenizer takes an OpenAI chat as it is, with options that no provider's format has.
+        if tokenizer is None or not self._translates_chat(request):
+            payload = await sized(size, self._encode, request)
         if tokenizer is not None:
-            query = await sized(request.body.size, conversation, request, payload)
-            estimate = await self._ask(tokenizer, query, detail)
+            estimate = await self._ask(tokenizer, await sized(size, conversation, request, payload), detail)
             if estimate.origin != "estimate" or tokenizer.only_estimates_chats:
                 return estimate
         try:
-            return await self.ask_backend(request, payload, detail)
+            return await self.ask_backend(
+                request, payload or await sized(size, self._encode, request), detail
+            )
         except GatewayError as error:
             if estimate is None or (error.status == 400 and not error.is_unsupported):
                 raise
@@ -95,12 +98,16 @@ class Counter:
     async def info(self) -> dict[str, Any]:
         return await self.source.info(self.model, self.headers)
 
+    def _translates_chat(self, request: Request) -> bool:
+        backend = self.backend
+        return (
+            request.api is Api.CHAT and backend is not None and backend.formats[Api.CHAT].api is not Api.CHAT
+        )
+
     def _encode(self, request: Request) -> Payload | None:
         if self.backend is None:
             return None
-        if request.api is Api.CHAT and self.backend.formats[Api.CHAT].api is not Api.CHAT:
-            if self.sources.tokenizer is not None:
-                return None  # The tokenizer takes the chat as it is, with options that no provider has.
+        if self._translates_chat(request):
             _refuse_engine_options(request.body)
         return self.backend.encode(request, self.model, self.edits)
 

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import msgspec
-
-from gateway.core.errors import invalid_request
 from gateway.core.tokens import PromptQuery, Query, Tokenized
-from gateway.text.base import TextTokenizer, not_unicode
-from gateway.text.simple import CharacterTokenizer, TiktokenTokenizer
+from gateway.text.base import TextTokenizer
+from gateway.text.haste import TooCostlyError, hastily
+from gateway.text.offsets import Offsets
 from gateway.text.styles import RenderStyle
 from gateway.tokens.source import TokenSource
 
@@ -42,7 +40,7 @@ class LocalSource(TokenSource):
     def __init__(self, tokenizer: TextTokenizer, style: RenderStyle) -> None:
         self.tokenizer = tokenizer
         self.style = style
-        self.only_estimates_chats = isinstance(tokenizer, CharacterTokenizer | TiktokenTokenizer)
+        self.only_estimates_chats = not tokenizer.takes_templates
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         return await _run(_weigh(query), self.tokenizer.tokenize, query, self.style)
@@ -61,14 +59,17 @@ class LocalSource(TokenSource):
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         return self.tokenizer.info()
 
-    async def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
+    async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         return await _run(len(text) * _OFFSETS_FACTOR, self.tokenizer.offsets, text, add_special_tokens)
 
 
 async def _run(weight: int, work: Callable[..., T], *arguments: object) -> T:
     """Cancelling drops work that has not begun."""
     if weight <= INLINE_BYTES:
-        return work(*arguments)
+        try:
+            return hastily(work, *arguments)
+        except TooCostlyError:
+            pass
     lane = _huge_lane if weight > HUGE_BYTES else _large_lane
     return await asyncio.get_running_loop().run_in_executor(lane, work, *arguments)
 
@@ -76,13 +77,4 @@ async def _run(weight: int, work: Callable[..., T], *arguments: object) -> T:
 def _weigh(query: Query) -> int:
     if isinstance(query, PromptQuery):
         return len(query.prompt) if query.prompt.isascii() else 3 * len(query.prompt)
-    # Text can hide in any field. Packing it all is little more than a copy, and far cheaper than a walk.
-    try:
-        size = len(msgspec.msgpack.encode(query))
-    except OverflowError:  # An integer beyond 64 bits, which only JSON can hold.
-        size = len(msgspec.json.encode(query))
-    except UnicodeEncodeError:
-        raise not_unicode() from None
-    except TypeError as error:
-        raise invalid_request(f"The chat is not made of JSON values: {error}.") from None
-    return size + len(query.messages) * _BYTES_PER_MESSAGE
+    return query.size + len(query.messages) * _BYTES_PER_MESSAGE

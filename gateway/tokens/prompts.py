@@ -17,10 +17,12 @@ _AS_OPENAI_CHAT = OpenAIChatTranslator()
 def conversation(request: Request, payload: Payload | None) -> ChatQuery:
     """A chat in the form that chat templates take: the very payload, where the backend takes that form."""
     if payload is not None and payload.format.api is Api.CHAT:
-        return chat_query(payload.body)
-    if request.api is Api.CHAT:
-        return chat_query(request.body)
-    return chat_query(_AS_OPENAI_CHAT.encode(request, ""))
+        body = payload.body
+    else:
+        body = request.body if request.api is Api.CHAT else _AS_OPENAI_CHAT.encode(request, "")
+    query = chat_query(body)
+    query.size = request.body.size
+    return query
 
 
 def prompts(payload: Payload) -> list[Prompt]:

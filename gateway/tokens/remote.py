@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateway.backends.base import Headers
-from gateway.backends.engine import Engine, has_media, lacks_model
+from gateway.backends.engine import Engine, lacks_model
 from gateway.core.errors import GatewayError
-from gateway.core.tokens import Query, Tokenized
+from gateway.core.tokens import ChatQuery, Query, Tokenized
+from gateway.text.media import has_media
 from gateway.tokens.cache import AnswerCache, key_of
 from gateway.tokens.source import TokenSource
 
@@ -75,14 +76,10 @@ class CachedSource(TokenSource):
         self._cache = cache
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
-        if has_media(query):
-            return await self._source.tokenize(query, model, headers)
-        return await self._cached(Tokenized, self._source.tokenize, query, model, headers=headers)
+        return await self._tokens(self._source.tokenize, query, model, headers)
 
     async def render(self, query: Query, model: str, headers: Headers) -> Tokenized:
-        if has_media(query):
-            return await self._source.render(query, model, headers)
-        return await self._cached(Tokenized, self._source.render, query, model, headers=headers)
+        return await self._tokens(self._source.render, query, model, headers)
 
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
@@ -95,6 +92,15 @@ class CachedSource(TokenSource):
 
     async def close(self) -> None:
         await self._source.close()
+
+    async def _tokens(
+        self, call: Callable[..., Awaitable[Tokenized]], query: Query, model: str, headers: Headers
+    ) -> Tokenized:
+        if has_media(query):
+            return await call(query, model, headers)
+        if isinstance(query, ChatQuery):
+            query = msgspec.structs.replace(query, size=0)  # It would only split the cache.
+        return await self._cached(Tokenized, call, query, model, headers=headers)
 
     async def _cached(
         self, kind: type[T], call: Callable[..., Awaitable[T]], *arguments: object, headers: Headers

@@ -11,6 +11,7 @@ from gateway.core.tokens import Query, Tokenized
 
 if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.
     from gateway.backends.base import Headers
+    from gateway.text.offsets import Offsets
 
 
 class TokenSource(ABC):
@@ -48,8 +49,7 @@ class TokenSource(ABC):
         """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
         raise unsupported("This model's tokenizer does not describe itself. Set a local `tokenizer` on it.")
 
-    async def offsets(self, text: str, add_special_tokens: bool) -> tuple[list[int], list[tuple[int, int]]]:
-        """Ids, with the start and end of each in characters."""
+    async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         raise unsupported("Token offsets need a local `tokenizer` on this model.")
 
     async def close(self) -> None:  # noqa: B027

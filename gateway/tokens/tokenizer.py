@@ -86,8 +86,8 @@ class Tokenizer(ABC):
             )
 
         if isinstance(tokens, list | tuple) and tokens and isinstance(tokens[0], list | tuple):
-            return await map_bounded(decode, _checked(tokens, list[list[int]]))
-        return await decode(_checked(tokens, list[int]))
+            return await map_bounded(decode, _checked(_as_json(tokens), list[list[int]]))
+        return await decode(_checked(_as_json(tokens), list[int]))
 
     async def info(self) -> dict[str, Any]:
         """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
@@ -121,19 +121,30 @@ class Tokenizer(ABC):
 
 def _query(kind: type[Query], fields: dict[str, Any]) -> Query:
     for name in fields:
-        if name not in kind.__struct_fields__:
+        if name not in kind.__struct_fields__ or name == "size":
             raise InvalidInputError(
                 f"{name} is not an option for a {'chat' if kind is ChatQuery else 'prompt'}."
             )
-    return _checked(fields, kind)
+    data = _as_json(fields)
+    query = _checked(data, kind)
+    if isinstance(query, ChatQuery):
+        query.size = len(data)
+    return query
 
 
-def _checked(value: object, kind: type[T]) -> T:
-    """A copy by way of JSON, so that the library accepts exactly what the server would."""
+def _as_json(value: object) -> bytes:
+    """Input goes by way of JSON, so that the library accepts exactly what the server would."""
     try:
         # msgspec's encoder would turn bytes into base64 rather than refuse them.
-        return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(), type=kind)
+        return json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise InvalidInputError("The text is not valid Unicode: it has a lone surrogate.") from None
-    except (msgspec.MsgspecError, TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(f"The input is not valid: {error}.") from None
+
+
+def _checked(data: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.MsgspecError, RecursionError) as error:
         raise InvalidInputError(f"The input is not valid: {error}.") from None

@@ -37,6 +37,13 @@ async def test_tokens_come_without_a_window_when_that_cannot_be_had(engine, fake
     assert (result.tokens, result.max_model_len) == ([5, 6], None)
 
 
+async def test_a_listing_that_hangs_is_given_up_and_not_asked_for_each_time(engine, fake):
+    fake.routes["/v1/models"] = lambda exchange: exchange.until_closed()
+    for _ in range(2):
+        assert (await engine.tokenize(PromptQuery(prompt="Hi"), "m", {})).tokens == [5, 6]
+    assert len(fake.lookups) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "sent"),
     [

@@ -36,6 +36,17 @@ async def test_ids_below_a_known_one_cost_no_further_call(cleanup, backend):
     assert len(fake.requests) == 4
 
 
+async def test_a_round_trip_is_exactly_the_two_recorded_exchanges(cleanup, backend):
+    there, back = RENDER["tokenize_prompt_plain"], RENDER["detokenize_normal"]
+    fake = await backend(routes={"/tokenize": there, "/detokenize": back})
+    engine = adapter(cleanup, "vllm", fake.url)
+
+    result = await engine.tokenize(PromptQuery(prompt="Hello world"), "smollm2", {})
+    await engine.detokenize(result.tokens, False, "smollm2", {})
+
+    assert [request.json for request in fake.requests] == [there.body, back.body]
+
+
 async def test_skipping_special_tokens_is_refused_since_vllm_ignores_it(cleanup, backend):
     engine = adapter(cleanup, "vllm", (await backend(RENDER["detokenize_skip_special"])).url)
     with pytest.raises(GatewayError) as raised:

@@ -157,6 +157,13 @@ async def test_what_the_tokenizer_cannot_count_goes_to_the_engine(backend, gatew
     assert fake.requests[1].json["chat_template"] == "{{ 1 }}"
 
 
+async def test_what_the_tokenizer_cannot_count_goes_to_the_provider(backend, gateway):
+    fake = await backend({"input_tokens": 77})
+    running = await gateway(one_backend(fake.url, "anthropic", {"api_key": "k"}, {"tokenizer": SMOLLM2}))
+    answer = await running.post("/tokenize", {"messages": IMAGE})
+    assert (answer.json["count"], answer.json["tokens"], answer.headers[SOURCE]) == (77, None, "provider")
+
+
 async def test_a_targets_body_edits_are_counted_as_they_are_generated(backend, gateway):
     fake = await backend(routes=tokenizes(1))
     edits = {"defaults": {"chat_template_kwargs": {"enable_thinking": False}}}

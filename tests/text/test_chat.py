@@ -257,6 +257,10 @@ def test_damaged_requests_are_counted_or_refused_and_never_crash(tmp_path, templ
             '{"a":1,"b":"\\u00e9"}',
         ),
         ("{{ [1] | tojson(indent=1) }}", "[\n 1\n]"),
+        (
+            "{% set a = '<' %}{{ a + a + (a | safe) + a }}{{ [1] + [a] + [] }}{{ 1 + 2 + 3 }}",
+            "&lt;&lt;<&lt;[1, '<']6",
+        ),
         ("  {% if true %}\nx\n  {% endif %}\n", "x\n"),
         ("{{ {'items': 1}.items() | list }}{{ '-' * 3 }}", "[('items', 1)]---"),
         ("{{ bos_token }}{{ eos_token }}", "<|im_start|><|im_end|>"),
@@ -286,6 +290,15 @@ def test_a_template_can_read_the_date(render):
         ),
         ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(50) }}", "ran for more than"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "RecursionError"),
+        (
+            "{% for a in range(100) %}{{ range(99999) | map('string') | join }}{% endfor %}",
+            "ran for more than",
+        ),
+        (
+            "{% set n = namespace(v=range(99999) | list) %}{% for a in range(250) %}{% set n.v = [n.v] %}"
+            "{% endfor %}{{ n.v | tojson(indent=4) }}",
+            "ran for more than",
+        ),
         ("{{ 'x' * 2000000 }}", "too large"),
         ("{{ 9 ** 9999 }}", "too large"),
         (

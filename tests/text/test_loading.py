@@ -45,6 +45,15 @@ def test_a_file_is_read_with_its_siblings(tmp_path):
     assert str(tmp_path) not in json.dumps(tokenizer.info())
 
 
+@pytest.mark.parametrize(("printed", "origin"), [("bos_token", "local"), ("eos_token", "estimate")])
+def test_a_file_alone_is_sure_of_its_bos_and_guesses_its_eos(tmp_path, printed, origin):
+    (write_byte_fallback(tmp_path) / "tokenizer_config.json").unlink()
+    (template := tmp_path / "t.jinja").write_text(f"{{{{ {printed} }}}}")
+    tokenizer = load_tokenizer(str(tmp_path / "tokenizer.json"), template)
+    assert (tokenizer.render(HI), tokenizer.count(HI).origin) == (tokenizer.info()[printed], origin)
+    assert tokenizer.detokenize_stream(skip_special_tokens=False).push([1, 2]) == "<s>"
+
+
 def test_saved_truncation_and_padding_are_not_applied(tmp_path):
     file = write_byte_fallback(tmp_path) / "tokenizer.json"
     spec = json.loads(file.read_text())

@@ -104,7 +104,13 @@ def test_only_what_may_begin_a_stop_string_is_held_back():
 
 
 @pytest.mark.parametrize(("skip", "expected"), [(True, "ab E"), (False, "a<|im_start|>b E")])
-def test_the_end_of_sequence_is_never_shown_and_releases_held_text(skip, expected):
+def test_the_end_of_sequence_is_never_shown_and_loses_no_text(skip, expected):
     stream = hub_tokenizer().detokenize_stream(skip_special_tokens=skip, stop=["END"])
-    assert stream.push(encode(hub_tokenizer(), "a<|im_start|>b E<|im_end|>more")) == expected
-    assert (stream.stopped, stream.stop_string, stream.finish()) == (True, None, "")
+    assert stream.push(encode(hub_tokenizer(), "a<|im_start|>b E<|im_end|>")) + stream.finish() == expected
+    assert (stream.stopped, stream.stop_string) == (True, None)
+
+
+@pytest.mark.parametrize("skip", [True, False])
+def test_text_goes_on_after_an_end_of_sequence_as_in_a_whole_chat(skip):
+    prompt, rest = (encode(hub_tokenizer(), text) for text in ("a<|im_end|>", "b<|im_end|>c"))
+    assert hub_tokenizer().detokenize_stream(prompt, skip).push(rest) == "bc"

@@ -73,20 +73,25 @@ def test_pieces(fallback):
     assert pieces(bert, "a tokenizer") == [b"[CLS]", b" a", b" token", b"izer", b"[SEP]"]
 
 
+def offsets(tokenizer, text, add_special_tokens):
+    found = tokenizer.offsets(text, add_special_tokens)
+    return found.tokens, list(zip(found.pairs[::2], found.pairs[1::2], strict=True))
+
+
 def test_offsets(fallback):
-    assert hub_tokenizer().offsets("a 日<|im_end|>", True)[1] == [(0, 1), (1, 3), (2, 3), (2, 3), (3, 13)]
-    ids, spans = fallback.offsets("ü the</s>a", True)
+    assert offsets(hub_tokenizer(), "a 日<|im_end|>", True)[1] == [(0, 1), (1, 3), (2, 3), (2, 3), (3, 13)]
+    ids, spans = offsets(fallback, "ü the</s>a", True)
     assert fallback.pieces(ids) == [b"<s>", b" ", b"\xc3", b"\xbc", b" the", b"</s>", b" a"]
     assert spans == [(0, 0), (0, 1), (0, 1), (0, 1), (1, 5), (5, 9), (9, 10)]
     trimming = hub_tokenizer("FacebookAI/roberta-base")
-    assert trimming.offsets("a b\n<mask>", True)[1] == [(0, 0), (0, 1), (2, 3), (4, 10), (0, 0)]
+    assert offsets(trimming, "a b\n<mask>", True)[1] == [(0, 0), (0, 1), (2, 3), (4, 10), (0, 0)]
 
 
 def test_offsets_cover_the_text_and_each_tokens_bytes(fallback):
     rng = random.Random(1)
     for tokenizer in (hub_tokenizer(), fallback) * 200:
         text = "".join(rng.choices(["the", " ", "\n", "1", "é", "🙂", "日", "</s>", "<|im_end|>"], k=9))
-        ids, spans = tokenizer.offsets(text, False)
+        ids, spans = offsets(tokenizer, text, False)
         assert ids == tokenizer.tokenize(PromptQuery(prompt=text, add_special_tokens=False)).tokens
         assert {at for start, end in spans for at in range(start, end)} == set(range(len(text)))
         for piece, (start, end) in zip(tokenizer.pieces(ids), spans, strict=True):
@@ -114,7 +119,7 @@ def test_characters():
     result = tokenizer.tokenize(PromptQuery(prompt="a🙂", return_token_strs=True))
     assert (result.tokens, result.token_strs, result.origin) == ([97, 0x1F642], ["a", "🙂"], "estimate")
     assert tokenizer.detokenize(result.tokens) == "a🙂"
-    assert tokenizer.offsets("a🙂", True) == (result.tokens, [(0, 1), (1, 2)])
+    assert offsets(tokenizer, "a🙂", True) == (result.tokens, [(0, 1), (1, 2)])
     with pytest.raises(GatewayError, match="55296"):
         tokenizer.detokenize([0xD800])
 
@@ -122,7 +127,7 @@ def test_characters():
 def test_tiktoken(small_tiktoken):
     result = small_tiktoken.tokenize(PromptQuery(prompt="hi é"))
     assert (result.tokens, result.origin) == ([256, 32, 0xC3, 0xA9], "local")
-    assert small_tiktoken.offsets("hi é", True)[1] == [(0, 2), (2, 3), (3, 4), (3, 4)]
+    assert offsets(small_tiktoken, "hi é", True)[1] == [(0, 2), (2, 3), (3, 4), (3, 4)]
     assert small_tiktoken.count(PromptQuery(prompt="<|endoftext|>")).count == 13
     assert small_tiktoken.detokenize([256, 257], skip_special_tokens=True) == "hi"
     assert small_tiktoken.eos_token_ids == {257}

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from pathlib import Path
 
@@ -6,13 +7,18 @@ import pytest
 
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.tokens import ChatQuery, PromptQuery
+from gateway.endpoints.generation import parse_chat
+from gateway.text import haste
 from gateway.text.simple import CharacterTokenizer
 from gateway.text.styles import VLLM
 from gateway.tokens.cache import AnswerCache
 from gateway.tokens.local import HUGE_BYTES, INLINE_BYTES, LocalSource
+from gateway.tokens.prompts import conversation
 from gateway.tokens.sources import TokenSources
+from gateway.wire.json_object import JsonObject
 from tests.support.openai_backend import HI, fails
 from tests.support.recordings import adapter, lookups, recordings
+from tests.support.tokenizers import with_template
 
 RENDER = recordings("vllm-render")
 HELLO = PromptQuery(prompt="Hello world")
@@ -35,21 +41,44 @@ class Watched(CharacterTokenizer):
 LONG = "a" * (INLINE_BYTES + 1)
 
 
+def chat(**fields):
+    return conversation(parse_chat(JsonObject.parse(json.dumps(fields).encode())), None)
+
+
 @pytest.mark.parametrize(
     ("query", "inline"),
     [
         (HELLO, True),
-        (ChatQuery(messages=HI, extra={"big": 2**70}), True),
+        (chat(messages=HI, big=2**70), True),
         (PromptQuery(prompt=LONG), False),
-        (ChatQuery(messages=[{"role": "user", "content": [{"type": "text", "text": LONG}]}]), False),
-        (ChatQuery(messages=HI, tools=[{"description": LONG}]), False),
-        (ChatQuery(messages=HI * 2000), False),
+        (chat(messages=[{"role": "user", "content": [{"type": "text", "text": LONG}]}]), False),
+        (chat(messages=HI, tools=[{"description": LONG}]), False),
+        (chat(messages=HI * 2000), False),
     ],
 )
 async def test_only_small_inputs_are_counted_on_the_event_loop(query, inline):
     tokenizer = Watched()
     await LocalSource(tokenizer, VLLM).count(query, "m", {})
     assert (tokenizer.threads == [threading.current_thread()]) is inline
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for a in range(999) %}{% for b in range(300) %}{% endfor %}{% endfor %}x",
+        "{{ 'a ' * 400000 }}" * 2,
+    ],
+)
+async def test_a_small_chat_that_proves_costly_is_counted_again_in_a_thread(template, tmp_path, monkeypatch):
+    tokenizer, threads = with_template(template, tmp_path), []
+    count = tokenizer.count
+    monkeypatch.setattr(haste, "SECONDS", 0.001)
+    monkeypatch.setattr(
+        tokenizer, "count", lambda *query: threads.append(threading.get_ident()) or count(*query)
+    )
+
+    assert await LocalSource(tokenizer, VLLM).count(chat(messages=HI), "m", {}) == count(chat(messages=HI))
+    assert [thread == threading.get_ident() for thread in threads] == [True, False]
 
 
 async def test_huge_prompts_hold_up_no_large_one():

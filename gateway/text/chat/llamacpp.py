@@ -11,6 +11,7 @@ from gateway.text.chat import request
 from gateway.text.chat.llamacpp_probes import Abilities, probe
 from gateway.text.chat.request import Json, Prompt
 from gateway.text.chat.template import ChatTemplate, ChatTemplates
+from gateway.text.media import without_media
 
 _TEXT_FIELDS = {"text": "text"}
 
@@ -19,7 +20,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     request.require_generation_prompt_off(query)
     template = templates.tool_use if query.tools else templates.default
     abilities = template.finding(probe)
-    given, media = request.without_media(query.messages)
+    given, media = without_media(query.messages)
     # A final assistant message is continued whatever the request says.
     continues = bool(given) and (query.continue_final_message or given[-1]["role"] == "assistant")
     final = given.pop() if continues else None

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
-from gateway.text.estimate import is_media
 
 Json: TypeAlias = dict[str, Any]
 
@@ -45,19 +44,6 @@ def require_generation_prompt_off(query: ChatQuery) -> None:
 def require_messages(query: ChatQuery) -> None:
     if not query.messages:
         raise invalid_request("messages must hold at least one message.", "messages")
-
-
-def without_media(messages: list[Json]) -> tuple[list[Json], int]:
-    """The messages less their images, sounds and files, and how many of those there were."""
-    kept, media = [], 0
-    for message in messages:
-        content = message.get("content")
-        if isinstance(content, list):
-            parts = [part for part in content if not is_media(part)]
-            media += len(content) - len(parts)
-            message = {**message, "content": parts}
-        kept.append(message)
-    return kept, media
 
 
 def text_of(part: Json, fields: dict[str, str]) -> str:

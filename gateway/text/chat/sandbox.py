@@ -1,12 +1,14 @@
 """The Jinja dialect of chat templates, in a sandbox that also limits their time and memory."""
 
 import json
+import operator
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import reduce
 from typing import Any, ClassVar, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
@@ -14,9 +16,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from gateway.text import haste
+
 _MAX_CHARACTERS = 2**27
 _MAX_REPEATED = 2**20
-_STEPS_PER_CLOCK_READING = 128
+_CHECK_INTERVAL = 0.002
 _METER = "_gateway_meter"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _STRING_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
@@ -24,22 +28,24 @@ _BUILTIN_METHOD = type("".strip)
 
 
 class _Meter:
-    """Stops a rendering that has used up its CPU time. Short ones never read the clock."""
+    """Stops a rendering that has used up its CPU time. That clock is dear, so short ones never read it."""
 
-    __slots__ = ("_deadline", "_seconds", "_steps")
+    __slots__ = ("_next_check", "_seconds", "_started")
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._steps = 0
-        self._deadline = 0.0
+        self._next_check = time.monotonic() + _CHECK_INTERVAL
+        self._started = 0.0
 
     def step(self) -> None:
-        self._steps += 1
-        if self._steps % _STEPS_PER_CLOCK_READING:
+        if time.monotonic() < self._next_check:
             return
-        now = time.thread_time()
-        self._deadline = self._deadline or now + self._seconds
-        if now > self._deadline:
+        self._next_check = time.monotonic() + _CHECK_INTERVAL
+        self._started = self._started or time.thread_time()
+        used = time.thread_time() - self._started
+        if used > haste.SECONDS and haste.is_hasty.get():
+            raise haste.TooCostlyError
+        if used > self._seconds:
             raise TemplateError(f"it ran for more than {self._seconds:.1f} s")
 
 
@@ -66,13 +72,29 @@ def _bounded(value: Any) -> Any:
     return value
 
 
+def _added(*terms: Any) -> Any:
+    """`a + b + c`. Plain strings are copied once, and not once for each sign."""
+    size = 0
+    for term in terms:
+        if type(term) is not str:
+            return _bounded(reduce(operator.add, terms))
+        size += len(term)
+    return "".join(terms) if size <= haste.CHARACTERS else _concat(terms)
+
+
 def _concat(texts: Iterable[str]) -> str:
-    kept = list(texts)
-    _check_size(sum(map(len, kept)))
+    kept = tuple(texts)
+    size = sum(map(len, kept))
+    if size > haste.CHARACTERS:
+        if haste.is_hasty.get():
+            raise haste.TooCostlyError
+        _check_size(size)
     return "".join(kept)
 
 
+@pass_context
 def _to_json(
+    context: Context,
     value: Any,
     ensure_ascii: bool = False,
     indent: Any = None,
@@ -80,9 +102,17 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Unlike Jinja's own filter, this neither sorts keys nor escapes for HTML."""
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    encoder = json.JSONEncoder(
+        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
+    if indent is None:
+        return encoder.encode(value)
+    # Indenting makes a deeply nested value hundreds of times its size, and slowly.
+    meter, chunks = context[_METER], []
+    for chunk in encoder.iterencode(value):
+        meter.step()
+        chunks.append(chunk)
+    return _concat(chunks)
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -126,7 +156,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 _SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
-_SANDBOX.filters.update(tojson=_to_json, _step=_Meter.step, _bounded=_bounded)
+_SANDBOX.filters.update(tojson=_to_json, _step=_Meter.step, _bounded=_bounded, _added=_added)
 _SANDBOX.globals.update(
     raise_exception=_raise_exception, strftime_now=lambda format: datetime.now().strftime(format)
 )
@@ -158,9 +188,17 @@ class _Limits(NodeTransformer):
             node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_METER, "load"), "_step")))
         elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.NSRef):
             node.node = _filtered(node.node, "_bounded")
-        elif isinstance(node, nodes.Add | nodes.Concat):
-            # The call also lets other threads run between one copy of a huge message and the next.
+        elif isinstance(node, nodes.Concat):
             return _filtered(node, "_bounded")
+        elif isinstance(node, nodes.Add):
+            left = node.left
+            terms = (
+                left
+                if isinstance(left, nodes.Filter) and left.name == "_added"
+                else _filtered(left, "_added")
+            )
+            terms.args.append(node.right)
+            return terms
         return node
 
 

@@ -6,6 +6,7 @@ from gateway.text.chat import request
 from gateway.text.chat.content_format import sglang_passes_parts
 from gateway.text.chat.request import Json, Prompt
 from gateway.text.chat.template import ChatTemplates
+from gateway.text.media import without_media
 
 _TEXT_FIELDS = {"text": "text", "input_text": "text"}
 
@@ -14,8 +15,9 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     request.require_messages(query)
     tools = _tools(query)
     template = templates.tool_use if tools else templates.default
-    given, media = request.without_media(query.messages)
-    messages = [_message(message, template.finding(sglang_passes_parts)) for message in given]
+    given, media = without_media(query.messages)
+    as_parts = template.finding(sglang_passes_parts)
+    messages = [_message(message, as_parts) for message in given]
     prefill = _take_final_answer(messages, query)
     variables = {
         **template.named_tokens,

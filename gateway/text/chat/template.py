@@ -7,10 +7,10 @@ from jinja2 import TemplateError, TemplateSyntaxError
 
 from gateway.core.errors import SetupError, invalid_request
 from gateway.text.chat import sandbox
+from gateway.text.haste import TooCostlyError
 
 T = TypeVar("T")
 
-# Short chats are rendered on the event loop, so a template that runs away must be stopped soon.
 _BASE_SECONDS = 0.5
 _SECONDS_PER_MESSAGE = 0.001
 _MAX_SECONDS = 10.0
@@ -33,6 +33,8 @@ class ChatTemplate:
         seconds = min(_BASE_SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"]), _MAX_SECONDS)
         try:
             return self._render(variables, seconds)
+        except TooCostlyError:
+            raise
         except Exception as error:  # A template is a program, and can fail in any way that Python can.
             cause = str(error) if isinstance(error, TemplateError) else f"{type(error).__name__}: {error}"
             cause = cause[:500].encode(errors="replace").decode()

@@ -8,6 +8,7 @@ from gateway.text.chat import request
 from gateway.text.chat.content_format import vllm_passes_parts
 from gateway.text.chat.request import Json, Prompt
 from gateway.text.chat.template import ChatTemplate, ChatTemplates
+from gateway.text.media import without_media
 
 _TEXT_FIELDS = {
     "text": "text",
@@ -32,9 +33,9 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     options = _options(query)
     template = templates.default if options["tools"] is None else templates.tool_use
     as_parts = template.finding(vllm_passes_parts)
-    given, media = request.without_media(query.messages)
+    given, media = without_media(query.messages)
     messages = [_message(message, as_parts) for message in given]
-    if not template.finding(_knows_developer) and any(m["role"] == "developer" for m in messages):
+    if "developer" in [m["role"] for m in messages] and not template.finding(_knows_developer):
         messages = _developer_as_system(messages)
     variables = {**template.named_tokens, **options, "messages": messages}
     if query.continue_final_message:
@@ -47,7 +48,8 @@ def _options(query: ChatQuery) -> Json:
     tools = [_tool(tool) for tool in query.tools] if query.tools else None
     options: Json = {"tools": tools, "documents": None}
     kwargs = query.chat_template_kwargs or {}
-    if given := {name: value for name, value in kwargs.items() if value not in (None, "auto")}:
+    if kwargs:
+        given = {name: value for name, value in kwargs.items() if value not in (None, "auto")}
         if reserved := sorted(_RESERVED_KWARGS & given.keys()):
             message = f"chat_template_kwargs cannot set {', '.join(reserved)}."
             raise invalid_request(message, "chat_template_kwargs")
