@@ -47,6 +47,8 @@ class Backend(ABC):
     render_style: RenderStyle = VLLM
     own_tokenizer: str | None = None
     """The tokenizer source of targets that name none, for a backend that knows it."""
+    always_tokenizes = False
+    """It is an engine that is sure to have a tokenize route, which is near and costs no money."""
     request_id_headers: tuple[str, ...] = ("x-request-id", "request-id")
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
@@ -87,7 +89,7 @@ class Backend(ABC):
             raise unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {api}.")
         payload = Payload(request, format, model, format.encode(request, model))
         if edits is not None:
-            payload.body = _edited(payload.body, edits)
+            payload.body = _edited(payload, edits)
         payload.body = self.adjust(payload)
         return payload
 
@@ -128,11 +130,11 @@ class Backend(ABC):
         return f"{self.base_path}/"
 
     async def probe(self) -> None:
-        """Raise unless the server is up. Any answer below 500 shows that it is."""
+        """Raise unless the server is up. A refusal shows that too, as does a missing route."""
         try:
             await (await self.send("GET", self.health_path())).read()
         except GatewayError as error:
-            if error.fault != "status" or error.status >= 500:
+            if error.fault != "status" or (error.status >= 500 and error.status != 501):
                 raise
 
     # HTTP
@@ -216,8 +218,15 @@ def path_segment(model: str) -> str:
     return quote(model, safe="")
 
 
-def _edited(body: JsonObject, edits: BodyEdits) -> JsonObject:
-    return body.changed({}, without=edits.remove).merged(edits.defaults, overwrite=False).merged(edits.set)
+def _edited(payload: Payload, edits: BodyEdits) -> JsonObject:
+    """An edit to one spelling of the token maximum covers them all, or a client could get round it."""
+    spellings = {path[0] for path in payload.format.max_tokens_paths if len(path) == 1}
+    removed, defaults = set(edits.remove), edits.defaults
+    if spellings & (removed | edits.set.keys()):
+        removed |= spellings
+    elif payload.max_tokens is not None:
+        defaults = {name: value for name, value in defaults.items() if name not in spellings}
+    return payload.body.changed({}, without=removed).merged(defaults, overwrite=False).merged(edits.set)
 
 
 def _retry_after(value: Any) -> float | None:

@@ -132,6 +132,10 @@ def _sha256(text: str) -> str:
 
 
 def _editable(field: str) -> str:
+    if field.casefold() in ("n", "best_of"):
+        raise ValueError(
+            "cannot be edited: limits reserve for the number of answers that the client asks for"
+        )
     if field.casefold() in ("model", "stream"):
         raise ValueError("cannot be edited: a target's `model` names the model, and the client sets `stream`")
     return field

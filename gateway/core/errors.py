@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 Fault: TypeAlias = Literal["request", "connect", "first_byte", "broken", "status"]
 """Where an error arose, which decides whether it is retried and counts against a replica.
 
-request: the gateway refused it. connect: no answer began. first_byte: the backend stayed silent.
+request: the gateway refused it. connect: no connection was made. first_byte: the backend stayed silent.
 broken: its answer stalled, was cut short or made no sense. status: it answered with an error.
 """
 

@@ -51,7 +51,7 @@ def claim_for(key: Key, demand: Demand) -> Claim:
     if (limit := key.limits.tokens_per_minute) is not None:
         claim.least_tokens, claim.most_tokens = prompt + least_output, prompt + most_output
         if claim.least_tokens > limit and not demand.exact:
-            claim.least_tokens = limit  # A guess must not refuse a request for ever.
+            claim.least_tokens = max(limit, least_output)  # A guess must not refuse a request for ever.
 
     if key.budget is not None and (price := demand.price) is not None:
         claim.least_usd = highest_cost(price, prompt, least_output)

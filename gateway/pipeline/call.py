@@ -18,6 +18,13 @@ from gateway.routing.plan import Route
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 
+_OUTCOME_OF_CODE: dict[str | None, str] = {
+    "backend_timeout": "timeout",
+    "backend_unreachable": "unreachable",
+    "bad_backend_response": "bad_response",
+    "backend_auth_failed": "auth_failed",
+}
+
 
 class Client(Protocol):
     secret: str | None
@@ -152,10 +159,8 @@ class Attempt:
 def _outcome(error: BaseException) -> str:
     if not isinstance(error, GatewayError):
         return "internal_error" if isinstance(error, Exception) else "cancelled"
-    if error.code == "backend_timeout":
-        return "timeout"
     if error.fault != "status":
-        return {"connect": "unreachable", "broken": "bad_response"}.get(error.fault, "client_error")
+        return _OUTCOME_OF_CODE.get(error.code, "client_error")
     if error.status in (401, 429):
         return "auth_failed" if error.status == 401 else "rate_limited"
     return "server_error" if error.status >= 500 else "client_error"

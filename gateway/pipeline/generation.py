@@ -49,9 +49,16 @@ async def generate(call: Call, request: Request) -> bytes:
         try:
             answer = await _attempt(call, route, job)
         except GatewayError as error:
-            if call.outlet is not None:
-                raise
-            plan.failed(route, error)
+            if call.outlet is None:
+                plan.failed(route, error)
+                continue
+            if error.fault == "broken":
+                route.health.strike()
+            raise
+        except asyncio.CancelledError:
+            if call.record.first_token is None:  # Clients give up on a hung backend long before any timeout.
+                route.health.doubt()
+            raise
         else:
             plan.succeeded(route)
             return answer

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.headers import to_forward
 from gateway.core.offload import sized
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, TokenEndpoint, requested_model
 from gateway.pipeline.call import Call, Caller, Client, Outcome
@@ -83,11 +84,7 @@ class Pipeline:
             started=monotonic(),
         )
         upstream = self.telemetry.begin(record, headers)
-        for name in FORWARDED_HEADERS:
-            if name in headers:
-                upstream[name] = headers[name]
-        if upstream:
-            upstream = {name: value for name, value in upstream.items() if value.isprintable()}
+        upstream.update(to_forward(headers, FORWARDED_HEADERS))
         upstream["x-request-id"] = record.request_id
         return Call(client, self.snapshot, self.telemetry.metrics, record, upstream)
 

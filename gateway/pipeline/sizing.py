@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import dataclass, field
 
 from gateway.config.schema import Price
 from gateway.core.batch import map_bounded
-from gateway.core.errors import GatewayError, context_length_exceeded
-from gateway.core.offload import sized
+from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
+from gateway.core.offload import LARGE_BODY, sized
 from gateway.core.tokens import Origin, Tokenized
 from gateway.limits.limiter import Demand
 from gateway.pipeline.call import Call
@@ -21,6 +22,10 @@ from gateway.tokens.source import TokenSource
 
 GUESS_MARGIN = 2
 """A guess can be this many times too low, on code or digits."""
+NEGLIGIBLE_SHARE = 1000
+"""A guess is good enough for a prompt that is this many times smaller than the key's token limit."""
+MAX_REMOTE_PROMPTS = 256
+"""Each is a call, made before any limit has had its say."""
 
 
 @dataclass(slots=True)
@@ -45,7 +50,10 @@ class Job:
     def exact_prompt_tokens(self) -> int | None:
         return sum(self.count.each) if self.count and self.count.origin != "estimate" else None
 
-    def prompt_tokens(self) -> int:
+    def prompt_tokens(self) -> int | None:
+        """For the books, which cannot wait for a thread: a large prompt that nobody counted is unknown."""
+        if self.count is None and self.payload.request.body.size > 4 * LARGE_BODY:
+            return None
         return sum((self.count or _guess(self.payload)).each)
 
     def demand(self) -> Demand:
@@ -64,12 +72,15 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
     job = Job(payload, target.settings.price)
     tokenizer = target.sources.tokenizer
     is_metered = call.key is not None and call.key.meters_tokens
+    if is_metered and payload.body.get("background"):
+        raise unsupported(
+            "A background response reports no usage, and this key's use is limited.", "background"
+        )
     if tokenizer is not None and (is_metered or (tokenizer.is_local and request.choices)):
         await _count_with(tokenizer, job, call, route)
 
     window = None if _may_be_truncated(request) else route.window
-    room = _room(job, window, call) if job.exact_prompt_tokens is None else None
-    if room is not None and size >= room and await _may_exceed(job, room):  # A token is at least a byte.
+    if job.exact_prompt_tokens is None and await _needs_exact_count(job, window, call, route):
         await _count_exactly(job, call, route)
     if window is not None:
         _fit(job, window, call.model.settings.clamp_max_tokens)
@@ -92,10 +103,11 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
         return await source.count(prompt, route.model, call.upstream_headers)
 
     try:
-        results = await map_bounded(count, await sized(payload.request.body.size, prompts, payload))
+        batch = await sized(payload.request.body.size, prompts, payload)
+        if not batch or (len(batch) > MAX_REMOTE_PROMPTS and not source.is_local):
+            return
+        results = await map_bounded(count, batch)
     except GatewayError:
-        return
-    if not results:
         return
     job.count = Count([result.count for result in results], results[0].origin)
     if payload.body.get("suffix"):
@@ -107,15 +119,22 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
             job.count.origin = "estimate"
 
 
-def _room(job: Job, window: int | None, call: Call) -> int | None:
-    """The prompt length from which the request would be refused, moved or clamped, if there is one."""
-    model, limit = call.model, call.key.limits.tokens_per_minute if call.key else None
-    if window is not None and (model.settings.clamp_max_tokens or len(model.targets) > 1):
-        window -= job.payload.max_tokens or 0
-    if limit is None:
-        return window
-    limit -= (job.payload.max_tokens or 0) * job.payload.request.choices
-    return limit if window is None else min(window, limit)
+async def _needs_exact_count(job: Job, window: int | None, call: Call, route: Route) -> bool:
+    """Whether a wrong guess could change what happens to the request."""
+    payload, model = job.payload, call.model
+    size, limit = payload.request.body.size, call.key.limits.tokens_per_minute if call.key else None
+    if limit is not None and route.backend.always_tokenizes and size * NEGLIGIBLE_SHARE >= limit:
+        return True
+    window_room = limit_room = math.inf
+    if window is not None:
+        may_move_or_clamp = model.settings.clamp_max_tokens or len(model.targets) > 1
+        window_room = window - ((payload.max_tokens or 0) if may_move_or_clamp else 0)
+    if limit is not None:
+        limit_room = limit - (payload.max_tokens or 0) * payload.request.choices
+    if size < window_room and size < limit_room:  # A token is at least a byte.
+        return False
+    each = (job.count or await sized(size, _guess, payload)).each
+    return max(each) * GUESS_MARGIN >= window_room or sum(each) * GUESS_MARGIN >= limit_room
 
 
 def _fit(job: Job, window: int, may_clamp: bool) -> None:
@@ -129,11 +148,6 @@ def _fit(job: Job, window: int, may_clamp: bool) -> None:
         if may_clamp:
             job.payload = job.payload.with_max_tokens(window - longest)
             job.headers["x-gateway-max-tokens"] = str(window - longest)
-
-
-async def _may_exceed(job: Job, room: int) -> bool:
-    count = job.count or await sized(job.payload.request.body.size, _guess, job.payload)
-    return max(count.each) * GUESS_MARGIN >= room
 
 
 async def _count_exactly(job: Job, call: Call, route: Route) -> None:

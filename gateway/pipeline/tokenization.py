@@ -44,7 +44,7 @@ async def _ask(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> Token
         try:
             return await _attempt(call, route, endpoint, question)
         except GatewayError as error:
-            if error.is_unsupported:
+            if error.is_unsupported or error.overflow:
                 plan.rule_out(route.target, error)
             else:
                 plan.failed(route, error)

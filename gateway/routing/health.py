@@ -5,7 +5,8 @@ from time import monotonic
 from typing import NamedTuple
 
 STRIKES = 3
-LONGEST_COOL_DOWN = 3600.0
+LONGEST_COOL_DOWN = 300.0
+"""Then one request finds out whether it still holds, so that a stray Retry-After does bounded harm."""
 _MAX_COOLING_MODELS = 256
 
 
@@ -24,10 +25,12 @@ class Health:
         self.changed = asyncio.Event()
         self.cooling: dict[str, CoolDown] = {}
         """By model, because that is how providers limit."""
+        self.doubts = 0
+        """Failures in a row that may have been the requests' own. Enough of them call for a probe."""
         self._strikes = 0
 
     def succeed(self) -> None:
-        self._strikes = self.ejections = 0
+        self._strikes = self.doubts = self.ejections = 0
         self.last_success = monotonic()
         if self.ejected:
             self._set_ejected(False)
@@ -36,6 +39,11 @@ class Health:
         self._strikes += 1
         if self._strikes >= STRIKES:
             self.eject()
+
+    def doubt(self) -> None:
+        self.doubts += 1
+        if self.doubts >= STRIKES:
+            self.changed.set()
 
     def eject(self) -> None:
         if not self.ejected:

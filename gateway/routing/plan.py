@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from time import monotonic
 
@@ -11,6 +12,10 @@ from gateway.core.retry import LONGEST_WAIT, backoff, is_transient
 from gateway.routing.catalog import Target
 from gateway.routing.health import Health
 from gateway.routing.pool import Replica
+
+_NOTABLE_PAUSE = 30.0
+
+logger = logging.getLogger(__name__)
 
 
 class Route:
@@ -48,6 +53,11 @@ class Route:
         pause = self.health.cooling.get(self.model)
         return self.not_before if pause is None else max(self.not_before, pause.until)
 
+    def is_peer_of(self, other: Route) -> bool:
+        """Whether a request that is good for one is good for the other."""
+        same_kind = self.backend.settings.type == other.backend.settings.type
+        return same_kind and self.model == other.model and self.target.tier == other.target.tier
+
     def rank(self) -> tuple[object, ...]:
         # Being ejected weighs as much as one failure of this request's own.
         return (self.failures + self.health.ejected, self.failures, self.is_tight, self.target.tier)
@@ -83,7 +93,7 @@ class Plan:
         self._calls_left = attempts
         self._balance = balance
         self._error: GatewayError | None = None
-        self._suspects: list[Health] = []
+        self._suspects: list[Route] = []
 
     async def next(self) -> Route:
         """The best route, once it may be called. Raises the client's error when there is none."""
@@ -99,7 +109,9 @@ class Plan:
             return self._balance([route for route, rank in zip(ready, ranks, strict=True) if rank == best])
         soonest = min(self._routes, key=Route.ready_at)
         if (wait := soonest.ready_at() - now) > LONGEST_WAIT:
-            raise self._final(self._error or _cooling_down(soonest))
+            if self._error is None or self._error.fault == "request":
+                raise _cooling_down(soonest)
+            raise self._final(self._error)
         await asyncio.sleep(wait)
         return soonest
 
@@ -107,7 +119,7 @@ class Plan:
         """A target cannot serve this request, as was seen without calling it."""
         self._routes = [route for route in self._routes if route.target is not target]
         if self._error is None or (self._error.fault == "request" and _is_nearer_miss(reason, self._error)):
-            self._error = reason
+            self._keep(reason)
 
     def put_last(self, target: Target) -> None:
         for route in self._routes:
@@ -115,10 +127,10 @@ class Plan:
 
     def succeeded(self, route: Route) -> None:
         route.health.succeed()
-        # The request was fine after all, so the earlier failures were the replicas' own.
-        for health in self._suspects:
-            if health is not route.health:
-                health.strike()
+        # A peer served the same request, so the earlier failures were the replicas' own.
+        for suspect in self._suspects:
+            if suspect.health is not route.health and suspect.is_peer_of(route):
+                suspect.health.strike()
 
     def failed(self, route: Route, error: GatewayError) -> None:
         """Note a failed call, and raise its error unless another call might do better."""
@@ -135,7 +147,11 @@ class Plan:
             self._back_off(route, error)
         else:
             raise error
-        self._error = error
+        self._keep(error)
+
+    def _keep(self, error: GatewayError) -> None:
+        # The traceback's frames hold this plan: a cycle that would keep the request's body alive.
+        self._error, error.__context__ = error.with_traceback(None), None
 
     def _back_off(self, route: Route, error: GatewayError) -> None:
         route.failures += 1
@@ -143,14 +159,23 @@ class Plan:
             route.not_before = monotonic() + error.retry_after
             if error.status in (429, 503, 529):
                 route.health.cool_down(route.model, error.retry_after, error.status)
+                if error.retry_after >= _NOTABLE_PAUSE:
+                    logger.warning(
+                        "The backend %s asked for a pause of %d s.", route.backend.name, error.retry_after
+                    )
         else:
             route.not_before = monotonic() + backoff(route.failures)
-            if error.fault == "connect" or (error.fault == "status" and error.status in (502, 503)):
-                route.health.strike()
-            elif error.status >= 500 and route.health not in self._suspects:
-                self._suspects.append(route.health)
+            if route.failures == 1:  # However often it is retried, one request is one piece of evidence.
+                self._judge(route, error)
         if error.fault == "first_byte":
             self._routes.remove(route)
+
+    def _judge(self, route: Route, error: GatewayError) -> None:
+        if error.fault == "connect" or (error.fault == "status" and error.status in (502, 503)):
+            route.health.strike()
+        elif error.status >= 500:
+            route.health.doubt()
+            self._suspects.append(route)
 
     def _keep_larger_windows(self, overflowed: Route) -> None:
         limit = overflowed.window
@@ -161,12 +186,11 @@ class Plan:
         self._routes = [route for route in self._routes if may_be_larger(route.window)]
 
     def _final(self, error: GatewayError) -> GatewayError:
-        if self._routes and (error.retry_after is not None or error.fault == "request"):
-            wait = min(route.ready_at() for route in self._routes) - monotonic()
-            if error.fault == "request":  # What is left could serve it, but not yet.
-                error = _cooling_down(min(self._routes, key=Route.ready_at))
-            if wait > 0 and all(route.model in route.health.cooling for route in self._routes):
-                error.retry_after = wait
+        if error.retry_after is not None and all(
+            route.model in route.health.cooling for route in self._routes
+        ):
+            wait = min((route.ready_at() for route in self._routes), default=0) - monotonic()
+            error.retry_after = wait if wait > 0 else error.retry_after
         return error
 
 

@@ -11,14 +11,14 @@ from time import monotonic
 
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
-from gateway.routing.health import Health
+from gateway.routing.health import STRIKES, Health
 from gateway.routing.windows import Windows
 from gateway.telemetry.metrics import Metrics
 
-IDLE_PROBE_INTERVAL = 30.0
+IDLE_PROBE_INTERVAL = 15.0
 EJECTED_PROBE_INTERVAL = 1.0
 LONGEST_EJECTION = 30.0
-PROBE_TIMEOUT = 10.0
+PROBE_TIMEOUT = 5.0
 DNS_INTERVAL = 5.0
 
 logger = logging.getLogger(__name__)
@@ -105,15 +105,18 @@ class Pool:
 
 
 async def _until_ejected(replica: Replica) -> None:
-    """Requests find failures under load. Probes find a dead server while there are none."""
+    """Probes settle doubts, and find a dead server while no request does."""
     health = replica.health
     while not health.ejected:
-        if monotonic() - health.last_success > IDLE_PROBE_INTERVAL:
-            asked = monotonic()
-            if await _probe(replica) == "connect" and health.last_success < asked:
-                health.eject()
-        if not health.ejected:
+        if health.doubts < STRIKES:
             await _changes_within(health, IDLE_PROBE_INTERVAL)
+        asked = monotonic()
+        if not health.ejected and (
+            health.doubts >= STRIKES or asked - health.last_success > IDLE_PROBE_INTERVAL
+        ):
+            health.doubts = 0
+            if not await _answers_probe(replica) and health.last_success < asked:
+                health.eject()
 
 
 async def _until_readmitted(replica: Replica) -> None:
@@ -121,7 +124,7 @@ async def _until_readmitted(replica: Replica) -> None:
     wait = min(EJECTED_PROBE_INTERVAL * 2 ** min(health.ejections, 10), LONGEST_EJECTION)
     while health.ejected:
         await _changes_within(health, wait)
-        if health.ejected and await _probe(replica) is None and health.ejected:
+        if health.ejected and await _answers_probe(replica) and health.ejected:
             health.readmit()
         wait = EJECTED_PROBE_INTERVAL
 
@@ -133,13 +136,10 @@ async def _changes_within(health: Health, seconds: float) -> None:
             await health.changed.wait()
 
 
-async def _probe(replica: Replica) -> str | None:
-    """The fault, if there is one."""
+async def _answers_probe(replica: Replica) -> bool:
     try:
         async with asyncio.timeout(PROBE_TIMEOUT):
             await replica.backend.probe()
-    except GatewayError as error:
-        return error.fault
-    except TimeoutError:
-        return "first_byte"
-    return None
+    except (GatewayError, TimeoutError):
+        return False
+    return True

@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import socket
-from collections.abc import Awaitable, Callable
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from aiohttp import web
 
 from gateway.config.schema import Config
 from gateway.core.extras import require_extra
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.snapshot import Snapshot, Snapshots
 from gateway.server.front import Front
-from gateway.server.sockets import BACKLOG, Listeners, open_listeners
+from gateway.server.http_server import LAST_WRITES_TIMEOUT, Handler, HttpServer
+from gateway.server.sockets import Listeners, open_listeners
 from gateway.telemetry.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from gateway.server.grpc_service import GrpcService
-
-IDLE_CONNECTION_TIMEOUT = 620.0
-"""Above the idle timeouts of the usual load balancers, so that they close first."""
-LAST_WRITES_TIMEOUT = 1.0
-
-# aiohttp's reports of malformed HTTP quote the bytes, and those can hold a key.
-_silent = logging.Logger("aiohttp", logging.CRITICAL + 1)
 
 
 class Service:
@@ -48,7 +39,7 @@ class Service:
         self._front = Front(config.server.host, self._telemetry, self._listeners.admin is not None)
         self._pipeline: Pipeline | None = None
         self._grpc: GrpcService | None = None
-        self._runners: list[web.ServerRunner] = []
+        self._servers: list[HttpServer] = []
         self._retiring: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
@@ -84,13 +75,14 @@ class Service:
     async def stop(self, drain: float) -> None:
         """Refuse new requests, give those under way `drain` seconds, and end the rest with an error."""
         self._front.is_draining = True
+        deadline = time.monotonic() + drain
         if self._pipeline is not None:
             grpc_stopped = self._grpc.stop(drain) if self._grpc else asyncio.sleep(0)
             await asyncio.gather(self._until_idle(drain), grpc_stopped)
             self.interrupt()
             await self._until_idle(LAST_WRITES_TIMEOUT)
-        for runner in self._runners:
-            await runner.cleanup()
+        for server in self._servers:
+            await server.stop(deadline - time.monotonic())
         if self._pipeline is not None:
             await self._pipeline.snapshot.close()
         await asyncio.gather(*self._retiring)
@@ -102,21 +94,9 @@ class Service:
         if self._pipeline is not None:
             self._pipeline.interrupt()
 
-    async def _listen(
-        self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], listener: socket.socket
-    ) -> None:
-        server = web.Server(
-            handler,
-            handler_cancellation=True,
-            auto_decompress=False,
-            keepalive_timeout=IDLE_CONNECTION_TIMEOUT,
-            access_log=None,
-            logger=_silent,
-        )
-        runner = web.ServerRunner(server, shutdown_timeout=LAST_WRITES_TIMEOUT)
-        await runner.setup()
-        self._runners.append(runner)
-        await web.SockSite(runner, listener, backlog=BACKLOG).start()
+    async def _listen(self, handler: Handler, listener: socket.socket) -> None:
+        self._servers.append(HttpServer(handler))
+        await self._servers[-1].start(listener)
 
     async def _start_grpc(self, pipeline: Pipeline) -> None:
         address = self.config.server.grpc

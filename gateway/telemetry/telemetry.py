@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gateway.core.headers import to_forward
 from gateway.telemetry.access_log import AccessLog
 from gateway.telemetry.cells import worker_died
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
@@ -51,10 +52,7 @@ class Telemetry:
 
     def begin(self, record: Record, headers: Mapping[str, str]) -> dict[str, str]:
         """Open a request's span, if tracing is on. Returns the trace headers for the backend."""
-        received = {}
-        for name in self._trace_headers:
-            if (value := headers.get(name)) and value.isascii():
-                received[name] = value
+        received = to_forward(headers, self._trace_headers)
         return received if self._tracing is None else self._tracing.begin(record, received, headers)
 
     def finish(self, record: Record) -> None:

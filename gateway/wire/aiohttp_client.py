@@ -9,7 +9,14 @@ from msgspec.structs import replace
 from yarl import URL
 
 from gateway.core.errors import GatewayError, backend_timeout, backend_unreachable, bad_backend_response
-from gateway.wire.connecting import FIXED_HEADERS, closed_early, illegal_header, tls_context, unreachable
+from gateway.wire.connecting import (
+    FIXED_HEADERS,
+    STALE_WITHIN,
+    closed_early,
+    illegal_header,
+    tls_context,
+    unreachable,
+)
 from gateway.wire.http import HttpRequest, HttpResponse, Timeouts
 from gateway.wire.inflate import open_response
 
@@ -39,7 +46,7 @@ class AiohttpClient:
         server = request.server
         reached = replace(server, host=server.address or server.host)
         while True:
-            connection = SimpleNamespace(reused=False)
+            connection = SimpleNamespace(reused=False, sent_at=monotonic())
             try:
                 return await session.request(
                     request.method,
@@ -53,7 +60,7 @@ class AiohttpClient:
                     trace_request_ctx=connection,
                 )
             except _LOST:
-                if not connection.reused:
+                if not connection.reused or monotonic() - connection.sent_at >= STALE_WITHIN:
                     raise
 
     async def _open_session(self) -> aiohttp.ClientSession:

@@ -11,6 +11,9 @@ from gateway.core.errors import GatewayError, backend_unreachable, invalid_reque
 FIXED_HEADERS = {"accept-encoding": "identity", "user-agent": "token-gateway"}
 """Compression would cost CPU and delay events. An answer that is compressed anyway is still read."""
 
+STALE_WITHIN = 2.0
+"""Seconds. A reused connection that closes this soon was stale. Any later, the backend had the request."""
+
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -41,7 +44,9 @@ def unreachable(error: BaseException) -> GatewayError:
 
 
 def closed_early() -> GatewayError:
-    return backend_unreachable("it closed the connection without answering")
+    error = backend_unreachable("it closed the connection without answering")
+    error.fault = "broken"  # It took the request, so the request may be the cause.
+    return error
 
 
 def illegal_header() -> GatewayError:

@@ -11,10 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.errors import invalid_request
 
 MAX_DEPTH = 256
 MAX_FIELDS = 1024
+MAX_NODES = 1_000_000
+"""Objects, arrays and fields together. Decoding more would stall every other request."""
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode = msgspec.json.Decoder().decode
@@ -22,7 +24,8 @@ _encode = msgspec.json.Encoder().encode
 
 _FIELD_START = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 _OBJECT_END = re.compile(rb"\s*}\s*")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}:'))
+_LONE_SURROGATE = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]", re.IGNORECASE)
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
@@ -105,33 +108,32 @@ def _split(data: bytes) -> dict[str, Raw]:
             data.decode()
         except UnicodeDecodeError as error:
             raise invalid_request(f"The body is not valid UTF-8 (byte {error.start}).") from None
+    _limit_structure(data)
     try:
         fields = _decode_fields(data)
-    except RecursionError:
-        raise _too_deep() from None
     except msgspec.ValidationError:
         raise invalid_request("The body must be a JSON object.") from None
     except msgspec.DecodeError as error:
         if b"\0" in data[:4]:
             raise invalid_request("The body is not valid UTF-8: it looks like UTF-16 or UTF-32.") from None
+        if lone := _LONE_SURROGATE.search(data):
+            raise invalid_request(f"The body has half of a surrogate pair (byte {lone.start()}).") from None
         raise invalid_request(f"The body is not valid JSON: {error if data else 'it is empty'}.") from None
     if len(fields) > MAX_FIELDS:
         raise invalid_request(f"The body has more than {MAX_FIELDS} top-level fields.")
-    if _nests_too_deeply(data):
-        raise _too_deep()
     return fields
 
 
-def _too_deep() -> GatewayError:
-    return invalid_request(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
-
-
-def _nests_too_deeply(data: bytes) -> bool:
-    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
-        return False
+def _limit_structure(data: bytes) -> None:
+    if len(data) < MAX_NODES and data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+        return
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    return max(accumulate(map(_DEPTH_CHANGE.__getitem__, outside_strings))) > MAX_DEPTH
+    if len(outside_strings.translate(None, b"]}")) > MAX_NODES:
+        raise invalid_request(f"The body has more than {MAX_NODES} objects, arrays and fields.")
+    changes = map(_DEPTH_CHANGE.__getitem__, outside_strings.translate(None, b":")[: 2 * MAX_NODES])
+    if max(accumulate(changes), default=0) > MAX_DEPTH:
+        raise invalid_request(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
 
 
 def _repeats_a_field(data: bytes, fields: dict[str, Raw]) -> bool:

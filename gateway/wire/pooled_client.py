@@ -9,7 +9,14 @@ from typing import cast
 import httptools
 
 from gateway.core.errors import GatewayError, backend_timeout, bad_backend_response
-from gateway.wire.connecting import FIXED_HEADERS, closed_early, illegal_header, tls_context, unreachable
+from gateway.wire.connecting import (
+    FIXED_HEADERS,
+    STALE_WITHIN,
+    closed_early,
+    illegal_header,
+    tls_context,
+    unreachable,
+)
 from gateway.wire.http import HttpRequest, HttpResponse, Server
 from gateway.wire.inflate import Inflater, open_response
 
@@ -133,6 +140,7 @@ class _Connection(asyncio.Protocol):
             raise
         finally:
             timer.cancel()
+            del waiter  # Its error's traceback holds this frame: a cycle that would keep the body alive.
 
     def pause(self) -> None:
         if not self._paused and self._parser is not None:
@@ -181,7 +189,8 @@ class _Connection(asyncio.Protocol):
         elif self._sink is not None or self._overhead:
             self._fail(bad_backend_response("the connection was lost before it ended"))
         else:
-            self._fail(_Stale() if self._reused else closed_early())
+            is_stale = self._reused and monotonic() - self._sent_at < STALE_WITHIN
+            self._fail(_Stale() if is_stale else closed_early())
 
     def on_message_begin(self) -> None:
         if self._complete:

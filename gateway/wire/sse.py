@@ -61,4 +61,6 @@ def _parse(block: bytes) -> list[Frame]:
             data.append(value.removeprefix(b" "))
         elif name == b"event":
             event = value.strip()
+        elif name == b"error":  # No field of the standard, but llama.cpp has reported failures in it.
+            event, data = name, [value]
     return [Frame(b"\n".join(data), event.decode(errors="replace"), block + b"\n\n")]

@@ -92,14 +92,36 @@ async def test_a_doubtful_estimate_asks_the_engine(backend, gateway, tokens, sta
     assert paths(fake)[len(called) :] == ["/v1/chat/completions"]
 
 
-async def test_an_estimate_near_a_keys_whole_limit_asks_the_engine(backend, gateway):
+@pytest.mark.parametrize("kind", ["vllm", "openai"])
+async def test_a_token_limit_is_held_on_the_engines_count(backend, gateway, kind):
     fake, keys = (
         await engine(backend, 9000, tokens=301),
         {"k": {"key": "k", "limits": {"tokens_per_minute": 350}}},
     )
-    running = await gateway(one_backend(fake.url, "vllm", keys=keys))
+    running = await gateway(one_backend(fake.url, kind, keys=keys))
     assert (await running.chat("k", messages=LONG, max_tokens=50)).error["code"] == "exceeds_token_limit"
     assert (await running.chat("k", messages=LONG, max_tokens=49)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "code"),
+    [
+        ("/v1/completions", {"prompt": "Hi", "max_tokens": 200, "n": 8}, "exceeds_token_limit"),
+        ("/v1/responses", {"input": "Hi", "background": True}, "unsupported"),
+    ],
+)
+async def test_what_a_guess_cannot_excuse_is_refused_to_a_limited_key(backend, gateway, path, body, code):
+    keys = {"k": {"key": "k", "limits": {"tokens_per_minute": 1000}}}
+    running = await gateway(one_backend((await backend()).url, keys=keys))
+    assert (await running.post(path, body, key="k")).error["code"] == code
+
+
+async def test_a_prompt_too_long_to_render_anywhere_is_an_overflow(backend, gateway):
+    targets = [(await engine(backend, window, tokens=50), {}) for window in (5, 10)]
+    running = await gateway(several_backends(targets, "vllm", model={"attempts": 1}))
+    assert (await running.post("/v1/completions/render", {"prompt": "x"})).error[
+        "code"
+    ] == "context_length_exceeded"
 
 
 @pytest.mark.parametrize("model", [{}, {"tokenizer": "characters"}])

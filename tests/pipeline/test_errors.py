@@ -27,6 +27,8 @@ ONCE = {"attempts": 1}
         ('{"messages": []}'.encode("utf-16-le"), None, "UTF-16"),
         (b'{"messages": ' + b"[" * 300 + b"]" * 300 + b"}", None, "nested too deeply"),
         (b'{"messages": ' + b"[" * 200_000, None, "nested too deeply"),
+        (b'{"messages": [' + b"[]," * 1_000_000 + b"[]]}", None, "objects, arrays and fields"),
+        ({"messages": [{"role": "user", "content": "\ud83d"}]}, None, "surrogate"),
         ({"model": "m"}, "messages", "required"),
         ({"messages": "Hi"}, "messages", "list"),
         ({"messages": HI, "model": 5}, "model", "string"),
@@ -162,6 +164,12 @@ async def test_a_refused_backend_key_is_not_the_clients_401(backend, gateway):
     answer = await (await gateway(one_backend(fake.url))).chat()
     assert (answer.status, answer.error["code"], len(fake.requests)) == (502, "backend_auth_failed", 1)
     assert "sk-ab" not in answer.error["message"]
+
+
+async def test_malformed_http_is_a_json_error_that_quotes_nothing(backend, gateway, caplog):
+    answer = await (await gateway(one_backend((await backend()).url))).chat(key="secret" * 5000)
+    assert (answer.status, answer.error["code"]) == (400, "invalid_request")
+    assert "secret" not in answer.error["message"] + caplog.text
 
 
 async def test_unknown_routes_and_methods_are_json_errors(backend, gateway):

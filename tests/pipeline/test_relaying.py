@@ -15,7 +15,7 @@ TOKENS = "gen_ai_client_token_usage_sum"
 
 
 def text_of(answer):
-    choices = [event["choices"][0] for event in answer.events if event.get("choices")]
+    choices = [event["choices"][0] for event in answer.events[:-1] if event["choices"]]
     return "".join(choice["delta"].get("content") or "" for choice in choices)
 
 

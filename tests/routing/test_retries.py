@@ -1,12 +1,14 @@
 """Names, weights, priorities, retries, ejection and cool-downs."""
 
 import asyncio
+import gc
 import socket
 import time
 
 import pytest
 
 from gateway.routing import pool
+from gateway.wire.json_object import JsonObject
 from tests.support.backend import free_port, sse
 from tests.support.gateway import eventually, one_backend, several_backends
 from tests.support.openai_backend import chunk, fails, says
@@ -16,6 +18,10 @@ FALLBACK = {"priority": 1}
 
 async def served_by(running, times=1, **request):
     return [(await running.chat(**request)).headers.get("x-gateway-backend") for _ in range(times)]
+
+
+async def is_ejected(running, name):
+    return await running.metric("gateway_backend_up", backend=name) == 0
 
 
 async def test_an_exact_name_beats_a_pattern_and_a_longer_pattern_a_shorter(backend, gateway):
@@ -153,26 +159,93 @@ async def test_when_every_target_cools_down_the_client_hears_the_earliest_recove
 async def test_a_failing_replica_is_ejected_and_probed_back_in(backend, gateway, status):
     sick = await backend(fails(status), routes={"/v1/models": fails(503), "/health": fails(503)})
     running = await gateway(several_backends([(sick, {}), (await backend(says()), FALLBACK)]))
-    assert set(await served_by(running, 10)) == {"b"}
-    assert (len(sick.requests), await running.metric("gateway_backend_up", backend="a")) == (3, 0)
+    assert await served_by(running, 3) == ["b"] * 3
+    await eventually(lambda: is_ejected(running, "a"))
+    assert (await served_by(running, 3), len(sick.requests)) == (["b"] * 3, 3)
     sick.handler, sick.routes = says(), {}
     await eventually(lambda: running.metric("gateway_backend_up", backend="a"))
     assert await served_by(running) == ["a"]
 
 
-async def test_one_clients_bad_requests_eject_nothing(backend, gateway):
-    fake = await backend(lambda exchange: (fails(500) if exchange.json.get("poison") else says())(exchange))
-    running = await gateway(several_backends([(fake, {}), (fake, FALLBACK)], model={"attempts": 2}))
-    assert {(await running.chat(poison=True)).status for _ in range(8)} == {500}
+async def breaks_after_a_token(exchange):
+    await exchange.start()
+    await exchange.send(chunk(content="Hel"))
+    await asyncio.sleep(0.02)
+    exchange.reset()
+
+
+@pytest.mark.parametrize("handler", [fails(500), breaks_after_a_token])
+async def test_a_replica_that_answers_probes_but_fails_where_its_peer_does_not(backend, gateway, handler):
+    running = await gateway(several_backends([(await backend(handler), {}), (await backend(says()), {})]))
+
+    async def traffic_ejects_it():
+        await running.chat(stream=True)
+        return await is_ejected(running, "a")
+
+    await eventually(traffic_ejects_it)
+
+
+async def test_a_hung_replica_is_ejected_although_clients_leave_before_any_timeout(
+    backend, gateway, monkeypatch
+):
+    monkeypatch.setattr(pool, "PROBE_TIMEOUT", 0.1)
+    hung = await backend(lambda exchange: exchange.until_closed())
+    running = await gateway(several_backends([(hung, {}), (await backend(says()), FALLBACK)], "vllm"))
+    hung.routes = {"/health": hung.handler}
+    clients = [asyncio.create_task(running.chat()) for _ in range(3)]
+    await eventually(lambda: len(hung.requests) == 3)
+    for client in clients:
+        client.cancel()
+    await eventually(lambda: is_ejected(running, "a"))
+
+
+@pytest.mark.parametrize("poisoned", [fails(500), lambda exchange: exchange.writer.close()])
+@pytest.mark.parametrize("has_fallback", [False, True])
+async def test_one_clients_bad_requests_eject_nothing(backend, gateway, poisoned, has_fallback):
+    fake = await backend(lambda exchange: (poisoned if exchange.json.get("poison") else says())(exchange))
+    other = (await backend(says()), FALLBACK) if has_fallback else (fake, {})
+    running = await gateway(several_backends([(fake, {}), other]))
+    for _ in range(6):
+        assert ((await running.chat(poison=True)).status == 200) == has_fallback
     assert await running.metric("gateway_backend_up") == 2
-    assert await served_by(running) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("edits", "sent"),
+    [
+        ({"set": {"max_tokens": 100}}, {"max_tokens": 100}),
+        ({"remove": ["max_tokens"]}, {}),
+        ({"defaults": {"max_tokens": 100}}, {"max_completion_tokens": 9000}),
+    ],
+)
+async def test_an_edit_covers_every_spelling_of_the_maximum(backend, gateway, edits, sent):
+    fake = await backend(says())
+    await (await gateway(several_backends([(fake, {"body": edits})]))).chat(max_completion_tokens=9000)
+    assert {name: value for name, value in fake.requests[0].json.items() if "max" in name} == sent
+
+
+async def test_a_failover_leaves_no_cycle_that_keeps_the_body(backend, gateway):
+    targets = [(await backend(fails(429)), {}), (await backend(says()), FALLBACK)]
+    running = await gateway(several_backends(targets))
+
+    def bodies():
+        return sum(type(each) is JsonObject for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = bodies()
+        await served_by(running, 3)
+        assert bodies() == before
+    finally:
+        gc.enable()
 
 
 async def test_when_all_are_ejected_they_are_still_tried(backend, gateway):
     port = free_port()
     running = await gateway(one_backend(f"http://127.0.0.1:{port}"))
-    await running.chat()
-    assert await running.metric("gateway_backend_up") == 0
+    await served_by(running, 3)
+    await eventually(lambda: is_ejected(running, "b"))
     await backend(says(), port=port)
     assert await served_by(running) == ["b"]
 

@@ -55,6 +55,15 @@ async def test_sigterm_lets_streams_finish_and_then_exits_cleanly(backend, gatew
     assert "Traceback" not in running.log.read_text()
 
 
+async def test_the_drain_waits_for_a_slow_reader_of_a_large_answer(backend, gateway_process):
+    running = await gateway_process(one_backend((await backend(says("x" * 30_000_000))).url))
+    async with running.session.post("/v1/chat/completions", json={"messages": HI}) as response:
+        running.process.terminate()
+        await asyncio.sleep(3)
+        assert len(await response.read()) > 30_000_000
+    assert await running.process.wait() == 0
+
+
 async def test_a_stream_that_outlasts_the_drain_ends_with_an_error_event(backend, gateway_process):
     fake = await backend(holds_until(asyncio.Event()))
     running = await gateway_process(one_backend(fake.url, server={"drain": 0.2}))
