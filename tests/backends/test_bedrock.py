@@ -127,6 +127,14 @@ async def test_images_and_documents_also_inside_a_result(sent):
     assert last == [{"toolResult": {"toolUseId": "a", "content": [written], "status": "error"}}]
 
 
+async def test_a_conversation_may_open_with_the_assistants_greeting(sent):
+    body = await sent(messages=[{"role": "assistant", "content": "How can I help?"}, *HI])
+    assert [turn["content"] for turn in body["messages"][1:]] == [
+        [{"text": "How can I help?"}],
+        [{"text": "Hi"}],
+    ]
+
+
 async def test_odd_and_repeated_ids_and_empty_results_are_made_acceptable(sent):
     odd = "call/" + "x" * 80
     body = await sent(

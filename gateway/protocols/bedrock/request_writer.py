@@ -61,6 +61,8 @@ def write_request(chat: Chat, model: str) -> Json:
     caches = is_claude or vendor_of(model) == "amazon"
     writer = _BlockWriter(issuer_of(model), caches=caches, tools=tool_config is not None)
     turns = write_turns(chat.messages, lambda message: writer.write(message.parts))
+    if turns[0]["role"] == "assistant":  # A chatbot's greeting, where Converse wants the user to begin.
+        turns.insert(0, {"role": "user", "content": [{"text": "(start of the conversation)"}]})
     thinking = write_thinking(chat, outline(turns)) if is_claude else None
     sampling, max_tokens = write_sampling(chat, thinking), positive_maximum(chat.max_tokens)
     inference = without_none(
