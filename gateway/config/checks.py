@@ -1,13 +1,13 @@
 """The rules that span several settings. Each runs on what the file says, before anything is inherited."""
 
 import hashlib
-import ipaddress
 from collections.abc import Collection, Iterable
 
 from gateway.config import values
 from gateway.config.completion import first_priority, is_hugging_face
 from gateway.config.mistakes import Mistakes, Place, offer, spell
 from gateway.config.schema import BackendSettings, Config, KeySettings, ModelSettings
+from gateway.core.hosts import is_loopback
 from gateway.core.patterns import is_pattern, matches
 
 _NEED_URL = ("vllm", "sglang", "llamacpp", "ollama", "azure")
@@ -55,10 +55,10 @@ class _Checks:
         if self._config.keys or server.allow_anonymous or unsure:
             return
         message = "would let anyone on the network in. Add `keys`, or set server.allow_anonymous: true"
-        if not _is_loopback(server.host):
+        if not is_loopback(server.host):
             self._add(("server", "host"), message)
         host = (server.grpc or "unix:").rpartition(":")[0]
-        if host.partition(":")[0] != "unix" and not _is_loopback(host.strip("[]")):
+        if host.partition(":")[0] != "unix" and not is_loopback(host.strip("[]")):
             self._add(("server", "grpc"), message)
 
     def _backend(self, backend: BackendSettings, place: Place) -> None:
@@ -204,10 +204,3 @@ def _overlap(one: str, other: str) -> bool:
     (start, *_, end), (other_start, *_, other_end) = one.split("*"), other.split("*")
     starts_agree = start.startswith(other_start) or other_start.startswith(start)
     return starts_agree and (end.endswith(other_end) or other_end.endswith(end))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -1,10 +1,10 @@
 """Keeping web pages from using a gateway that has no keys."""
 
-import ipaddress
 from collections.abc import Mapping
 from functools import lru_cache
 
 from gateway.core.errors import GatewayError
+from gateway.core.hosts import is_loopback
 
 
 def refuse_foreign_page(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
@@ -14,13 +14,6 @@ def refuse_foreign_page(headers: Mapping[str, str], listens_on_loopback: bool) -
         raise _forbidden("Host")
     if origin is not None and origin.partition("://")[2].lower() != (host or "?").lower():
         raise _forbidden("Origin")
-
-
-def is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name.lower() == "localhost"
 
 
 @lru_cache(64)

@@ -1,84 +1,72 @@
-"""The HTTP routes. Endpoints go to the pipeline, and the rest are answered here."""
+"""Where every HTTP request arrives, and is handed to the pipeline, a page or a probe."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
 
 from gateway.core.errors import GatewayError
+from gateway.core.hosts import is_loopback
 from gateway.endpoints.base import Endpoint
 from gateway.endpoints.generation import CHAT, MESSAGES
 from gateway.endpoints.registry import ENDPOINTS
-from gateway.limits.keys import Key
 from gateway.pipeline.pipeline import Pipeline, request_id, shutting_down, unexpected
-from gateway.server.browsers import is_loopback, refuse_foreign_page
-from gateway.server.http_client import HttpCaller, secret_of
-from gateway.server.models import describe_model, list_models
+from gateway.server.browsers import refuse_foreign_page
+from gateway.server.http_caller import HttpCaller
+from gateway.server.pages import Page, Pages, metrics_response
 from gateway.server.responses import JSON, error_response, json_response
-from gateway.server.ui.files import file_pages
-from gateway.server.ui.session import describe_session
-from gateway.server.ui.status import describe_status
-from gateway.telemetry.telemetry import CONTENT_TYPE, Telemetry
-
-Page = Callable[[web.BaseRequest], Awaitable[web.Response]]
-
-MODELS = "/v1/models"
+from gateway.telemetry.metrics import Metrics
 
 
 class Front:
     """Listens before there is a pipeline, so that probes get answers. Other requests wait for it."""
 
-    pipeline: Pipeline
+    _pipeline: Pipeline
+    _pages: Pages
 
-    def __init__(self, host: str, telemetry: Telemetry, has_admin_port: bool) -> None:
+    def __init__(self, host: str, metrics: Metrics, has_admin_port: bool) -> None:
         self.is_draining = False
         self._started = asyncio.Event()
-        self._telemetry = telemetry
+        self._metrics = metrics
+        self._has_admin_port = has_admin_port
         self._on_loopback = is_loopback(host)
-        self._endpoints = ENDPOINTS
         self._probes: dict[str, Page] = {"/health": self._health, "/ready": self._ready}
-        self._admin_pages = {**self._probes, "/metrics": self._metrics}
-        self._pages = {**self._probes, MODELS: self._models, **file_pages()}
-        self._pages |= {"/ui/session": self._session, "/ui/status": self._status}
-        if not has_admin_port:
-            self._pages["/metrics"] = self._metrics_for_admin
 
     def open(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+        self._pipeline = pipeline
+        self._pages = Pages(pipeline, shows_metrics=not self._has_admin_port)
         self._started.set()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path
         try:
-            if self._started.is_set() or path not in self._probes:
-                await self._admit(request)
-            if (endpoint := self._endpoints.get((request.method, path))) is not None:
+            if not self._started.is_set():
+                if path in self._probes:
+                    return await _show(self._probes[path], request)
+                await self._started.wait()
+            if not self._pipeline.snapshot.keyring:
+                refuse_foreign_page(request.headers, self._on_loopback)
+            if (endpoint := ENDPOINTS.get((request.method, path))) is not None:
                 return await self._serve(endpoint, request)
-            page = self._model if path.startswith(f"{MODELS}/") else self._pages.get(path)
-            return await self._show(page, request)
+            return await _show(self._probes.get(path) or self._pages.find(path), request)
         except Exception as error:
             return _refusal(request, error)
 
     async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            return await self._show(self._admin_pages.get(request.path), request)
+            return await _show(
+                self._scrape if request.path == "/metrics" else self._probes.get(request.path), request
+            )
         except Exception as error:
             return _refusal(request, error)
-
-    async def _admit(self, request: web.BaseRequest) -> None:
-        if not self._started.is_set():
-            await self._started.wait()
-        if not self.pipeline.snapshot.keyring:
-            refuse_foreign_page(request.headers, self._on_loopback)
 
     async def _serve(self, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
         if self.is_draining:
             raise shutting_down()
-        caller = HttpCaller(request, self.pipeline.snapshot.config.server.upload_timeout)
-        outcome = await self.pipeline.serve(endpoint, caller)
+        caller = HttpCaller(request, self._pipeline.snapshot.config.server.upload_timeout)
+        outcome = await self._pipeline.serve(endpoint, caller)
         if caller.stream is not None:
             try:
                 await caller.stream.write_eof(outcome.body)
@@ -90,23 +78,6 @@ class Front:
         outcome.headers.setdefault("content-type", JSON)
         return web.Response(body=outcome.body, headers=outcome.headers)
 
-    async def _show(self, page: Page | None, request: web.BaseRequest) -> web.Response:
-        if page is None or request.method not in ("GET", "HEAD"):
-            allowed = (
-                "GET" if page else next((m for m, path in self._endpoints if path == request.path), None)
-            )
-            raise _no_route(request, None if allowed == request.method else allowed)
-        response = await page(request)
-        response.headers["x-request-id"] = request_id(request.headers)
-        return response
-
-    def _key(self, request: web.BaseRequest) -> Key | None:
-        return self.pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
-
-    def _require_admin(self, request: web.BaseRequest) -> None:
-        if (key := self._key(request)) is not None and not key.admin:
-            raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
-
     async def _health(self, request: web.BaseRequest) -> web.Response:
         return json_response({"status": "ok"})
 
@@ -117,38 +88,19 @@ class Front:
             raise GatewayError(503, "The gateway is starting.", code="starting", retry_after=1)
         return json_response({"status": "ready"})
 
-    async def _models(self, request: web.BaseRequest) -> web.Response:
-        catalog = self.pipeline.snapshot.catalog
-        return json_response(list_models(catalog, self._key(request), _is_anthropic(request)))
-
-    async def _model(self, request: web.BaseRequest) -> web.Response:
-        name = request.path.removeprefix(f"{MODELS}/")
-        model = self.pipeline.snapshot.catalog.find(name, self._key(request))
-        return json_response(describe_model(model, name, _is_anthropic(request)))
-
-    async def _metrics(self, request: web.BaseRequest) -> web.Response:
-        return web.Response(body=self._telemetry.metrics.render(), headers={"content-type": CONTENT_TYPE})
-
-    async def _metrics_for_admin(self, request: web.BaseRequest) -> web.Response:
-        self._require_admin(request)
-        return await self._metrics(request)
-
-    async def _session(self, request: web.BaseRequest) -> web.Response:
-        return _private(describe_session(self.pipeline.snapshot, secret_of(request.headers)))
-
-    async def _status(self, request: web.BaseRequest) -> web.Response:
-        self._require_admin(request)
-        return _private(describe_status(self.pipeline.snapshot, self._telemetry.metrics))
+    async def _scrape(self, request: web.BaseRequest) -> web.Response:
+        return metrics_response(self._metrics)
 
 
-def _private(value: object) -> web.Response:
-    response = json_response(value)
-    response.headers["cache-control"] = "no-store"
+async def _show(page: Page | None, request: web.BaseRequest) -> web.Response:
+    if page is None or request.method not in ("GET", "HEAD"):
+        allowed = (
+            "GET" if page else next((method for method, path in ENDPOINTS if path == request.path), None)
+        )
+        raise _no_route(request, None if allowed == request.method else allowed)
+    response = await page(request)
+    response.headers["x-request-id"] = request_id(request.headers)
     return response
-
-
-def _is_anthropic(request: web.BaseRequest) -> bool:
-    return "anthropic-version" in request.headers
 
 
 def _no_route(request: web.BaseRequest, allowed: str | None) -> GatewayError:

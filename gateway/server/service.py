@@ -36,7 +36,7 @@ class Service:
         self._is_first_worker = is_first_worker
         self._telemetry = Telemetry(access_log=config.server.access_log, shared_dir=metrics_dir)
         self._snapshots = Snapshots(self._telemetry.metrics)
-        self._front = Front(config.server.host, self._telemetry, self._listeners.admin is not None)
+        self._front = Front(config.server.host, self._telemetry.metrics, self._listeners.admin is not None)
         self._pipeline: Pipeline | None = None
         self._grpc: GrpcService | None = None
         self._servers: list[HttpServer] = []

@@ -13,14 +13,11 @@ from typing import TYPE_CHECKING
 
 from gateway.core.headers import to_forward
 from gateway.telemetry.access_log import AccessLog
-from gateway.telemetry.cells import worker_died
-from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
+from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 
 if TYPE_CHECKING:
     from gateway.telemetry.spans.tracing import Tracing
-
-__all__ = ["CONTENT_TYPE", "Telemetry", "worker_died"]
 
 TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
 LAG_TICK = 0.25

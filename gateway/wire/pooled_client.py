@@ -126,7 +126,8 @@ class _Connection(asyncio.Protocol):
         self._request, self._sent_at = request, monotonic()
         self._status = self._overhead = 0
         self._complete = False
-        waiter = self._waiter = self.loop.create_future()
+        waiter: asyncio.Future[HttpResponse] = self.loop.create_future()
+        self._waiter = waiter
         timer = self.loop.call_later(request.timeouts.first_byte, self._time_out, request)
         try:
             self._transport.writelines((head, request.body))

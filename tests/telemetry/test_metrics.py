@@ -8,9 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.core.usage import Usage
+from gateway.telemetry.cells import worker_died
 from gateway.telemetry.labels import MAX_NAMES
 from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.telemetry import Telemetry, worker_died
+from gateway.telemetry.telemetry import Telemetry
 
 DURATION = "gen_ai_server_request_duration_seconds"
 FIRST_TOKEN = "gen_ai_server_time_to_first_token_seconds"
