@@ -52,11 +52,13 @@ class StreamCodec(ABC):
         return b"".join(output)
 
     def _handle_all(self, frames: Iterable[Frame], output: list[bytes]) -> None:
+        if self.finished:
+            return
         for frame in frames:
-            if self.finished:
-                return
             if frame.data:
                 output.append(self.handle(frame))
+                if self.finished:
+                    return  # Before the framer reads on, since damage after the end is no failure.
             elif frame.raw[:1] == b":" and self.started:
                 output.append(frame.raw)
 

@@ -98,6 +98,12 @@ def test_any_split_of_a_damaged_stream_gives_the_same_text_and_error(name):
 
 
 @pytest.mark.parametrize("name", STREAMS)
+def test_damage_after_the_end_does_not_fail_a_whole_answer(name):
+    format, events = STREAMS[name]
+    assert outcome(format, [b"".join(events) + b"?" * 20 + b"\n\n"]) == outcome(format, events)
+
+
+@pytest.mark.parametrize("name", STREAMS)
 def test_a_stream_that_is_cut_short_never_finishes(name):
     format, events = STREAMS[name]
     # Converse has finished at `messageStop`, and only its usage comes later.
