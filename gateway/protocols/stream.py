@@ -112,6 +112,8 @@ class TranslatedStream(StreamCodec):
         super().__init__(framer)
         self._reader = reader
         self._writer = writer
+        self._unsent = b""
+        """What is written of the current frame. If the rest of it fails, this goes before the error."""
 
     def handle(self, frame: Frame) -> bytes:
         return self._write(self._reader.read(frame))
@@ -120,10 +122,9 @@ class TranslatedStream(StreamCodec):
         return self._write(self._reader.end())
 
     def write_error(self, error: GatewayError) -> bytes:
-        return self._writer.write_error(error)
+        return self._unsent + self._writer.write_error(error)
 
     def _write(self, events: Iterable[Event]) -> bytes:
-        output = b""
         for event in events:
             if isinstance(event, (TextDelta, ReasoningDelta)):
                 if not event.text:
@@ -137,6 +138,7 @@ class TranslatedStream(StreamCodec):
                 self.usage = event.usage or self.usage
             else:
                 self.started = True
-            output += self._writer.write(event)
+            self._unsent += self._writer.write(event)
             self.finished = isinstance(event, Finish)
+        output, self._unsent = self._unsent, b""
         return output

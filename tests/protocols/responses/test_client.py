@@ -1,4 +1,5 @@
 import json
+import re
 
 import openai
 import pytest
@@ -21,7 +22,7 @@ from gateway.protocols.openai import transcript
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api
 from gateway.protocols.responses.client import ResponsesClient
-from tests.support import openai_schema
+from tests.support import openai_backend, openai_schema
 from tests.support.openai_translation import (
     CUTS,
     SCHEMA,
@@ -234,3 +235,18 @@ def test_what_is_kept_for_the_final_event_is_bounded(monkeypatch, events):
     monkeypatch.setattr(transcript, "MAX_KEPT", 10_000)
     with pytest.raises(GatewayError, match="larger than"):
         streamed([START, *events * 11])
+
+
+def test_a_chunk_that_fails_halfway_leaves_no_gap_in_the_events():
+    def call(index, arguments):
+        return {"index": index, "id": f"call_{index}", "function": {"name": "f", "arguments": arguments}}
+
+    whole_calls = openai_backend.chunk(tool_calls=[call(0, "{}"), call(1, "{}")])
+    overlong_call = openai_backend.chunk(content="Hi", tool_calls=[call(0, "more")])
+    translator, request = OpenAIChatTranslator(), request_of(Api.RESPONSES, CLIENT, {"input": "Hi"})
+    codec = translator.stream(Payload(request, translator, "m", request.body), None)
+    output = fed(codec, whole_calls + overlong_call)
+    numbers = [int(number) for number in re.findall(rb'"sequence_number":(\d+)', output)]
+    assert codec.error.code == "bad_backend_response"
+    assert b'"delta":"Hi"' in output
+    assert numbers == list(range(len(numbers)))
