@@ -26,7 +26,8 @@ def main(name=None, how_long="60"):
         return
 
     def mutate(data, limit, seed):
-        changed = target.mutate(data, Random(seed), lambda data: atheris.Mutate(data, limit))
+        # Inputs grow slowly, since short ones run many times faster.
+        changed = target.mutate(data, Random(seed), lambda data: atheris.Mutate(data, len(data) + 32))
         return changed if len(changed) <= limit else data
 
     corpus = FOLDER / name / "corpus"

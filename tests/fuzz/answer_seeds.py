@@ -85,6 +85,12 @@ STREAMS = {
     "bedrock": [[{frame.event: json.loads(frame.data)} for frame in _CONVERSE_EVENTS]],
     "ollama": [[*map(json.loads, ollama.lines(_OLLAMA[0]))], [_OLLAMA[1] | {"done": False}, _OLLAMA[1]]],
 }
+EMBEDDINGS = {
+    "gemini": [{"embeddings": [{"values": [0.5, 1]}], "usageMetadata": {"promptTokenCount": 1}}],
+    "vertex": [{"predictions": [{"embeddings": {"values": [0.5], "statistics": {"token_count": 1}}}]}],
+    "bedrock-nova": [{"embedding": [0.5, 1], "inputTextTokenCount": 1}],
+    "ollama": [{"embeddings": [[0.5, 1]], "prompt_eval_count": 1}],
+}
 ERRORS = {
     "any": [
         _ERROR,

@@ -6,13 +6,14 @@ import re
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.protocols.embeddings import Batches
 from gateway.protocols.errors import MALFORMED
 from gateway.protocols.format import Translator
 from gateway.wire.http import HttpResponse, Timeouts
 from tests.fuzz import answer_seeds
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
 from tests.fuzz.framing import sse_events
-from tests.fuzz.mutation import encode, pieces
+from tests.fuzz.mutation import encode, mutate_bytes, pieces
 from tests.fuzz.request_seeds import HI, RESPONSES_TOOLS
 from tests.fuzz.target import JsonTarget
 from tests.support import anthropic_backend as claude
@@ -37,6 +38,12 @@ def _payloads(backend, stream):
     requests = {api: request_of(api, body | {"stream": stream}) for api, body in _BODIES.items()}
     formats = BACKENDS[backend][0].formats
     return {api: payload_of(backend, request) for api, request in requests.items() if request.api in formats}
+
+
+def _sometimes_damaged(data, random):
+    """Cut short, or with a fault that no JSON value can stand for, such as a byte that is not UTF-8."""
+    cut = data[: random.randint(0, len(data))]
+    return random.choices((data, cut, mutate_bytes(data, random)), (8, 1, 1))[0]
 
 
 def check_error(error):
@@ -65,27 +72,44 @@ def check_failure(kind, value, random):
         check_error(backend.scrub(backend.read_error(response, body)))
 
 
+def check_embeddings(backend, value, random):
+    encoding = random.choice(("float", "base64"))
+    payload = payload_of(backend, request_of("embeddings", {"input": "Hi", "encoding_format": encoding}))
+    batches = Batches(payload, payload.format.embedder_of(payload.model))
+    try:
+        batches.add(0, _sometimes_damaged(encode(value), random), {})
+    except GatewayError as error:
+        check_error(error)
+    except MALFORMED:
+        pass
+    else:
+        reply = payload.format.reply(payload, batches.answer())
+        check_report(reply.model, reply.usage)
+        assert len(json.loads(reply.body)["data"]) == 1
+
+
 def check_plain(backend, value, random):
+    body = _sometimes_damaged(encode(value), random)
     for api, payload in _payloads(backend, stream=False).items():
         try:
-            reply = payload.format.reply(payload, encode(value))
+            reply = payload.format.reply(payload, body)
         except GatewayError as error:
             check_error(error)
         except MALFORMED:
             pass
         else:
             check_report(reply.model, reply.usage)
-            answer = json.loads(reply.body)
             if isinstance(payload.format, Translator):
-                _VALIDATORS[api](answer)
+                _VALIDATORS[api](json.loads(reply.body))
+            else:
+                assert reply.body == body or json.loads(reply.body)
 
 
 def check_stream(backend, events, random):
     if not isinstance(events, list):
         return
     data = b"".join(answer_seeds.on_the_wire(backend, event) for event in events)
-    if random.random() < 0.1:
-        data = data[: random.randint(0, len(data))]
+    data = _sometimes_damaged(data, random)
     for api, payload in _payloads(backend, stream=True).items():
         codec, output = _pumped(payload, [data])
         again, same_output = _pumped(payload, pieces(data, random))
@@ -142,5 +166,6 @@ def _check_blocks(events, finished):
 
 
 ERRORS = JsonTarget(check_failure, answer_seeds.ERRORS)
+EMBEDDINGS = JsonTarget(check_embeddings, answer_seeds.EMBEDDINGS)
 PLAIN = JsonTarget(check_plain, answer_seeds.PLAIN)
 STREAMS = JsonTarget(check_stream, answer_seeds.STREAMS)

@@ -27,7 +27,7 @@ def frames_of(framer, reads):
 
 
 def sse_events(data):
-    """Names and data by the HTML standard, except that the end of the stream also ends an event."""
+    """By the HTML standard, except for llama.cpp's `error` field, and that the stream's end ends an event."""
     events, name, lines = [], b"", []
     for line in [*re.split(rb"\r\n|\r|\n", data.removeprefix(codecs.BOM_UTF8)), b""]:
         field, _, value = line.partition(b":")
@@ -35,6 +35,8 @@ def sse_events(data):
             lines.append(value.removeprefix(b" "))
         elif field == b"event":
             name = value.strip()
+        elif field == b"error":
+            name, lines = field, [value]
         elif not line:
             if joined := b"\n".join(lines):
                 events.append((name.decode(errors="replace"), joined))
@@ -78,7 +80,7 @@ _MESSAGES = [
 SSE = BytesTarget(
     check_sse,
     [
-        b'data: {"a":1}\n\ndata: [DONE]\n\n',
+        b'data: {"a":1}\n\nerror: {}\n\ndata: [DONE]\n\n',
         b"\xef\xbb\xbfevent: ping\r\ndata: a\r\ndata:b\r\n\r\n: comment\r\rid: 1\ndata\n\n\ndata: cut",
     ],
 )

@@ -19,6 +19,8 @@ _STRINGS = [
     "%ff",
     "data:,",
 ]
+# A tool call's arguments are JSON inside a string, which the outer parser has not checked.
+_STRINGS += ['{"a":1e999}', r'{"a":"\ud800"}', '{"a":' + "[" * 1200 + "]" * 1200 + "}"]
 _NUMBERS = [0, 1, -1, 2, 1024, 2**31, 2**63, 2**64, -(2**63) - 1, 10**400, 0.5, -0.0, 1.0, 1e308]
 _ODD = [None, True, False, [], {}, [None], [[]], [{}], *_STRINGS, *_NUMBERS]
 

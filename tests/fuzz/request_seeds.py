@@ -180,6 +180,7 @@ SEEDS = {
             "seed": 1,
             **SAMPLING,
         },
+        {"prompt": "Hi", "tokens": [1, 2], "content": "Hi", "return_token_strs": True},
         {"prompt": [[1, 2], [3]], "n": 2, "best_of": 2, "echo": True, "n_predict": 5},
     ],
     "embeddings": [

@@ -6,11 +6,17 @@ from contextlib import contextmanager
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.endpoints import registry
+from gateway.endpoints.base import TokenEndpoint
 from gateway.routing.affinity import affinity
 from gateway.tokens.prompts import guess, prompts
+from gateway.wire.json_object import JsonObject
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
+from tests.fuzz.mutation import encode
 from tests.fuzz.request_seeds import SEEDS
 from tests.fuzz.target import JsonTarget
+
+_TOKEN_ENDPOINTS = [each for each in registry.ENDPOINTS.values() if isinstance(each, TokenEndpoint)]
 
 
 @contextmanager
@@ -23,6 +29,9 @@ def may_be_refused(api):
 
 
 def check(api, body, random):
+    for endpoint in _TOKEN_ENDPOINTS:
+        with may_be_refused(api):
+            endpoint.parse(JsonObject.parse(encode(body)))
     with may_be_refused(api):
         request = request_of(api, body)
         affinity(request)

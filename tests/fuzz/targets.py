@@ -11,6 +11,7 @@ TARGETS = {
     "http": connection.HTTP,
     "errors": answers.ERRORS,
     "answers": answers.PLAIN,
+    "embeddings": answers.EMBEDDINGS,
     "streams": answers.STREAMS,
     "requests": requests.REQUESTS,
 }
