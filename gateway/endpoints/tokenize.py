@@ -84,9 +84,8 @@ def parse_conversation(body: JsonObject) -> Request:
         raise invalid_request("messages must have at least one message.", "messages")
     for position, message in enumerate(query.messages):
         if type(message.get("role")) is not str:
-            raise invalid_request(
-                f"messages[{position}].role must be a string.", f"messages[{position}].role"
-            )
+            param = f"messages[{position}].role"
+            raise invalid_request(f"{param} must be a string.", param)
     require_generation_prompt_off(query)
     return parse_chat(body.changed({}, without=("prompt", "stream", "stream_options")))
 

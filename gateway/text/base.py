@@ -106,9 +106,8 @@ class TextTokenizer(ABC):
 
     def _decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
         hidden = self._special_ids() if skip_special_tokens else frozenset()
-        return b"".join(self._piece(token) for token in tokens if token not in hidden).decode(
-            errors="replace"
-        )
+        pieces = (self._piece(token) for token in tokens if token not in hidden)
+        return b"".join(pieces).decode(errors="replace")
 
     def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
         """Without a template, all that can be counted is a plain transcript."""

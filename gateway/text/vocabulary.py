@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,10 @@ class Vocabulary:
         self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._frame[0]
 
         decoder_types = _component_types(spec.decoder)
-        self._is_byte_level = "ByteLevel" in decoder_types
+        space = self._by_class.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
+        self._is_byte_level = "ByteLevel" in decoder_types or (
+            space is not None and self.decode([space]) == " "
+        )
         self._byte_tokens = self._find_byte_tokens() if "ByteFallback" in decoder_types else {}
         saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts).post_processor or {}
         self._trimmer = next((p for p in saved.get("processors", [saved]) if p.get("trim_offsets")), None)
@@ -99,7 +103,7 @@ class Vocabulary:
 
     def piece(self, token: int) -> bytes:
         if token in self.added_tokens:
-            return self.added_tokens[token].encode()
+            return (self.decode([token]) if self._is_byte_level else self.added_tokens[token]).encode()
         if token in self._byte_tokens:
             return bytes([self._byte_tokens[token]])
         if not self._is_byte_level:
@@ -120,8 +124,8 @@ class Vocabulary:
         if not self._is_byte_level and not self._byte_tokens:
             raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
         tokens = self.encode(text, False, by_class=True).ids
-        shapes = {token: self._shape(token) for token in set(tokens)}
-        shaped = [shapes[token] for token in tokens]
+        shape = cache(self._shape)
+        shaped = [shape(token) for token in tokens]
         spans = align(self._unmark_spaces(text), shaped)
         if self._trimmer:
             spans = trim(text, shaped, spans, self._trimmer.get("add_prefix_space", True))

@@ -36,10 +36,7 @@ class TokenSources:
 
     def of_backend(self, backend: Backend) -> TokenSource | None:
         """The backend's own tokenizer, if it can be asked. It holds nothing that needs closing."""
-        if not isinstance(backend, Engine) or not backend.has_tokenizer:
-            return None
-        source = EngineSource(backend)
-        return CachedSource(source, source.identity(), self._cache)
+        return self._of_engine(backend, EngineSource)
 
     async def close(self) -> None:
         while self._remote:
@@ -49,12 +46,17 @@ class TokenSources:
         backend = backends.get(name)
         if backend is None:
             raise SetupError(f"The tokenizer 'backend:{name}' names a backend that does not exist.")
-        if not isinstance(backend, Engine) or not backend.has_tokenizer:
+        if (source := self._of_engine(backend, BorrowedEngineSource)) is None:
             raise SetupError(
                 f"The tokenizer 'backend:{name}' names a backend that cannot tokenize. "
                 "It needs vLLM, SGLang, llama.cpp or a server with vLLM's /tokenize."
             )
-        source = BorrowedEngineSource(backend)
+        return source
+
+    def _of_engine(self, backend: Backend, kind: type[EngineSource]) -> TokenSource | None:
+        if not isinstance(backend, Engine) or not backend.has_tokenizer:
+            return None
+        source = kind(backend)
         return CachedSource(source, source.identity(), self._cache)
 
     def _grpc(self, address: str) -> TokenSource:

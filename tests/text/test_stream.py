@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from gateway.core.tokens import PromptQuery
 from gateway.text.loading import load_tokenizer
 from tests.support.needs import SMOLLM2
-from tests.support.tokenizers import hub_tokenizer, write_byte_fallback
+from tests.support.tokenizers import hub_folder, hub_tokenizer, write_byte_fallback
 
 FRAGMENTS = ["the", " the", " ", "  ", "\n", "hello", " a", ".", " ,", "'s", " n't", "42", "é", "Größe"]
 FRAGMENTS += ["🙂", "👩‍👩‍👧", "日本語", "한", "\ufffd", "unbelievably"]
@@ -47,6 +48,16 @@ def test_each_character_comes_out_of_the_push_that_completes_it(tokenizer, skip)
             text += stream.push([token])
             assert text == whole_characters(tokenizer, ids[:end], skip)
         assert text + stream.finish() == tokenizer.detokenize(ids, skip)
+
+
+def test_a_file_with_no_decoder_and_odd_added_tokens_streams_as_it_decodes(tmp_path):
+    spec = json.loads((hub_folder() / "tokenizer.json").read_text())
+    added = {**spec["added_tokens"][0], "id": 49152, "content": "Ġzq", "special": False}
+    spec |= {"decoder": None, "added_tokens": [*spec["added_tokens"], added]}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    tokenizer = load_tokenizer(str(tmp_path))
+    ids = encode(tokenizer, "日本語Ġzq🙂")
+    assert tokenizer.detokenize_stream().push(ids) == tokenizer.detokenize(ids)
 
 
 def test_the_stream_takes_up_wherever_the_prompt_stops(tokenizer):
