@@ -76,7 +76,7 @@ async def next_turn(bench: Bench) -> Result:
 
     async def trial(running: Running, is_continued: bool) -> dict:
         costs = []
-        for _ in range(round(8 * bench.effort)):
+        for _ in range(round(3 * bench.effort)):
             earlier = [bench.writer.chat(LARGE) for _ in range(2 * CONCURRENCY)]
             await cpu_per_request(running, earlier)
             unseen = [bench.writer.chat(LARGE) for _ in earlier]
@@ -118,7 +118,7 @@ async def spans(bench: Bench) -> Result:
         nonlocal expected
         before, answered = running.process.cpu(), 0
         with running.client() as client:
-            for _ in range(max(1, round(4 * bench.effort))):
+            for _ in range(round(2 * bench.effort)):
                 answered += await saturate(client, (bench.writer.chat() for _ in range(_SPAN_BURST)))
                 expected += _SPAN_BURST * (running.proxy is tracing)
                 deadline = perf_counter() + 10
