@@ -14,9 +14,7 @@ from gateway.core.usage import Usage
 from gateway.protocols.format import Format, Payload, Reply
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 MAX_INPUTS = 2048

@@ -8,9 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, bad_backend_response
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 
 MAX_MESSAGE = 4000
 

@@ -6,9 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from gateway.core.errors import GatewayError, invalid_request, unsupported
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 Choice = TypeVar("Choice", bound=str)

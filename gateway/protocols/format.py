@@ -16,9 +16,7 @@ from gateway.protocols.errors import error_from_json
 from gateway.protocols.remedies import Remedies
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import SseFramer
@@ -153,9 +151,8 @@ class Translator(Format):
             return JsonObject(self.write_request(chat, model, request.stream))
         except GatewayError as error:
             param = request.client().field_name(error.param or "messages", request.body)
-            raise GatewayError(
-                error.status, f"{param}: {error.message}", code=error.code, param=param
-            ) from None
+            message = f"{param}: {error.message}"  # Anthropic's errors have no other place for it.
+            raise GatewayError(error.status, message, code=error.code, param=param) from None
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
         value = msgspec.json.decode(body, type=Json)

@@ -9,9 +9,7 @@ from enum import Enum, auto
 from gateway.core.chat import Answer, Chat
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.events import Event
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 

@@ -7,23 +7,13 @@ import msgspec
 
 from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import (
-    Event,
-    Finish,
-    ReasoningDelta,
-    ReasoningSigned,
-    Start,
-    TextDelta,
-)
+from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.values import (
-    Json,
-    object_text,
-)
+from gateway.protocols.values import Json, object_text
 from gateway.wire.frames import Frame
 
 FINISH_REASONS: dict[str | None, FinishReason] = {

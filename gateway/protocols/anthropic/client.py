@@ -1,9 +1,6 @@
 """A Messages client, such as Claude Code, on a backend that speaks another API."""
 
-from gateway.core.chat import (
-    Answer,
-    Chat,
-)
+from gateway.core.chat import Answer, Chat
 from gateway.protocols.anthropic.answer_writer import write_answer
 from gateway.protocols.anthropic.request_reader import read_request
 from gateway.protocols.anthropic.stream_writer import MessagesWriter

@@ -3,17 +3,7 @@
 from base64 import b64decode
 from collections.abc import Sequence
 
-from gateway.core.chat import (
-    Chat,
-    Document,
-    Image,
-    Part,
-    Reasoning,
-    Text,
-    Tool,
-    ToolCall,
-    ToolResult,
-)
+from gateway.core.chat import Chat, Document, Image, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from gateway.core.errors import invalid_request, unsupported
 from gateway.protocols.anthropic.ids import valid_id
 from gateway.protocols.anthropic.thinking import (
@@ -23,10 +13,7 @@ from gateway.protocols.anthropic.thinking import (
     write_thinking,
 )
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import (
-    Json,
-    arguments_of,
-)
+from gateway.protocols.values import Json, arguments_of
 
 _LONGEST_USER = 256
 

@@ -22,10 +22,7 @@ from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.ids import UNSIGNED, write_signature
 from gateway.protocols.anthropic.usage import write_usage
 from gateway.protocols.request import StreamWriter
-from gateway.protocols.values import (
-    Json,
-    parse_object,
-)
+from gateway.protocols.values import Json, parse_object
 from gateway.wire.sse import sse
 
 MAX_HELD = 16 * 2**20

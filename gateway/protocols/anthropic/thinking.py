@@ -5,10 +5,7 @@ from typing import Any
 from gateway.core.chat import Chat
 from gateway.protocols.errors import MALFORMED
 from gateway.protocols.request import Request
-from gateway.protocols.values import (
-    Json,
-    without_none,
-)
+from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
 MIN_BUDGET = 1024

@@ -4,9 +4,7 @@ from typing import Any
 
 from gateway.core.usage import Usage
 from gateway.protocols.openai.usage import count_in
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _BILLED_APART = ("compaction", "advisor_message")

@@ -7,14 +7,7 @@ from msgspec import Struct
 
 from gateway.core.chat import Answer, FinishReason, Issuer, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import (
-    Event,
-    Finish,
-    ReasoningDelta,
-    ReasoningSigned,
-    Start,
-    TextDelta,
-)
+from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks, Count
 from gateway.protocols.anthropic.answer_reader import FINISH_REASONS

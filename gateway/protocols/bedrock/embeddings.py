@@ -9,10 +9,7 @@ from gateway.core.errors import unsupported
 from gateway.protocols.answers import Count
 from gateway.protocols.bedrock.models import vendor_of
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.values import (
-    Json,
-    without_none,
-)
+from gateway.protocols.values import Json, without_none
 
 
 class _TitanAnswer(Struct, rename="camel"):

@@ -30,13 +30,7 @@ from gateway.protocols.anthropic.thinking import (
 from gateway.protocols.bedrock.claude import outline
 from gateway.protocols.bedrock.models import issuer_of, may_be_claude, vendor_of
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import (
-    Json,
-    arguments_of,
-    object_text,
-    positive_maximum,
-    without_none,
-)
+from gateway.protocols.values import Json, arguments_of, object_text, positive_maximum, without_none
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _NAME_WORD = re.compile(r"[a-zA-Z0-9()\[\]-]+")

@@ -7,10 +7,7 @@ from msgspec import Struct
 
 from gateway.protocols.answers import Count
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.values import (
-    Json,
-    without_none,
-)
+from gateway.protocols.values import Json, without_none
 
 
 class _Statistics(Struct):

@@ -7,9 +7,7 @@ import msgspec
 
 from gateway.core.errors import GatewayError
 from gateway.protocols.errors import MALFORMED, error_from_json, read_error
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 
 _KEY_REASONS = ("API_KEY_INVALID", "API_KEY_EXPIRED")
 _DELAY = re.compile(r"\d{1,9}(\.\d{1,9})?s")

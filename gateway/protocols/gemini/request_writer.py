@@ -19,12 +19,7 @@ from gateway.core.chat import (
 )
 from gateway.core.errors import invalid_request
 from gateway.protocols.turns import system_text, write_turns
-from gateway.protocols.values import (
-    Json,
-    arguments_of,
-    positive_maximum,
-    without_none,
-)
+from gateway.protocols.values import Json, arguments_of, positive_maximum, without_none
 
 MADE_UP_ID = "call_gw"
 """Starts the id of a call that Gemini gave none, so that none goes back to it."""

@@ -11,11 +11,7 @@ from gateway.core.usage import Usage
 from gateway.protocols.answers import Count, answer_from
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.values import (
-    Json,
-    new_id,
-    object_text,
-)
+from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
 
 

@@ -15,11 +15,7 @@ from gateway.protocols.openai.relay import DONE, wants_usage
 from gateway.protocols.openai.usage import write_usage
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
-from gateway.protocols.values import (
-    Json,
-    new_id,
-    positive_maximum,
-)
+from gateway.protocols.values import Json, new_id, positive_maximum
 from gateway.wire.frames import Frame, LineFramer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import sse

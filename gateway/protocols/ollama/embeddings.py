@@ -6,10 +6,7 @@ import msgspec
 
 from gateway.protocols.answers import Count
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
-from gateway.protocols.values import (
-    Json,
-    without_none,
-)
+from gateway.protocols.values import Json, without_none
 
 
 class _Answer(msgspec.Struct):

@@ -14,11 +14,7 @@ from gateway.protocols.answers import MAX_CALLS
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.usage import read_usage
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.values import (
-    Json,
-    new_id,
-    object_text,
-)
+from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
 
 

@@ -6,10 +6,7 @@ from gateway.core.chat import Answer, Reasoning, Signature, Text, ToolCall
 from gateway.protocols.openai import thinking_blocks
 from gateway.protocols.openai.usage import write_usage
 from gateway.protocols.signatures import call_id_with
-from gateway.protocols.values import (
-    Json,
-    new_id,
-)
+from gateway.protocols.values import Json, new_id
 
 
 def write_answer(answer: Answer) -> Json:

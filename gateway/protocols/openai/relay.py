@@ -16,9 +16,7 @@ from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import sse

@@ -21,11 +21,7 @@ from gateway.core.chat import (
 )
 from gateway.core.errors import unsupported
 from gateway.protocols.openai.values import data_url
-from gateway.protocols.values import (
-    Json,
-    common_effort,
-    without_none,
-)
+from gateway.protocols.values import Json, common_effort, without_none
 
 _MAX_USER = 64
 
@@ -180,7 +176,5 @@ def _part(part: Text | Image | Document) -> Json:
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}
     if part.url:
-        raise unsupported(
-            "This model's backend takes no document by URL. Send the file's data instead.", "messages"
-        )
+        raise unsupported("This backend takes no document by URL. Send the file's data instead.", "messages")
     return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}

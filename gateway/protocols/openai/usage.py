@@ -3,9 +3,7 @@
 from typing import Any
 
 from gateway.core.usage import Usage
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 
 
 def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completion_tokens") -> Usage | None:

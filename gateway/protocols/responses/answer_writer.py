@@ -11,11 +11,7 @@ from gateway.protocols.responses.reasoning import new_reasoning_id, write_reason
 from gateway.protocols.responses.tools import TOOL_SEARCH, Origin, Toolbox, custom_input
 from gateway.protocols.responses.usage import write_usage
 from gateway.protocols.signatures import call_id_with
-from gateway.protocols.values import (
-    Json,
-    new_id,
-    parse_object,
-)
+from gateway.protocols.values import Json, new_id, parse_object
 from gateway.wire.json_object import JsonObject
 
 # Settings that a response repeats from its request, with their defaults.

@@ -27,9 +27,7 @@ from gateway.protocols.responses.streamed_items import (
 )
 from gateway.protocols.responses.tools import Toolbox
 from gateway.protocols.signatures import call_id_with
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 _ITEM_SIZE = 1024

@@ -10,11 +10,7 @@ from gateway.protocols.responses.answer_writer import new_call_item_id, text_par
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import new_reasoning_id, summary_part, write_reasoning
 from gateway.protocols.responses.tools import Origin
-from gateway.protocols.values import (
-    Json,
-    new_id,
-    parse_object,
-)
+from gateway.protocols.values import Json, new_id, parse_object
 
 
 @dataclass(slots=True)

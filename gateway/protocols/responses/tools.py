@@ -8,10 +8,7 @@ from typing import NamedTuple
 from gateway.core.chat import Tool, ToolChoice
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.values import read_function, read_type
-from gateway.protocols.values import (
-    object_text,
-    parse_object,
-)
+from gateway.protocols.values import object_text, parse_object
 
 TOOL_SEARCH = "tool_search"
 

@@ -4,9 +4,7 @@ from typing import Any
 
 from gateway.core.usage import Usage
 from gateway.protocols.openai import usage as chat_usage
-from gateway.protocols.values import (
-    Json,
-)
+from gateway.protocols.values import Json
 
 
 def read_usage(usage: Any) -> Usage | None:
