@@ -19,6 +19,7 @@ from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, T
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
+from gateway.wire.lenient import decode_leniently
 from gateway.wire.sse import SseFramer
 
 
@@ -117,7 +118,10 @@ class Relay(Format):
         return body if body.get("model") == model else body.changed({"model": model})
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
-        answer = _decode_watched(body)
+        try:
+            answer = _decode_watched(body)
+        except ValueError:
+            answer = decode_leniently(body, _Watched)
         if answer.error:
             raise self.read_failure(answer.error)
         return Reply(body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage))

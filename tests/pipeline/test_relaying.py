@@ -207,6 +207,32 @@ async def test_a_client_that_leaves_closes_the_backend_and_starts_no_fallback(ba
     assert fallback.requests == []
 
 
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        (DONE, "without an answer"),
+        (sse({"object": "error", "message": "Flat"}) + DONE, "Flat"),
+        (b'error: {"code":500,"message":"In a field"}\n\n' + DONE, "In a field"),
+    ],
+)
+async def test_done_does_not_make_a_failed_stream_a_success(backend, gateway, sent, message):
+    fake = await backend(lambda exchange: exchange.stream([sent]))
+    answer = await (await gateway(one_backend(fake.url, model={"attempts": 1}))).chat(stream=True)
+    assert answer.status >= 500
+    assert message in answer.error["message"]
+
+
+@pytest.mark.parametrize("odd", [b"-Infinity", b'"\\ud83d"', b'"\xf0\x9f"'])
+async def test_json_that_only_python_would_write_is_still_relayed(backend, gateway, odd):
+    plain = json.dumps(completion("ODD")).encode().replace(b'"ODD"', odd)
+    streamed = b"".join(chunks(["x"])).replace(b'"content": "x"', b'"content": "x", "odd": ' + odd)
+    fake = await backend(lambda seen: seen.stream([streamed]) if seen.json["stream"] else seen.reply(plain))
+    running = await gateway(one_backend(fake.url))
+    assert (await running.chat(stream=False)).body == plain
+    assert (await running.chat(stream=True, stream_options={"include_usage": True})).body == streamed
+    assert await running.metric(TOKENS, gen_ai_token_type="input") == 18
+
+
 async def test_a_slow_reader_pauses_the_backend(backend, gateway):
     event = chunk(content="x" * 100_000)
     fake = await backend(lambda exchange: exchange.stream([event] * 1000 + [chunk("stop"), DONE]))

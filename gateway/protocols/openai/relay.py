@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.format import Payload, Relay
@@ -19,6 +19,7 @@ from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
+from gateway.wire.lenient import decode_leniently
 from gateway.wire.sse import sse
 
 DONE = b"data: [DONE]\n\n"
@@ -39,6 +40,7 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
+    object: Any = None
     model: Any = None
     usage: Any = None
     error: Any = None
@@ -79,10 +81,15 @@ class _RelayedStream(StreamCodec):
 
     def handle(self, frame: Frame) -> bytes:
         if frame.data[0] != 123 and frame.data.strip() == b"[DONE]":
+            if not self._has_finished:
+                raise bad_backend_response("the stream ended without an answer")
             self.finished = True
             return DONE
-        chunk = _decode_chunk(frame.data)
-        if chunk.error or frame.event == "error":
+        try:
+            chunk = _decode_chunk(frame.data)
+        except ValueError:
+            chunk = decode_leniently(frame.data, _Chunk)
+        if chunk.error or frame.event == "error" or (chunk.choices is None and chunk.object == "error"):
             raise error_from_json(msgspec.json.decode(frame.data))
         if not self.model and type(chunk.model) is str:
             self.model = chunk.model
