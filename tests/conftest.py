@@ -45,7 +45,7 @@ def gateway(cleanup, tmp_path):
 
     async def start(config):
         path = write_config(tmp_path / f"gateway-{next(numbers)}.yaml", config)
-        service = Service(load_config(path, {"port": 0}))
+        service = Service(load_config(path, {"port": 0, "access_log": False}))
         cleanup.push_async_callback(service.stop, 0)
         await service.start()
         running = Gateway(f"http://127.0.0.1:{service.port}")
