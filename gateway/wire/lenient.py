@@ -10,4 +10,7 @@ T = TypeVar("T")
 
 def decode_leniently(data: bytes, into: type[T]) -> T:
     """Takes `-Infinity` as a log probability, half a surrogate pair, or a character cut by a token's end."""
-    return msgspec.convert(json.loads(data.decode(errors="replace")), into)
+    value = json.loads(data.decode(errors="replace"))
+    # Half a pair becomes "?", since no error, label or log line that quotes it could be encoded.
+    encodable = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    return msgspec.convert(json.loads(encodable), into)

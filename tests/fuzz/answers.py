@@ -57,7 +57,7 @@ def check_error(error):
 
 def check_report(model, usage):
     """What goes on to metrics, limits and spans."""
-    assert isinstance(model, str | None)
+    assert model is None or model.encode().decode() == model
     counts = msgspec.structs.astuple(usage) if usage else ()
     assert all(count is None or (type(count) is int and 0 <= count < 2**63) for count in counts)
 

@@ -233,6 +233,16 @@ async def test_json_that_only_python_would_write_is_still_relayed(backend, gatew
     assert await running.metric(TOKENS, gen_ai_token_type="input") == 18
 
 
+async def test_half_a_surrogate_pair_in_an_answer_reaches_no_error_or_label(backend, gateway):
+    answers = [completion() | {"model": "a\ud83d"}, {"error": {"message": "Bad \ud83d", "code": 400}}]
+    fake = await backend(lambda seen: seen.reply(json.dumps(answers.pop(0)).encode()))
+    running = await gateway(one_backend(fake.url))
+    assert (await running.chat()).status == 200
+    failed = await running.chat()
+    assert (failed.status, failed.error["message"]) == (400, "Bad ?")
+    assert await running.metric(TOKENS, gen_ai_token_type="input") == 9
+
+
 async def test_a_slow_reader_pauses_the_backend(backend, gateway):
     event = chunk(content="x" * 100_000)
     fake = await backend(lambda exchange: exchange.stream([event] * 1000 + [chunk("stop"), DONE]))
