@@ -17,13 +17,14 @@ from gateway.protocols.format import Payload
 from gateway.protocols.request import Api, Request
 from gateway.routing.plan import Route
 from gateway.tokens.counter import Counter
-from gateway.tokens.prompts import Prompt, guess, guess_unreadable, prompts
+from gateway.tokens.prompts import Prompt, guess, prompts
 from gateway.tokens.source import TokenSource
 
 GUESS_MARGIN = 2
 """A guess can be this many times too low, on code or digits."""
 NEGLIGIBLE_SHARE = 1000
 """A guess is good enough for a prompt that is this many times smaller than the key's token limit."""
+_SMALL_BODY = 4096
 MAX_REMOTE_PROMPTS = 256
 """Each is a call, made before any limit has had its say."""
 
@@ -164,9 +165,10 @@ async def _count_exactly(job: Job, call: Call, route: Route) -> None:
 
 
 def _guess(payload: Payload) -> Count:
-    return Count(
-        [guess(prompt) for prompt in prompts(payload)] or [guess_unreadable(payload.request)], "estimate"
-    )
+    """A small body has no room for media, so its length says as much as reading it would."""
+    size = payload.request.body.size
+    each = [guess(prompt) for prompt in prompts(payload)] if size > _SMALL_BODY else None
+    return Count(each or [size // 4], "estimate")
 
 
 def _may_be_truncated(request: Request) -> bool:

@@ -26,41 +26,33 @@ class StreamCodec(ABC):
         self.characters = 0
         """With `pieces`, how much output has passed, for a stream that ends without usage."""
 
-    def feed(self, data: bytes) -> bytes:
-        output: list[bytes] = []
+    def feed(self, data: bytes | None) -> bytes:
+        """None is the backend's clean end. `close` sends that."""
+        if self.finished:
+            return b""
+        output = []
         try:
-            self._handle_all(self._framer.feed(data), output)
+            for frame in self._framer.close() if data is None else self._framer.feed(data):
+                if frame.data:
+                    output.append(self.handle(frame))
+                    if self.finished:
+                        break  # Before the framer reads on, since damage after the end is no failure.
+                elif frame.raw[:1] == b":" and self.started:
+                    output.append(frame.raw)
+            if data is None and not self.finished:
+                output.append(self.handle_end())
         except GatewayError as error:
-            self.error = error
+            self.error = error.with_traceback(None)
         except MALFORMED as error:
-            self.error = malformed_answer(error)
+            self.error = None if data is None else malformed_answer(error)  # A last event may be cut off.
         return b"".join(output)
 
     def close(self) -> bytes:
         """The backend ended its answer cleanly, which does not prove that it had finished."""
-        output: list[bytes] = []
-        try:
-            self._handle_all(self._framer.close(), output)
-            if not self.finished:
-                output.append(self.handle_end())
-        except GatewayError as error:
-            self.error = error
-        except MALFORMED:
-            pass  # The last event was cut off, which the next line reports.
+        output = self.feed(None)
         if not self.finished and self.error is None:
             self.error = bad_backend_response("the stream ended before it had finished")
-        return b"".join(output)
-
-    def _handle_all(self, frames: Iterable[Frame], output: list[bytes]) -> None:
-        if self.finished:
-            return
-        for frame in frames:
-            if frame.data:
-                output.append(self.handle(frame))
-                if self.finished:
-                    return  # Before the framer reads on, since damage after the end is no failure.
-            elif frame.raw[:1] == b":" and self.started:
-                output.append(frame.raw)
+        return output
 
     def count_output(self, characters: int) -> None:
         self.started = True

@@ -16,6 +16,8 @@ from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB
 
 SLOWEST_UPLOAD = 1024
 """Bytes per second. Without a floor, a byte now and then would hold a request open for ever."""
+_HIGH_WATER = 2**16
+"""The size of a write buffer from which the transport pauses its protocol, and `drain` waits."""
 
 
 def secret_of(headers: Mapping[str, str]) -> str | None:
@@ -96,9 +98,10 @@ class _Outlet:
 
     def write(self, data: bytes) -> bool:
         transport = self._protocol.transport
-        if data and transport is not None and not transport.is_closing():
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
-        return self._protocol.writing_paused
+        if not data or transport is None or transport.is_closing():
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
+        return transport.get_write_buffer_size() > _HIGH_WATER
 
     async def drain(self) -> None:
         try:

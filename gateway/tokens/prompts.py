@@ -51,7 +51,3 @@ def as_batch(prompt: object) -> list[object]:
 
 def guess(prompt: Prompt) -> int:
     return len(prompt) if isinstance(prompt, list) else estimate_tokens(prompt)
-
-
-def guess_unreadable(request: Request) -> int:
-    return request.body.size // 4

@@ -29,14 +29,14 @@ class Framer(Protocol):
 class Splitter:
     """Splits on a separator of repeated newlines, in time linear in the input."""
 
-    __slots__ = ("_pending", "_separator")
+    __slots__ = ("_separator", "pending")
 
     def __init__(self, separator: bytes) -> None:
         self._separator = separator
-        self._pending = bytearray()
+        self.pending = bytearray()
 
     def feed(self, data: bytes) -> list[bytes]:
-        if pending := self._pending:
+        if pending := self.pending:
             searched = len(pending) - 1
             pending += data
             if pending.find(self._separator, searched) < 0:
@@ -49,8 +49,8 @@ class Splitter:
         return pieces
 
     def rest(self) -> bytes:
-        rest = bytes(self._pending)
-        self._pending.clear()
+        rest = bytes(self.pending)
+        self.pending.clear()
         return rest
 
 

@@ -5,28 +5,25 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterable, KeysView, Mapping
-from itertools import accumulate
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from gateway.core.errors import invalid_request
+from gateway.wire.json_limits import SLICE, check_body
 
-MAX_DEPTH = 256
 MAX_FIELDS = 1024
-MAX_NODES = 1_000_000
-"""Objects, arrays and fields together. Decoding more would stall every other request."""
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 _FIELD_START = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
+_OBJECTS = re.compile(rb"\[\s*{")
 _OBJECT_END = re.compile(rb"\s*}\s*")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}:'))
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]", re.IGNORECASE)
-_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 
 class JsonObject:
@@ -69,7 +66,7 @@ class JsonObject:
             return value
         if name not in self._decoded:
             try:
-                self._decoded[name] = _decode(value)
+                self._decoded[name] = _decode(value) if len(value) < SLICE else _decode_in_steps(value)
             except msgspec.MsgspecError as error:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
         return self._decoded[name]
@@ -103,12 +100,7 @@ class JsonObject:
 
 
 def _split(data: bytes) -> dict[str, Raw]:
-    if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            raise invalid_request(f"The body is not valid UTF-8 (byte {error.start}).") from None
-    _limit_structure(data)
+    check_body(data)
     try:
         fields = _decode_fields(data)
     except msgspec.ValidationError:
@@ -124,16 +116,9 @@ def _split(data: bytes) -> dict[str, Raw]:
     return fields
 
 
-def _limit_structure(data: bytes) -> None:
-    if len(data) < MAX_NODES and data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
-        return
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    if len(outside_strings.translate(None, b"]}")) > MAX_NODES:
-        raise invalid_request(f"The body has more than {MAX_NODES} objects, arrays and fields.")
-    changes = map(_DEPTH_CHANGE.__getitem__, outside_strings.translate(None, b":")[: 2 * MAX_NODES])
-    if max(accumulate(changes), default=0) > MAX_DEPTH:
-        raise invalid_request(f"The body is nested too deeply: the limit is {MAX_DEPTH} levels.")
+def _decode_in_steps(value: Raw) -> Any:
+    """One call for a long conversation would keep the interpreter from every other thread."""
+    return [_decode(item) for item in _decode_items(value)] if _OBJECTS.match(value) else _decode(value)
 
 
 def _repeats_a_field(data: bytes, fields: dict[str, Raw]) -> bool:

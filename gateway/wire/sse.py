@@ -8,6 +8,7 @@ from gateway.wire.frames import Frame, Splitter
 
 HEARTBEAT = b": keep-alive\n\n"
 
+_LF, _CR = b"\n\r"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -28,11 +29,15 @@ class SseFramer:
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[Frame]:
-        if self._after_cr or 13 in data:
+        if self._after_cr or _CR in data:
             data = self._to_lf(data)
+        # Nearly every read of a live stream is one whole event of one line.
+        is_one_line = data.find(_LF) == len(data) - 2 and data[-2:] == b"\n\n"
+        if is_one_line and data[:6] == b"data: " and not self._blocks.pending:
+            return [Frame(data[6:-2], "", data)]
         frames = []
         for block in self._blocks.feed(data):
-            if block[:6] == b"data: " and 10 not in block:
+            if block[:6] == b"data: " and _LF not in block:
                 frames.append(Frame(block[6:], "", block + b"\n\n"))
             else:
                 frames += _parse(block)

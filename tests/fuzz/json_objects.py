@@ -4,7 +4,8 @@ import json
 import math
 
 from gateway.core.errors import GatewayError
-from gateway.wire.json_object import MAX_DEPTH, MAX_FIELDS, JsonObject
+from gateway.wire.json_limits import MAX_DEPTH
+from gateway.wire.json_object import MAX_FIELDS, JsonObject
 from tests.fuzz.mutation import encode, places
 from tests.fuzz.target import BytesTarget, JsonTarget
 

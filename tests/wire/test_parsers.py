@@ -1,13 +1,15 @@
 import json
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.core.errors import GatewayError
-from gateway.wire import frames
+from gateway.wire import frames, json_limits
 from gateway.wire.frames import LineFramer
-from gateway.wire.json_object import MAX_DEPTH, JsonObject
+from gateway.wire.json_limits import MAX_DEPTH
+from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import SseFramer
 
 lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\ufeff"), min_size=1)
@@ -73,15 +75,16 @@ def test_a_repeated_field_is_sent_once_as_the_gateway_read_it(fields):
     assert JsonObject.parse(data.encode()).to_dict() == json.loads(data)
 
 
-@given(st.text(alphabet='[]{}"\\x'), st.integers(-2, 2))
-def test_depth_ignores_what_is_inside_strings(text, beyond):
+@given(st.text(alphabet='[]{}"\\xé🙂'), st.integers(-2, 2), st.sampled_from([4, 5, 7, json_limits.SLICE]))
+def test_depth_ignores_what_is_inside_strings_wherever_slices_end(text, beyond, slice_size):
     depth = MAX_DEPTH + beyond - 1
-    data = f'{{"a": {json.dumps(text * 50)}, "b": {"[" * depth}{"]" * depth}}}'.encode()
-    if beyond > 0:
-        with pytest.raises(GatewayError, match="nested too deeply"):
-            JsonObject.parse(data)
-    else:
-        assert JsonObject.parse(data).get("a") == text * 50
+    data = f'{{"a": {json.dumps(text * 50, ensure_ascii=False)}, "b": {"[" * depth}{"]" * depth}}}'.encode()
+    with patch.object(json_limits, "SLICE", slice_size):
+        if beyond > 0:
+            with pytest.raises(GatewayError, match="nested too deeply"):
+                JsonObject.parse(data)
+        else:
+            assert JsonObject.parse(data).get("a") == text * 50
 
 
 def test_merging_keeps_the_spelling_of_what_it_leaves():

@@ -40,7 +40,6 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
-    object: Any = None
     model: Any = None
     usage: Any = None
     error: Any = None
@@ -80,26 +79,27 @@ class _RelayedStream(StreamCodec):
         self._has_finished: dict[int | None, bool] = {}
 
     def handle(self, frame: Frame) -> bytes:
-        if frame.data[0] != 123 and frame.data.strip() == b"[DONE]":
-            if not self._has_finished:
-                raise bad_backend_response("the stream ended without an answer")
-            self.finished = True
-            return DONE
         try:
             chunk = _decode_chunk(frame.data)
         except ValueError:
+            if frame.data.strip() == b"[DONE]":
+                return self._done()
             chunk = decode_leniently(frame.data, _Chunk)
-        if chunk.error or frame.event == "error" or (chunk.choices is None and chunk.object == "error"):
+        if chunk.error or frame.event == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
         if not self.model and type(chunk.model) is str:
             self.model = chunk.model
         if chunk.usage:
             self._note_usage(read_usage(chunk.usage))
         if not chunk.choices:
-            # Without usage, such a chunk is the backend's own idea (Azure's filter results) and passes.
-            return b"" if chunk.usage and not self._shows_usage else frame.raw
+            return self._without_choices(chunk, frame)
         for choice in chunk.choices:
-            self._note_choice(choice)
+            if text := choice.text or (choice.delta and choice.delta.get("content")):
+                self.count_output(len(text) if type(text) is str else 0)
+            elif choice.delta:
+                self._note_other_output(choice.delta)
+            if choice.finish_reason or choice.index not in self._has_finished:
+                self._note_progress(choice)
         return frame.raw
 
     def handle_end(self) -> bytes:
@@ -109,17 +109,26 @@ class _RelayedStream(StreamCodec):
     def write_error(self, error: GatewayError) -> bytes:
         return sse(error_body(error))
 
-    def _note_choice(self, choice: _Choice) -> None:
-        if choice.text:
-            self.count_output(len(choice.text))
-        elif choice.delta:
-            for name, value in choice.delta.items():
-                if value and name != "role":
-                    self.count_output(len(value) if type(value) is str else 0)
-                    break
-        finished = self._has_finished
-        if not finished.get(choice.index) and len(finished) < _MAX_OPEN_CHOICES:
-            finished[choice.index] = bool(choice.finish_reason)
+    def _done(self) -> bytes:
+        if not self._has_finished:
+            raise bad_backend_response("the stream ended without an answer")
+        self.finished = True
+        return DONE
+
+    def _without_choices(self, chunk: _Chunk, frame: Frame) -> bytes:
+        if chunk.usage:
+            return frame.raw if self._shows_usage else b""
+        if (fields := decode_leniently(frame.data, Json)).get("object") == "error":
+            raise error_from_json(fields)
+        return frame.raw  # The backend's own idea, such as Azure's filter results.
+
+    def _note_other_output(self, delta: Json) -> None:
+        if value := next((value for name, value in delta.items() if value and name != "role"), None):
+            self.count_output(len(value) if type(value) is str else 0)
+
+    def _note_progress(self, choice: _Choice) -> None:
+        if choice.index in self._has_finished or len(self._has_finished) < _MAX_OPEN_CHOICES:
+            self._has_finished[choice.index] = bool(choice.finish_reason)
 
     def _note_usage(self, usage: Usage | None) -> None:
         if self._adds_usage and usage and self.usage:
