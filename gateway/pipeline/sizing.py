@@ -91,6 +91,8 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
         job.headers["x-gateway-token-source"] = job.count.origin
     elif is_metered:
         job.count = await sized(size, _guess, payload)
+    request.body.shed()
+    job.payload.body.shed()
     return job
 
 

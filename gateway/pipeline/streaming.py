@@ -26,12 +26,14 @@ class StreamPump:
         "_is_behind",
         "_last_write",
         "_outlet",
+        "_record",
         "_response",
         "_waiter",
     )
 
     def __init__(self, call: Call, response: HttpResponse, codec: StreamCodec) -> None:
         self._call = call
+        self._record = call.record
         self._response = response
         self._codec = codec
         self._outlet: Outlet | None = None
@@ -71,22 +73,18 @@ class StreamPump:
         self._outlet = self._call.outlet = await self._call.client.open_stream(self._call.headers)
 
     def _on_data(self, data: bytes) -> None:
-        codec, record = self._codec, self._call.record
+        codec = self._codec
         try:
             output = codec.feed(data)
         except Exception as error:  # A bug. The task reports it; raised here it would reach only the loop.
             self._end(b"", error)
             return
-        if record.first_token is None and codec.started:
-            record.first_token = monotonic()
+        if self._record.first_token is None and codec.started:
+            self._record.first_token = monotonic()
         if codec.finished or codec.error:
             self._end(output, codec.error)
-        elif output and self._outlet is not None:
-            self._send(output)
         elif output:
-            self._call.unsent.append(output)
-            self._held += len(output)
-            self._wake()
+            self._send(output)
 
     def _on_end(self, error: GatewayError | None) -> None:
         if self._ended:
@@ -97,9 +95,14 @@ class StreamPump:
             self._end(b"", bug)
 
     def _send(self, output: bytes) -> None:
-        assert self._outlet is not None
+        if self._outlet is None:
+            self._call.unsent.append(output)
+            self._held += len(output)
+            self._wake()
+            return
         self._last_write = monotonic()
-        self._call.record.keep_output(output)
+        if self._record.output is not None:
+            self._record.keep_output(output)
         if self._outlet.write(output):
             self._is_behind = True
             self._response.pause()

@@ -79,13 +79,13 @@ class HttpResponse:
     __slots__ = (
         "_buffer",
         "_buffered",
-        "_deadline",
         "_error",
-        "_has_body",
+        "_last_read",
         "_on_data",
         "_on_end",
         "_paused",
         "_producer",
+        "_sent_at",
         "_timeouts",
         "_timer",
         "headers",
@@ -105,9 +105,9 @@ class HttpResponse:
         """Names are lower-case."""
         self._producer = producer
         self._timeouts = timeouts
-        self._deadline = sent_at + timeouts.first_byte
+        self._sent_at = sent_at
+        self._last_read: float | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._has_body = False
         self._paused = False
         self._buffer: list[bytes] = []
         self._buffered = 0
@@ -123,20 +123,14 @@ class HttpResponse:
         return response
 
     def feed(self, data: bytes) -> None:
-        if self._producer is None:
-            return
-        self._deadline = monotonic() + self._timeouts.idle
-        if not self._has_body:
-            self._has_body = True
-            if self._timer is not None:
-                self._watch()
+        self._last_read = monotonic()
         if self._on_data is not None:
             self._on_data(data)
-            return
-        self._buffer.append(data)
-        self._buffered += len(data)
-        if self._buffered > _READ_AHEAD:
-            self.pause()
+        elif self._producer is not None:
+            self._buffer.append(data)
+            self._buffered += len(data)
+            if self._buffered > _READ_AHEAD:
+                self.pause()
 
     def finish(self, error: GatewayError | None = None) -> None:
         if self._producer is None:
@@ -177,7 +171,7 @@ class HttpResponse:
         ended = self._producer is None
         if not ended:
             self._on_data, self._on_end = on_data, on_end
-            self._watch()
+            self._watch(self._time_left())
         was_paused, self._paused = self._paused, False
         if buffered:
             on_data(buffered)
@@ -194,7 +188,7 @@ class HttpResponse:
     def resume(self) -> None:
         if self._producer is not None and self._paused:
             self._paused = False
-            self._deadline = monotonic() + self._timeouts.idle
+            self._last_read = self._last_read and monotonic()
             self._producer.resume()
 
     def close(self) -> None:
@@ -218,22 +212,27 @@ class HttpResponse:
             self._timer.cancel()
             self._timer = None
 
-    def _watch(self) -> None:
-        # One timer that looks at the deadline when it fires is far cheaper than a new one per chunk.
-        if self._timer is not None:
-            self._timer.cancel()
-        wait = self._timeouts.idle if self._paused else self._deadline - monotonic()
-        self._timer = asyncio.get_running_loop().call_later(max(wait, 0.001), self._check_deadline)
+    def _time_left(self) -> float:
+        if self._paused:
+            return self._timeouts.idle
+        if self._last_read is None:
+            return self._sent_at + self._timeouts.first_byte - monotonic()
+        return self._last_read + self._timeouts.idle - monotonic()
+
+    def _watch(self, seconds: float) -> None:
+        # One timer that looks at the clock when it fires is far cheaper than a new one per chunk.
+        wait = max(min(seconds, self._timeouts.idle), 0.001)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._check_deadline)
 
     def _check_deadline(self) -> None:
-        if self._paused or monotonic() < self._deadline:
-            self._watch()
+        if (seconds := self._time_left()) > 0:
+            self._watch(seconds)
             return
         producer = self._producer
-        if self._has_body:
-            self.finish(backend_timeout("idle", self._timeouts.idle))
-        else:
+        if self._last_read is None:
             self.finish(backend_timeout("first_byte", self._timeouts.first_byte))
+        else:
+            self.finish(backend_timeout("idle", self._timeouts.idle))
         if producer is not None:
             producer.abort()
 

@@ -71,6 +71,10 @@ class JsonObject:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
         return self._decoded[name]
 
+    def shed(self) -> None:
+        """Drop the decoded copies, which a stream would otherwise keep for as long as it runs."""
+        self._decoded.clear()
+
     def raw(self, name: str) -> Raw:
         """A field as JSON, without the cost of decoding it."""
         value = self._fields.get(name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from math import inf
 from time import monotonic
 from typing import cast
 
@@ -116,9 +117,13 @@ class _Connection(asyncio.Protocol):
         self.on_body = self._body.append
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._sent_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = inf
         self._overhead = 0
         self._status = 0
-        self._reused = self._complete = self._keep_alive = self._ends_at_close = self._paused = False
+        self._problem = ""
+        self._complete = True
+        self._reused = self._keep_alive = self._ends_at_close = self._paused = False
 
     async def exchange(self, request: HttpRequest, head: bytes) -> HttpResponse:
         if self._parser is None or self._transport.is_closing():
@@ -128,7 +133,8 @@ class _Connection(asyncio.Protocol):
         self._complete = False
         waiter: asyncio.Future[HttpResponse] = self.loop.create_future()
         self._waiter = waiter
-        timer = self.loop.call_later(request.timeouts.first_byte, self._time_out, request)
+        if self._timer_due > self._sent_at + request.timeouts.first_byte:
+            self._check_deadline()
         try:
             self._transport.writelines((head, request.body))
             return await waiter
@@ -140,7 +146,6 @@ class _Connection(asyncio.Protocol):
                 self.abort()
             raise
         finally:
-            timer.cancel()
             del waiter  # Its error's traceback holds this frame: a cycle that would keep the body alive.
 
     def pause(self) -> None:
@@ -155,6 +160,7 @@ class _Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._parser = self._request = self._waiter = self._sink = None
+        self._stop_timer()
         self._pool.forget(self)
         self._transport.abort()
 
@@ -162,15 +168,14 @@ class _Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._parser is None or (self._waiter is None and self._sink is None):
+        if self._parser is None or self._complete:  # Nothing has been asked.
             self.abort()
             return
-        problem = None
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            problem, self._keep_alive = "it is not valid HTTP", False
-        if self._status and self._waiter is not None:
+            self._problem = "it is not valid HTTP"
+        if self._waiter is not None and self._status:
             self._open(self._waiter)
         if self._body and self._sink is not None:
             body, self._overhead = b"".join(self._body), 0
@@ -178,10 +183,12 @@ class _Connection(asyncio.Protocol):
             self._sink.feed(body)
         else:
             self._overhead += len(data)
+            if self._overhead > MAX_HEAD:
+                self._problem = "its headers are too large"
         if self._complete:
             self._finish()
-        elif problem or self._overhead > MAX_HEAD:
-            self._fail(bad_backend_response(problem or "its headers are too large"))
+        elif self._problem:
+            self._fail(bad_backend_response(self._problem))
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._sink is not None and self._ends_at_close and error is None:
@@ -223,7 +230,7 @@ class _Connection(asyncio.Protocol):
 
     def _finish(self) -> None:
         sink, self._sink = self._sink, None
-        if sink is not None and self._keep_alive and not self._transport.get_write_buffer_size():
+        if sink and self._keep_alive and not (self._problem or self._transport.get_write_buffer_size()):
             self._reused = True
             self.resume()
             self._pool.keep(self)
@@ -232,9 +239,22 @@ class _Connection(asyncio.Protocol):
         if sink is not None:
             sink.finish()
 
-    def _time_out(self, request: HttpRequest) -> None:
-        if self._request is request:
-            self._fail(backend_timeout("first_byte", request.timeouts.first_byte))
+    def _check_deadline(self) -> None:
+        """One timer serves many requests, since setting one for each costs more than parsing its answer."""
+        self._stop_timer()
+        if self._request is None:
+            return
+        patience = self._request.timeouts.first_byte
+        if (left := self._sent_at + patience - monotonic()) <= 0:
+            self._fail(backend_timeout("first_byte", patience))
+        else:
+            self._timer_due = self._sent_at + patience
+            self._timer = self.loop.call_later(max(left, 0.001), self._check_deadline)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, inf
 
     def _fail(self, error: GatewayError | _Stale) -> None:
         waiter, sink = self._waiter, self._sink

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.usage import Usage
@@ -46,7 +47,27 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
 
 
+class _Words(Struct, gc=False):
+    content: Annotated[str, Meta(min_length=1)]
+
+
+class _OpenChoice(Struct, gc=False):
+    delta: _Words
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _OnlyWords(Struct, gc=False):
+    """Nearly every chunk. Decoding one as this proves that it holds no usage, error or end."""
+
+    choices: tuple[_OpenChoice]
+    usage: None = None
+    error: None = None
+
+
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
+_decode_only_words = msgspec.json.Decoder(_OnlyWords).decode
+_one_event = re.compile(rb"data: (.+)\n\n").fullmatch
 
 
 class OpenAIRelay(Relay):
@@ -77,6 +98,22 @@ class _RelayedStream(StreamCodec):
         self._shows_usage = shows_usage
         self._adds_usage = adds_usage
         self._has_finished: dict[int | None, bool] = {}
+        self._is_flowing = False
+        """The first choice is under way, and the last read ended with an event."""
+
+    def feed(self, data: bytes | None) -> bytes:
+        if self._is_flowing and data and (event := _one_event(data)) and 13 not in data:
+            try:
+                self.characters += len(_decode_only_words(event[1]).choices[0].delta.content)
+            except ValueError:
+                pass
+            else:
+                self.pieces += 1
+                return data
+        output = super().feed(data)
+        is_open = self.started and self.model and not self.finished and 0 in self._has_finished
+        self._is_flowing = bool(is_open and data and data.endswith(b"\n\n"))
+        return output
 
     def handle(self, frame: Frame) -> bytes:
         try:
