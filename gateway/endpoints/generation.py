@@ -17,8 +17,8 @@ _CHAT_CLIENT, _MESSAGES_CLIENT, _RESPONSES_CLIENT = OpenAIChatClient(), Messages
 def parse_chat(body: JsonObject) -> Request:
     _require_messages(body)
     fields = Fields(body)
-    fields.integer("max_tokens")
-    fields.integer("max_completion_tokens")
+    for name in body.names() & ("max_tokens", "max_completion_tokens"):
+        fields.integer(name)
     return Request(Api.CHAT, body, _streams(fields), _at_least_one(fields, "n"), _CHAT_CLIENT)
 
 

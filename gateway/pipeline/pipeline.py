@@ -34,11 +34,12 @@ class Pipeline:
         self.telemetry = telemetry
         self.active: set[asyncio.Task[Any]] = set()
         self._interrupted = False
+        self._loop = asyncio.get_running_loop()
 
     async def serve(self, endpoint: Endpoint, client: Client) -> Outcome:
         """Raises only when cancelled, which means that the client has left."""
         call = self._begin(endpoint, client)
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task is not None
         self.active.add(task)
         try:
@@ -94,9 +95,8 @@ class Pipeline:
             call.key, record.key = key, key.name
 
         data = await client.read_body(snapshot.config.server.max_body)
-        body = record.body = await sized(len(data), JsonObject.parse, data)
-        requested = requested_model(body) or snapshot.catalog.default
-        question = await sized(len(data), endpoint.parse, body)
+        requested, question = await sized(len(data), _parse, endpoint, data, record)
+        requested = requested or snapshot.catalog.default
         if requested is None:
             raise invalid_request("The request names no model, and there is no default_model.", "model")
 
@@ -108,9 +108,14 @@ class Pipeline:
         return await tokenize(call, endpoint, question)
 
 
+def _parse(endpoint: Endpoint, data: bytes, record: Record) -> tuple[str | None, Any]:
+    body = record.body = JsonObject.parse(data)
+    return requested_model(body), endpoint.parse(body)
+
+
 def request_id(headers: Mapping[str, str]) -> str:
     offered = headers.get("x-request-id")
-    return offered if offered and _SANE_REQUEST_ID.fullmatch(offered) else f"{random.getrandbits(128):032x}"
+    return offered if offered and _SANE_REQUEST_ID.fullmatch(offered) else random.randbytes(16).hex()
 
 
 def shutting_down() -> GatewayError:

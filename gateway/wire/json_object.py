@@ -127,6 +127,8 @@ def _decode_in_steps(value: Raw) -> Any:
 
 def _repeats_a_field(data: bytes, fields: dict[str, Raw]) -> bool:
     """Step over the distinct fields: they account for the whole body unless one is repeated."""
+    if len(data) == sum(map(len, fields)) + sum(map(len, fields.values())) + 4 * len(fields) + 1:
+        return False  # With no white space, the quotes, colons and commas are all that is left.
     position = 0
     for value in fields.values():
         start = _FIELD_START.match(data, position)

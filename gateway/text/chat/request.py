@@ -3,6 +3,7 @@
 import json
 from typing import Any, TypeAlias
 
+import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import invalid_request
@@ -22,11 +23,23 @@ class Prompt(Struct):
     """The start of the answer, for an engine that encodes it apart from `text`."""
 
 
+class _WellFormed(Struct, gc=False):
+    role: str
+    content: str | list[dict[Any, Any]] | None = None
+
+
 def check_chat(query: ChatQuery) -> None:
     if query.continue_final_message and query.add_generation_prompt:
         message = "continue_final_message and add_generation_prompt cannot both be true."
         raise invalid_request(message, "continue_final_message")
-    for index, entry in enumerate(query.messages):
+    try:
+        msgspec.convert(query.messages, list[_WellFormed])
+    except msgspec.ValidationError:
+        _name_the_fault(query.messages)
+
+
+def _name_the_fault(messages: list[Json]) -> None:
+    for index, entry in enumerate(messages):
         if not isinstance(entry, dict) or not isinstance(entry.get("role"), str):
             raise invalid_request(f"messages[{index}] must be an object with a role.", "messages")
         content = entry.get("content")
