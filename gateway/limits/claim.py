@@ -41,12 +41,12 @@ class Claim(Struct, gc=False):
 
 def claim_for(key: Key, demand: Demand) -> Claim:
     claim = Claim(1)
-    prompt = _bounded(demand.prompt)
+    prompt = demand.prompt
     if demand.max_output is None:
-        most_output = _bounded(DEFAULT_OUTPUT * demand.choices)
+        most_output = min(DEFAULT_OUTPUT * demand.choices, MAX_TOKENS)
         least_output = min(most_output, 1)
     else:
-        least_output = most_output = _bounded(demand.max_output * demand.choices)
+        least_output = most_output = min(demand.max_output * demand.choices, MAX_TOKENS)
 
     if (limit := key.limits.tokens_per_minute) is not None:
         claim.least_tokens, claim.most_tokens = prompt + least_output, prompt + most_output
@@ -59,7 +59,3 @@ def claim_for(key: Key, demand: Demand) -> Claim:
         if claim.least_usd > key.budget.usd and not demand.exact:
             claim.least_usd = max(key.budget.usd, highest_cost(price, 0, least_output))
     return claim
-
-
-def _bounded(tokens: int) -> int:
-    return 0 if tokens < 0 else MAX_TOKENS if tokens > MAX_TOKENS else tokens

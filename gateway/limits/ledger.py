@@ -23,6 +23,9 @@ WINDOW = 60
 ROUNDING = 1e-9
 """USD by which a sum of floats may exceed a budget, so that 3 x 0.1 fits in 0.3."""
 
+_TICK = 1e-6
+"""Taken off before rounding up, since (now + 60) - now can be a little over 60."""
+
 _SOON = 1.0
 """The wait when only running requests are in the way: any of them may end, with little used, at once."""
 
@@ -55,16 +58,19 @@ class Bucket(Struct, array_like=True, gc=False):
 class Window:
     """A sum over the last `WINDOW` seconds, in at most one bucket for each."""
 
-    __slots__ = ("_buckets", "total")
+    __slots__ = ("_buckets", "next_expiry", "total")
 
     def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
         self._buckets = deque(buckets)
         self.total = sum(bucket.amount for bucket in self._buckets)
+        self.next_expiry = 0.0
+        """There is nothing to slide out before this."""
 
     def slide(self, now: float) -> None:
         buckets = self._buckets
         while buckets and buckets[0].expires <= now:
             self.total -= buckets.popleft().amount
+        self.next_expiry = buckets[0].expires if buckets else now
 
     def add(self, amount: int, now: float) -> None:
         expires = now + WINDOW
@@ -87,7 +93,7 @@ class Window:
         return moment - now
 
     def seconds_until_empty(self, now: float) -> int:
-        return _whole_seconds(self._buckets[-1].expires - now) if self._buckets else 0
+        return ceil(self._buckets[-1].expires - now - _TICK) if self._buckets else 0
 
 
 class Ledger:
@@ -105,8 +111,10 @@ class Ledger:
     def reserve(self, key: Key, claim: Claim, now: float) -> Held:
         """Take all of a claim or nothing. A refusal is a `GatewayError`."""
         limits, grant, fits = key.limits, Held(claim.requests), True
-        self.requests.slide(now)
-        self.tokens.slide(now)
+        if now >= self.requests.next_expiry:
+            self.requests.slide(now)
+        if now >= self.tokens.next_expiry:
+            self.tokens.slide(now)
         rate = limits.requests_per_minute
         if claim.requests:
             concurrent = limits.concurrent
@@ -164,7 +172,7 @@ class Ledger:
         else:
             # A retry can only succeed once the slowest obstacle has gone.
             wait, code, message = max(self._obstacles(key, claim, now))
-            error = GatewayError(429, message, code=code, retry_after=max(_whole_seconds(wait), 1))
+            error = GatewayError(429, message, code=code, retry_after=max(ceil(wait - _TICK), 1))
         error.headers.update(self.headers(key, now))
         return error
 
@@ -215,10 +223,6 @@ def _period_end(per: str, now: float) -> float:
     if per == "day":
         return (midnight + timedelta(days=1)).timestamp()
     return (midnight.replace(day=1) + timedelta(days=31)).replace(day=1).timestamp()
-
-
-def _whole_seconds(seconds: float) -> int:
-    return ceil(seconds - 1e-6)  # (now + 60) - now can be a little over 60.
 
 
 def _dollars(usd: float) -> str:

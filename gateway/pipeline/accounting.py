@@ -42,8 +42,7 @@ def _so_far(call: Call, job: Job, reported: Usage | None, answer: bytes | None) 
         output = max(call.codec.pieces, call.codec.characters // CHARACTERS_PER_TOKEN)
     else:
         output = len(answer or b"") // CHARACTERS_PER_TOKEN
-    maximum, choices = job.payload.max_tokens, job.payload.request.choices
-    if maximum is not None or not choices:
-        output = min(output, (maximum or 0) * choices)
+    if job.max_tokens is not None:
+        output = min(output, job.max_tokens * job.payload.request.choices)
     prompt = job.prompt_tokens() if usage.input is None else usage.input
     return replace(usage, input=prompt, output=max(output, usage.output or 0))

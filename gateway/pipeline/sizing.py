@@ -40,6 +40,8 @@ class Count:
 class Job:
     payload: Payload
     price: Price | None
+    max_tokens: int | None
+    """For each choice. Embeddings have none, and so 0."""
     count: Count | None = None
     local_tokens: int | None = None
     """What the local tokenizer was sure of, to be checked against the backend's usage."""
@@ -58,19 +60,17 @@ class Job:
         return sum((self.count or _guess(self.payload)).each)
 
     def demand(self) -> Demand:
-        count, payload = self.count, self.payload
-        if count is None:
+        if (count := self.count) is None:
             return Demand()
-        choices = payload.request.choices
-        maximum = payload.max_tokens if choices else 0
-        return Demand(sum(count.each), count.origin != "estimate", maximum, choices or 1, self.price)
+        choices = self.payload.request.choices or 1
+        return Demand(sum(count.each), count.origin != "estimate", self.max_tokens, choices, self.price)
 
 
 async def prepare(call: Call, request: Request, route: Route) -> Job:
     """Raises if the target cannot serve the request. Only an exact count can show that it does not fit."""
     target, size = route.target, request.body.size
     payload = await sized(size, route.backend.encode, request, route.model, target.settings.body)
-    job = Job(payload, target.settings.price)
+    job = Job(payload, target.settings.price, payload.max_tokens if request.choices else 0)
     tokenizer = target.sources.tokenizer
     is_metered = call.key is not None and call.key.meters_tokens
     if is_metered and payload.body.get("background"):
@@ -90,7 +90,7 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
         job.headers["x-gateway-prompt-tokens"] = str(sum(job.count.each))
         job.headers["x-gateway-token-source"] = job.count.origin
     elif is_metered:
-        job.count = await sized(size, _guess, payload)
+        job.count = _guess(payload) if size < LARGE_BODY else await sized(size, _guess, payload)
     request.body.shed()
     job.payload.body.shed()
     return job
@@ -131,9 +131,9 @@ async def _needs_exact_count(job: Job, window: int | None, call: Call, route: Ro
     window_room = limit_room = math.inf
     if window is not None:
         may_move_or_clamp = model.settings.clamp_max_tokens or len(model.targets) > 1
-        window_room = window - ((payload.max_tokens or 0) if may_move_or_clamp else 0)
+        window_room = window - ((job.max_tokens or 0) if may_move_or_clamp else 0)
     if limit is not None:
-        limit_room = limit - (payload.max_tokens or 0) * payload.request.choices
+        limit_room = limit - (job.max_tokens or 0) * payload.request.choices
     if size < window_room and size < limit_room:  # A token is at least a byte.
         return False
     each = (job.count or await sized(size, _guess, payload)).each
@@ -146,11 +146,12 @@ def _fit(job: Job, window: int, may_clamp: bool) -> None:
     longest = max(job.count.each)
     if longest >= window:
         raise context_length_exceeded(longest, window)
-    if longest + (job.payload.max_tokens or 0) > window:
+    if longest + (job.max_tokens or 0) > window:
         job.is_tight = True
         if may_clamp:
-            job.payload = job.payload.with_max_tokens(window - longest)
-            job.headers["x-gateway-max-tokens"] = str(window - longest)
+            job.max_tokens = window - longest
+            job.payload = job.payload.with_max_tokens(job.max_tokens)
+            job.headers["x-gateway-max-tokens"] = str(job.max_tokens)
 
 
 async def _count_exactly(job: Job, call: Call, route: Route) -> None:

@@ -36,7 +36,8 @@ class Payload:
     def max_tokens(self) -> int | None:
         """The maximum that the backend will read."""
         for path in self.format.max_tokens_paths:
-            value = self.body.get(path[0])
+            if (value := self.body.get(path[0])) is None:
+                continue
             for name in path[1:]:
                 value = value.get(name) if isinstance(value, dict) else None
             if isinstance(value, (int, float)):

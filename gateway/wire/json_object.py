@@ -12,16 +12,15 @@ from msgspec import Raw
 
 from gateway.core.errors import invalid_request
 from gateway.wire.json_limits import SLICE, check_body
+from gateway.wire.json_steps import decode_in_steps
 
 MAX_FIELDS = 1024
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
-_decode_items = msgspec.json.Decoder(list[Raw]).decode
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
 _FIELD_START = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
-_OBJECTS = re.compile(rb"\[\s*{")
 _OBJECT_END = re.compile(rb"\s*}\s*")
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]", re.IGNORECASE)
 
@@ -61,15 +60,17 @@ class JsonObject:
 
     def get(self, name: str) -> Any:
         """A field's value, or None when it is absent."""
-        value = self._fields.get(name)
-        if type(value) is not Raw:
-            return value
-        if name not in self._decoded:
+        if name not in self._fields:
+            return None
+        if name in self._decoded:
+            return self._decoded[name]
+        value = self._fields[name]
+        if type(value) is Raw:
             try:
-                self._decoded[name] = _decode(value) if len(value) < SLICE else _decode_in_steps(value)
+                value = self._decoded[name] = _decode(value) if len(value) < SLICE else decode_in_steps(value)
             except msgspec.MsgspecError as error:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
-        return self._decoded[name]
+        return value
 
     def shed(self) -> None:
         """Drop the decoded copies, which a stream would otherwise keep for as long as it runs."""
@@ -118,11 +119,6 @@ def _split(data: bytes) -> dict[str, Raw]:
     if len(fields) > MAX_FIELDS:
         raise invalid_request(f"The body has more than {MAX_FIELDS} top-level fields.")
     return fields
-
-
-def _decode_in_steps(value: Raw) -> Any:
-    """One call for a long conversation would keep the interpreter from every other thread."""
-    return [_decode(item) for item in _decode_items(value)] if _OBJECTS.match(value) else _decode(value)
 
 
 def _repeats_a_field(data: bytes, fields: dict[str, Raw]) -> bool:

@@ -4,9 +4,10 @@ from unittest.mock import patch
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from gateway.core.errors import GatewayError
-from gateway.wire import frames, json_limits
+from gateway.wire import frames, json_limits, json_steps
 from gateway.wire.frames import LineFramer
 from gateway.wire.json_limits import MAX_DEPTH
 from gateway.wire.json_object import JsonObject
@@ -85,6 +86,13 @@ def test_depth_ignores_what_is_inside_strings_wherever_slices_end(text, beyond, 
                 JsonObject.parse(data)
         else:
             assert JsonObject.parse(data).get("a") == text * 50
+
+
+@given(st.lists(st.dictionaries(st.text(), values)) | values, st.booleans())
+def test_decoding_in_steps_gives_the_same_value(value, ascii_only):
+    data = json.dumps([{"text": "a é\n 🙂 \\ b" * 3, "value": value}], ensure_ascii=ascii_only).encode()
+    with patch.object(json_steps, "SLICE", 3):
+        assert json_steps.decode_in_steps(Raw(data)) == json.loads(data)
 
 
 def test_merging_keeps_the_spelling_of_what_it_leaves():

@@ -1,15 +1,17 @@
 """What all engines ask of a chat request, and ways to read its parts once it has passed."""
 
 import json
+from operator import itemgetter
 from typing import Any, TypeAlias
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
 
 Json: TypeAlias = dict[str, Any]
+
+_PLAIN_ROLES = frozenset({"system", "user", "assistant"})
 
 
 class Prompt(Struct):
@@ -23,23 +25,25 @@ class Prompt(Struct):
     """The start of the answer, for an engine that encodes it apart from `text`."""
 
 
-class _WellFormed(Struct, gc=False):
-    role: str
-    content: str | list[dict[Any, Any]] | None = None
+def is_plain(messages: list[Json]) -> bool:
+    """Whether a chat is only the usual roles and text, as most are. No Python runs for each message."""
+    try:
+        return (
+            _PLAIN_ROLES.issuperset(map(itemgetter("role"), messages))
+            and {str}.issuperset(map(type, map(itemgetter("content"), messages)))
+            and sum(map(len, messages)) == 2 * len(messages)
+        )
+    except (KeyError, TypeError):
+        return False
 
 
 def check_chat(query: ChatQuery) -> None:
     if query.continue_final_message and query.add_generation_prompt:
         message = "continue_final_message and add_generation_prompt cannot both be true."
         raise invalid_request(message, "continue_final_message")
-    try:
-        msgspec.convert(query.messages, list[_WellFormed])
-    except msgspec.ValidationError:
-        _name_the_fault(query.messages)
-
-
-def _name_the_fault(messages: list[Json]) -> None:
-    for index, entry in enumerate(messages):
+    if is_plain(query.messages):
+        return
+    for index, entry in enumerate(query.messages):
         if not isinstance(entry, dict) or not isinstance(entry.get("role"), str):
             raise invalid_request(f"messages[{index}] must be an object with a role.", "messages")
         content = entry.get("content")

@@ -24,6 +24,7 @@ _CHECK_INTERVAL = 0.002
 _METER = "_gateway_meter"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _STRING_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
+_are_plain_strings = frozenset({str}).issuperset
 _BUILTIN_METHOD = type("".strip)
 
 
@@ -74,12 +75,10 @@ def _bounded(value: Any) -> Any:
 
 def _added(*terms: Any) -> Any:
     """`a + b + c`. Plain strings are copied once, and not once for each sign."""
-    size = 0
-    for term in terms:
-        if type(term) is not str:
-            return _bounded(reduce(operator.add, terms))
-        size += len(term)
-    return "".join(terms) if size <= haste.CHARACTERS else _concat(terms)
+    if not _are_plain_strings(map(type, terms)):
+        return _bounded(reduce(operator.add, terms))
+    text = "".join(terms)
+    return text if len(text) <= haste.CHARACTERS else _concat([text])
 
 
 def _concat(texts: Iterable[str]) -> str:
@@ -129,13 +128,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if (kind is str and attribute in _STRING_METHODS) or (kind is dict and attribute == "get"):
-            return getattr(obj, attribute)
         if (kind is LoopContext or kind is Namespace) and attribute[0] != "_":
             try:
                 return getattr(obj, attribute)
             except AttributeError:
                 pass
+        if (kind is str and attribute in _STRING_METHODS) or (kind is dict and attribute == "get"):
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -168,8 +167,9 @@ def parse(source: str) -> nodes.Template:
 
 def compile_template(source: str) -> Callable[[dict[str, Any], float], str]:
     """A function from a template's variables and its allowance of CPU seconds to its text."""
-    tree = _Limits().visit(parse(source)).set_lineno(1).set_environment(_SANDBOX)
-    template = _SANDBOX.from_string(tree)
+    tree = _Limits().visit(parse(source))
+    tree.body.insert(0, nodes.ExprStmt(nodes.Name(_METER, "load")))  # Or each loop looks it up every time.
+    template = _SANDBOX.from_string(tree.set_lineno(1).set_environment(_SANDBOX))
 
     def render(variables: dict[str, Any], seconds: float) -> str:
         # `Template.render` would copy the variables twice more, and rewrite tracebacks that nobody sees.

@@ -1,9 +1,6 @@
 """A chat as vLLM, and transformers inside it, hand it to a template."""
 
-from typing import Any, Literal
-
-import msgspec
-from msgspec import Struct
+from typing import Any
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery
@@ -35,34 +32,25 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     request.require_generation_prompt_off(query)
     options = _options(query)
     template = templates.default if options["tools"] is None else templates.tool_use
-    as_parts = template.finding(vllm_passes_parts)
-    messages, media = None if as_parts else _if_plain(query.messages), 0
-    if messages is None:
-        given, media = without_media(query.messages)
-        messages = [_message(message, as_parts) for message in given]
-        if "developer" in [m["role"] for m in messages] and not template.finding(_knows_developer):
-            messages = _developer_as_system(messages)
+    messages, media = _messages(query.messages, template)
     variables = {**template.named_tokens, **options, "messages": messages}
     if query.continue_final_message:
         return Prompt(_render_open_ended(template, variables), media=media)
     return Prompt(template.render(variables), media=media)
 
 
-class _PlainMessage(Struct, forbid_unknown_fields=True, gc=False):
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-def _if_plain(messages: list[Json]) -> list[Json] | None:
-    """Most chats are only roles and text. Those need no reshaping, and msgspec sees that ten times faster."""
-    try:
-        plain = msgspec.convert(messages, list[_PlainMessage])
-    except msgspec.ValidationError:
-        return None
-    if any(message.content.startswith(_BILLING_HEADER) for message in plain if message.role == "system"):
-        return None
-    copies: list[Json] = msgspec.to_builtins(plain)
-    return copies
+def _messages(given: list[Json], template: ChatTemplate) -> tuple[list[Json], int]:
+    """The messages as the template gets them, and how many media parts were left out."""
+    as_parts = template.finding(vllm_passes_parts)
+    if not as_parts and request.is_plain(given):
+        system = (message["content"] for message in given if message["role"] == "system")
+        if not any(text.startswith(_BILLING_HEADER) for text in system):
+            return [{"role": message["role"], "content": message["content"]} for message in given], 0
+    given, media = without_media(given)
+    messages = [_message(message, as_parts) for message in given]
+    if "developer" in [m["role"] for m in messages] and not template.finding(_knows_developer):
+        messages = _developer_as_system(messages)
+    return messages, media
 
 
 def _options(query: ChatQuery) -> Json:
