@@ -16,11 +16,13 @@ from gateway.core.errors import invalid_request, unsupported
 from gateway.text.base import Encoded, not_unicode
 from gateway.text.files import Settings
 from gateway.text.offsets import Marker, Offsets, align, trim
+from gateway.text.slices import SlicedEncoding
 from gateway.text.stream import ByteDecoder, ContextDecoder, TokenDecoder
 
 # A pool of threads would spend more CPU on the same text, and would not survive a fork.
 tokenizers.set_max_threads(1)
 
+_SLICED_FROM = 2**21
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
@@ -84,6 +86,12 @@ class Vocabulary:
         self._trimmer = next((p for p in saved.get("processors", [saved]) if p.get("trim_offsets")), None)
 
     def encode(self, text: str, add_special_tokens: bool, by_class: bool) -> Encoded:
+        if len(text) < _SLICED_FROM:
+            return self._encode(text, add_special_tokens, by_class)
+        frame = self._frame if add_special_tokens else ([], [])
+        return SlicedEncoding(lambda piece: self._encode(piece, False, by_class), text, frame)
+
+    def _encode(self, text: str, add_special_tokens: bool, by_class: bool) -> Encoded:
         compiled = self._by_class if by_class else self._as_saved
         try:
             return compiled.encode(text, add_special_tokens=add_special_tokens)

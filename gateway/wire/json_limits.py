@@ -10,7 +10,7 @@ from gateway.core.errors import invalid_request
 MAX_DEPTH = 256
 MAX_NODES = 1_000_000
 """Objects, arrays and fields together. Decoding more would stall every other request."""
-SLICE = 2**19
+SLICE = 2**17
 """A large body is read so many bytes at a time, and other threads get their turn in between."""
 
 _ESCAPED_MARK = re.compile(rb'\\[\\"]')

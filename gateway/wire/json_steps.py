@@ -24,7 +24,7 @@ def decode_in_steps(value: Raw, levels: int = _MAX_LEVELS) -> Any:
         return _decode(value)
     view = memoryview(value)
     if view[0] == ord('"'):
-        return "".join([_decode(b'"%b"' % piece) for piece in _pieces(view[1:-1])])
+        return "".join([_decode(b'"' + piece + b'"') for piece in _pieces(view[1:-1])])
     if view[0] == ord("{"):
         return {name: decode_in_steps(field, levels - 1) for name, field in _decode_fields(value).items()}
     if _OBJECTS.match(view):

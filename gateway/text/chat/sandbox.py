@@ -77,8 +77,7 @@ def _added(*terms: Any) -> Any:
     """`a + b + c`. Plain strings are copied once, and not once for each sign."""
     if not _are_plain_strings(map(type, terms)):
         return _bounded(reduce(operator.add, terms))
-    text = "".join(terms)
-    return text if len(text) <= haste.CHARACTERS else _concat([text])
+    return "".join(terms) if sum(map(len, terms)) <= haste.CHARACTERS else _concat(terms)
 
 
 def _concat(texts: Iterable[str]) -> str:
@@ -88,6 +87,7 @@ def _concat(texts: Iterable[str]) -> str:
         if haste.is_hasty.get():
             raise haste.TooCostlyError
         _check_size(size)
+        haste.give_way(size)
     return "".join(kept)
 
 
