@@ -6,7 +6,7 @@ from gateway.core.usage import Usage
 from gateway.limits.price import cost
 from gateway.pipeline.call import Call
 from gateway.pipeline.sizing import Job
-from gateway.routing.plan import Route
+from gateway.routing.route import Route
 
 CHARACTERS_PER_TOKEN = 4
 

@@ -14,7 +14,7 @@ from gateway.limits.limiter import Demand, Lease
 from gateway.pipeline.snapshot import Snapshot
 from gateway.protocols.stream import StreamCodec
 from gateway.routing.catalog import Model
-from gateway.routing.plan import Route
+from gateway.routing.route import Route
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 

@@ -14,7 +14,8 @@ from gateway.protocols.request import Request
 from gateway.routing.affinity import affinity
 from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.routing.catalog import Target
-from gateway.routing.plan import Balancer, Plan, Route, generation_routes
+from gateway.routing.plan import Balancer, Plan
+from gateway.routing.route import Route, generation_routes
 from gateway.wire.http import HttpResponse
 
 _ATTEMPT_HEADERS = (
@@ -49,15 +50,13 @@ async def generate(call: Call, request: Request) -> bytes:
         try:
             answer = await _attempt(call, route, job)
         except GatewayError as error:
-            if call.outlet is None:
-                plan.failed(route, error)
-                continue
-            if error.fault == "broken":
-                route.health.strike()
-            raise
+            if call.outlet is not None:
+                plan.broke_off(route, error)
+                raise
+            plan.failed(route, error)
         except asyncio.CancelledError:
-            if call.record.first_token is None:  # Clients give up on a hung backend long before any timeout.
-                route.health.doubt()
+            if call.record.first_token is None:
+                plan.abandoned(route)
             raise
         else:
             plan.succeeded(route)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import math
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from gateway.limits.limiter import Demand
 from gateway.pipeline.call import Call
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api, Request
-from gateway.routing.plan import Route
+from gateway.routing.route import Route
 from gateway.tokens.counter import Counter
 from gateway.tokens.prompts import Prompt, guess, prompts
 from gateway.tokens.source import TokenSource
@@ -24,9 +25,11 @@ GUESS_MARGIN = 2
 """A guess can be this many times too low, on code or digits."""
 NEGLIGIBLE_SHARE = 1000
 """A guess is good enough for a prompt that is this many times smaller than the key's token limit."""
-_SMALL_BODY = 4096
 MAX_REMOTE_PROMPTS = 256
 """Each is a call, made before any limit has had its say."""
+REMOTE_PATIENCE = 10.0
+"""Seconds that a generation waits for a remote count, before it goes ahead on a guess."""
+_SMALL_BODY = 4096
 
 
 @dataclass(slots=True)
@@ -109,8 +112,9 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
         batch = await sized(payload.request.body.size, prompts, payload)
         if not batch or (len(batch) > MAX_REMOTE_PROMPTS and not source.is_local):
             return
-        results = await map_bounded(count, batch)
-    except GatewayError:
+        counting = map_bounded(count, batch)
+        results = await (counting if source.is_local else asyncio.wait_for(counting, REMOTE_PATIENCE))
+    except (GatewayError, TimeoutError):
         return
     job.count = Count([result.count for result in results], results[0].origin)
     if payload.body.get("suffix"):
@@ -160,8 +164,9 @@ async def _count_exactly(job: Job, call: Call, route: Route) -> None:
         await _count_with(sources.tokenizer, job, call, route)
     elif route.backend.counts(payload):
         counter = Counter(sources, route.backend, route.model, None, call.upstream_headers, None)
-        with contextlib.suppress(GatewayError):
-            result = await counter.ask_backend(payload.request, payload, "count")
+        with contextlib.suppress(GatewayError, TimeoutError):
+            async with asyncio.timeout(REMOTE_PATIENCE):
+                result = await counter.ask_backend(payload.request, payload, "count")
             job.count = Count([result.count], result.origin)
     elif sources.engine is not None:
         await _count_with(sources.engine, job, call, route)

@@ -11,7 +11,8 @@ from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.limits.limiter import Demand
 from gateway.pipeline.call import Attempt, Call
 from gateway.routing.balance import weighted
-from gateway.routing.plan import Plan, Route, token_routes
+from gateway.routing.plan import Plan
+from gateway.routing.route import Route, token_routes
 from gateway.tokens.counter import Counter
 
 

@@ -10,76 +10,11 @@ from time import monotonic
 from gateway.core.errors import GatewayError
 from gateway.core.retry import LONGEST_WAIT, backoff, is_transient
 from gateway.routing.catalog import Target
-from gateway.routing.health import Health
-from gateway.routing.pool import Replica
+from gateway.routing.route import Route
 
 _NOTABLE_PAUSE = 30.0
 
 logger = logging.getLogger(__name__)
-
-
-class Route:
-    """One replica of one target, and what this request has learned about it."""
-
-    __slots__ = ("backend", "failures", "health", "is_tight", "model", "not_before", "target")
-
-    def __init__(self, target: Target, replica: Replica, requested: str) -> None:
-        self.target = target
-        self.backend = replica.backend
-        self.health = replica.health
-        self.model = target.model_for(requested)
-        self.failures = 0
-        self.not_before = 0.0
-        self.is_tight = False
-        """The prompt fits its window, but `max_tokens` does not."""
-
-    @property
-    def id(self) -> str:
-        return f"{self.backend.name}/{self.backend.server.address}/{self.model}"
-
-    @property
-    def weight(self) -> float:
-        return self.target.settings.weight or 1.0
-
-    @property
-    def in_flight(self) -> int:
-        return self.health.in_flight
-
-    @property
-    def window(self) -> int | None:
-        return self.target.window(self.model)
-
-    def ready_at(self) -> float:
-        pause = self.health.cooling.get(self.model)
-        return self.not_before if pause is None else max(self.not_before, pause.until)
-
-    def is_peer_of(self, other: Route) -> bool:
-        """Whether a request that is good for one is good for the other."""
-        same_kind = self.backend.settings.type == other.backend.settings.type
-        return same_kind and self.model == other.model and self.target.tier == other.target.tier
-
-    def rank(self) -> tuple[object, ...]:
-        # Being ejected weighs as much as one failure of this request's own.
-        return (self.failures + self.health.ejected, self.failures, self.is_tight, self.target.tier)
-
-
-def generation_routes(targets: list[Target], requested: str) -> list[Route]:
-    return [Route(target, replica, requested) for target in targets for replica in target.pool.replicas]
-
-
-def token_routes(targets: list[Target], requested: str) -> list[Route]:
-    """Only to the first priority, since a fallback may have another vocabulary.
-
-    They get a copy of each replica's health: providers limit counting apart from generating, and a
-    tokenizer's failure says nothing about the backend.
-    """
-    priority = min(targets, key=lambda target: target.tier).settings.priority
-    return [
-        Route(target, Replica(replica.backend, Health(replica.health.ejected)), requested)
-        for target in targets
-        if target.settings.priority == priority
-        for replica in target.pool.replicas
-    ]
 
 
 Balancer = Callable[[Sequence[Route]], Route]
@@ -148,6 +83,15 @@ class Plan:
         else:
             raise error
         self._keep(error)
+
+    def broke_off(self, route: Route, error: GatewayError) -> None:
+        """A stream failed after its client had output, so there is no retry to plan."""
+        if error.fault == "broken":
+            route.health.strike()
+
+    def abandoned(self, route: Route) -> None:
+        """The client left before any answer, as clients of a hung backend do long before its timeout."""
+        route.health.doubt()
 
     def _keep(self, error: GatewayError) -> None:
         # The traceback's frames hold this plan: a cycle that would keep the request's body alive.

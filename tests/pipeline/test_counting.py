@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.pipeline import sizing
 from tests.support.engines import LLAMACPP_KEY
 from tests.support.gateway import one_backend, several_backends
 from tests.support.needs import SMOLLM2
@@ -129,6 +130,14 @@ async def test_an_estimate_alone_never_refuses(backend, gateway, model):
     fake = await backend(says(), {"/tokenize": fails(503)})
     running = await gateway(one_backend(fake.url, "vllm", model={"context_window": 10, **model}))
     assert (await running.chat(messages=LONG)).status == 200
+
+
+async def test_a_hung_tokenizer_does_not_hang_the_generation(backend, gateway, monkeypatch):
+    monkeypatch.setattr(sizing, "REMOTE_PATIENCE", 0.1)
+    fake = await backend(says(), {"/tokenize": lambda exchange: exchange.until_closed()})
+    running = await gateway(one_backend(fake.url, "vllm", model={"context_window": 10}))
+    assert (await running.chat(messages=LONG)).status == 200
+    assert paths(fake) == ["/tokenize", "/v1/chat/completions"]
 
 
 async def test_a_request_that_the_template_refuses_is_left_to_the_backend(backend, gateway):
