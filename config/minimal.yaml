@@ -1,4 +1,4 @@
-# One local engine, open to this machine only.
+# One local engine, served on loopback only.
 #   gateway serve --config config/minimal.yaml
 
 backends:
