@@ -7,10 +7,19 @@ from pathlib import Path
 DEFAULT_CONFIG = Path("gateway.yaml")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *arguments: object, **options: object) -> None:
+        from importlib.metadata import version  # Slow to import, and only needed here.
+
+        print(f"Token Gateway {version('token-gateway')}")
+        parser.exit()
+
+
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="gateway", description="One front door to your LLM backends, with exact token counts."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

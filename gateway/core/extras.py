@@ -13,4 +13,4 @@ def require_extra(extra: str, *modules: str) -> None:
         except ModuleNotFoundError:
             found = False
         if not found:
-            raise SetupError(f'This needs the "{extra}" extra. In the project, run: pip install ".[{extra}]"')
+            raise SetupError(f'This needs token-gateway[{extra}]. In a clone, run: pip install ".[{extra}]"')

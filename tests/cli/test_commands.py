@@ -5,6 +5,7 @@ import re
 import shlex
 import socket
 import sys
+from importlib.metadata import version
 
 import jsonschema
 import pytest
@@ -69,6 +70,10 @@ def listing(*names, **fields):
 async def test_a_mistake_exits_with_2_and_says_what_to_do(command, arguments, config, says_so):
     status, output = await command(*arguments, config=config, env={"ANTHROPIC_API_KEY": ""})
     assert (status, output.count(says_so)) == (2, 1)
+
+
+async def test_the_version_is_the_packages(command):
+    assert await command("--version") == (0, f"Token Gateway {version('token-gateway')}\n")
 
 
 async def test_a_port_in_use_exits_with_1(command):
