@@ -36,6 +36,8 @@ _SHORTEST_SECRET = 8
 class ModelInfo(msgspec.Struct):
     id: str
     context_window: int | None = None
+    alias: str | None = None
+    """A shorter name that the backend takes too."""
 
 
 class Backend(ABC):

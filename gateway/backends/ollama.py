@@ -55,7 +55,10 @@ class Ollama(ProviderBackend):
 
     async def models(self) -> list[ModelInfo]:
         installed, windows = await self._list("tags"), await self._loaded_windows()
-        return [ModelInfo(model.name, windows.get(_canonical(model.name))) for model in installed]
+        names = [model.name for model in installed]
+        return [
+            ModelInfo(name, windows.get(_canonical(name)), name.removesuffix(":latest")) for name in names
+        ]
 
     async def model(self, name: str) -> ModelInfo | None:
         info = next((m for m in await self.models() if _canonical(m.id) == _canonical(name)), None)

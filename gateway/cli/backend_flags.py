@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from gateway.backends.base import ModelInfo
 from gateway.backends.detect import detect
 from gateway.backends.registry import create_backend
 from gateway.config.loading import build_config, load_config
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 class _Flag:
     name: str
     settings: dict[str, str]
-    models: list[str] | None = None
+    models: list[ModelInfo] | None = None
     """None until the backend has answered."""
 
 
@@ -62,7 +63,8 @@ class BackendFlags(ConfigSource):
     def read(self, flags: Mapping[str, Any]) -> Config:
         models: dict[str, dict[str, list[str]]] = {}
         for flag in self._backends:
-            for name in flag.models or ["*"]:
+            names = [name for model in flag.models or () for name in (model.id, model.alias) if name]
+            for name in dict.fromkeys(names or ["*"]):
                 models.setdefault(name, {"targets": []})["targets"].append(flag.name)
         providers = [flag.name for flag in self._backends if flag.name in PROVIDER_KEY_VARIABLES]
         if providers:
@@ -71,7 +73,10 @@ class BackendFlags(ConfigSource):
             "backends": {flag.name: flag.settings for flag in self._backends},
             "models": models,
         }
-        return build_config(data, flags) if self._path is None else load_config(self._path, flags, data)
+        if self._path is not None:
+            return load_config(self._path, flags, data)
+        listed = {model.id for flag in self._backends for model in flag.models or ()}
+        return build_config({**data, "default_model": listed.pop() if len(listed) == 1 else None}, flags)
 
     async def _look_up(self) -> bool:
         """Whether a backend has answered for the first time."""
@@ -125,4 +130,4 @@ async def _ask(flag: _Flag, http: HttpClient) -> None:
             hint = f" Set {ENGINE_KEY_VARIABLE} to its key." if url else ""
             logger.warning("The backend %s refused the gateway's credentials.%s", flag.name, hint)
     else:
-        flag.models = [model.id for model in listed]
+        flag.models = listed

@@ -80,6 +80,8 @@ async def examine(model: Model, target: Target) -> Report:
     except GatewayError as error:
         if error.status in (401, 403) or error.code == "backend_auth_failed":
             report.reachable, report.key = YES, Finding("no", False, "it refused the gateway's credentials.")
+        elif report.reachable.ok and report.present == Finding():
+            report.present = Finding("failed", False, error.message)
         elif report.reachable.ok:
             report.counts = Finding("failed", False, error.message)
         else:
@@ -95,7 +97,7 @@ async def _look(report: Report, backend: Backend, name: str, configured_window: 
     window = None
     if not is_pattern(name):
         if listed is None:
-            report.present = UNKNOWN
+            report.key, report.present = await _try_counting(backend, name)
         elif await backend.model(name) is not None:
             report.present, window = YES, await backend.context_window(name)
         else:
@@ -105,6 +107,22 @@ async def _look(report: Report, backend: Backend, name: str, configured_window: 
     if configured_window and window and configured_window > window:
         detail = f"context_window is {configured_window}, but the backend's window is {window}."
         report.window = Finding(str(configured_window), None, detail)
+
+
+async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:
+    """The key and the model, as a count shows them on a provider that lists no models."""
+    payload = backend.encode(parse_chat(JsonObject(PROBES["one turn"])), name)
+    if not backend.counts(payload):
+        return UNKNOWN, UNKNOWN
+    try:
+        await backend.count(payload, {})
+    except GatewayError as error:
+        if error.status == 404:
+            return YES, Finding("no", False, error.message)
+        if error.status != 400:  # Not every model can be counted.
+            raise
+        return UNKNOWN, UNKNOWN
+    return YES, YES
 
 
 async def _compare(target: Target, name: str) -> Finding:

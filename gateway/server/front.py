@@ -27,8 +27,8 @@ class Front:
     _pages: Pages
 
     def __init__(self, host: str, metrics: Metrics, has_admin_port: bool) -> None:
-        self.is_draining = False
-        self._started = asyncio.Event()
+        self._is_open = self._is_draining = False
+        self._start_ended = asyncio.Event()
         self._metrics = metrics
         self._has_admin_port = has_admin_port
         self._on_loopback = is_loopback(host)
@@ -37,15 +37,23 @@ class Front:
     def open(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._pages = Pages(pipeline, shows_metrics=not self._has_admin_port)
-        self._started.set()
+        self._is_open = True
+        self._start_ended.set()
+
+    def drain(self) -> None:
+        """Refuse new requests, and those that are still waiting for a start that has failed."""
+        self._is_draining = True
+        self._start_ended.set()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.path
         try:
-            if not self._started.is_set():
+            if not self._is_open:
                 if path in self._probes:
                     return await _show(self._probes[path], request)
-                await self._started.wait()
+                await self._start_ended.wait()
+                if not self._is_open:
+                    raise shutting_down()
             if not self._pipeline.snapshot.keyring:
                 refuse_foreign_page(request.headers, self._on_loopback)
             if (endpoint := ENDPOINTS.get((request.method, path))) is not None:
@@ -63,7 +71,7 @@ class Front:
             return _refusal(request, error)
 
     async def _serve(self, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
-        if self.is_draining:
+        if self._is_draining:
             raise shutting_down()
         caller = HttpCaller(request, self._pipeline.snapshot.config.server.upload_timeout)
         outcome = await self._pipeline.serve(endpoint, caller)
@@ -82,9 +90,9 @@ class Front:
         return json_response({"status": "ok"})
 
     async def _ready(self, request: web.BaseRequest) -> web.Response:
-        if self.is_draining:
+        if self._is_draining:
             raise shutting_down()
-        if not self._started.is_set():
+        if not self._is_open:
             raise GatewayError(503, "The gateway is starting.", code="starting", retry_after=1)
         return json_response({"status": "ready"})
 

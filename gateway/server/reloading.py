@@ -41,6 +41,10 @@ class ConfigSource:
         before, self._seen = self._seen, await asyncio.to_thread(self._content)
         return self._seen == before != self._loaded
 
+    def forget(self) -> None:
+        """For a new worker, whose configuration may not be what the file held at the start."""
+        self._loaded = None
+
     def next(self, running: Config) -> Config:
         self._loaded = self._content()
         config = self.read(self._flags)

@@ -74,7 +74,7 @@ class Service:
 
     async def stop(self, drain: float) -> None:
         """Refuse new requests, give those under way `drain` seconds, and end the rest with an error."""
-        self._front.is_draining = True
+        self._front.drain()
         deadline = time.monotonic() + drain
         if self._pipeline is not None:
             grpc_stopped = self._grpc.stop(drain) if self._grpc else asyncio.sleep(0)

@@ -30,7 +30,10 @@ def open_listeners(settings: ServerSettings, workers: int = 1) -> list[Listeners
     if workers == 1 or sys.platform != "linux":
         return [Listeners(main, admin)] * workers
     # On one shared socket, a single worker takes most of a burst. With a socket each, Linux spreads them.
-    # The first bind was exclusive, so these do not join another gateway's.
+    # Each port is first bound exclusively, so that these do not join another gateway's.
+    if settings.grpc is not None and not settings.grpc.startswith("unix:"):
+        host, _, grpc_port = settings.grpc.rpartition(":")
+        _listen(host.strip("[]"), int(grpc_port)).close()
     port = main.getsockname()[1]
     main.close()
     return [Listeners(_listen(settings.host, port, reuse_port=True), admin) for _ in range(workers)]

@@ -113,6 +113,8 @@ class Supervisor:
         self._restart_at[slot] = worker.started + RESTART_INTERVAL
 
     def _spawn(self, slot: int, metrics_dir: Path) -> None:
+        if self._has_started:
+            self._source.forget()
         # This process has no loop and no threads, so forking is safe, and workers share its imports.
         context = multiprocessing.get_context("fork")
         reports, reporter = context.Pipe(duplex=False)

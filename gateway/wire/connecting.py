@@ -25,8 +25,12 @@ async def tls_context() -> ssl.SSLContext:
 @lru_cache(1)
 def _load_context(file: str | None, folder: str | None, *bundles: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()  # OpenSSL itself reads the first two variables.
-    for bundle in filter(None, bundles):
-        context.load_verify_locations(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})
+    for name, bundle in zip(_CA_VARIABLES[2:], bundles, strict=True):
+        try:
+            if bundle:
+                context.load_verify_locations(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})
+        except OSError:
+            raise backend_unreachable(f"the certificates that {name} names cannot be read") from None
     return context
 
 

@@ -146,6 +146,21 @@ async def test_check_reports_each_way_that_a_target_can_be_wrong(command, backen
     assert "counts 31 tokens and the backend 5" in output
 
 
+@pytest.mark.parametrize(
+    ("handler", "row"), [(fails(401), ["no", "-"]), ({"totalTokens": 1}, ["yes", "yes"])]
+)
+async def test_check_tries_the_key_of_a_provider_that_lists_no_models(command, backend, handler, row):
+    config = one_backend((await backend(handler)).url, "vertex", {"project": "acme", "api_key": "a-token"})
+    _, output = await command("check", config=config)
+    assert re.search(r"m +b +yes +\S+ +\S+", output)[0].split()[3:] == row
+
+
+async def test_an_ollama_model_is_served_without_its_latest_tag(gateway_process, ollama):
+    running = await gateway_process(None, "--backend", ollama)
+    for name in ("smollm2", "smollm2:latest", None):
+        assert (await running.chat(model=name, max_tokens=1)).status == 200
+
+
 async def test_check_compares_tokens_with_real_llamacpp(command, llamacpp, tmp_path):
     config = one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}, {"tokenizer": SMOLLM2})
     status, output = await command("check", config=config)

@@ -214,5 +214,5 @@ def test_a_bad_url_is_a_setup_error_that_does_not_repeat_it(url):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    with pytest.raises(SetupError, match='"redis" extra'):
+    with pytest.raises(SetupError, match=r"token-gateway\[redis\]"):
         Limiter(StoreSettings(url="redis://127.0.0.1"))

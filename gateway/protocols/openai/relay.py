@@ -105,7 +105,7 @@ class _RelayedStream(StreamCodec):
         if self._is_flowing and data and (event := _one_event(data)) and 13 not in data:
             try:
                 self.characters += len(_decode_only_words(event[1]).choices[0].delta.content)
-            except ValueError:
+            except (ValueError, RecursionError):
                 pass
             else:
                 self.pieces += 1
