@@ -45,7 +45,7 @@ class Outlet(Protocol):
     """A stream to a client whose 200 has been sent."""
 
     def write(self, data: bytes) -> bool:
-        """Never waits. Returns whether the client has fallen behind."""
+        """`data` is not empty. Never waits, and returns whether the client has fallen behind."""
 
     async def drain(self) -> None: ...
 

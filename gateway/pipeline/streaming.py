@@ -1,6 +1,7 @@
 """Carrying a stream from a backend to its client."""
 
 import asyncio
+from collections.abc import Callable
 from time import monotonic
 
 from gateway.core.errors import GatewayError
@@ -29,6 +30,7 @@ class StreamPump:
         "_record",
         "_response",
         "_waiter",
+        "_write_directly",
     )
 
     def __init__(self, call: Call, response: HttpResponse, codec: StreamCodec) -> None:
@@ -41,6 +43,8 @@ class StreamPump:
         self._failure: Exception | None = None
         self._ended = self._is_behind = False
         self._held = 0
+        self._write_directly: Callable[[bytes], bool] | None = None
+        """Set once there is nothing left to note about a read that is relayed as it came."""
         self._last_write = monotonic()
 
     async def run(self) -> bytes:
@@ -53,7 +57,8 @@ class StreamPump:
             quiet_for = monotonic() - self._last_write
             if self._outlet is None and (codec.started or self._held > MAX_HELD or quiet_for >= heartbeat):
                 await self._open()
-                self._send(b"".join(call.unsent) + (b"" if codec.started else HEARTBEAT))
+                held = b"".join(call.unsent)
+                self._send(held if held and (codec.started or self._ended) else held + HEARTBEAT)
                 call.unsent = []
             elif self._outlet is not None and self._is_behind:
                 await self._outlet.drain()
@@ -79,6 +84,11 @@ class StreamPump:
         except Exception as error:  # A bug. The task reports it; raised here it would reach only the loop.
             self._end(b"", error)
             return
+        if output is data and self._write_directly is not None and not codec.finished:
+            self._last_write = monotonic()
+            if self._write_directly(data):
+                self._fall_behind()
+            return
         if self._record.first_token is None and codec.started:
             self._record.first_token = monotonic()
         if codec.finished or codec.error:
@@ -103,10 +113,15 @@ class StreamPump:
         self._last_write = monotonic()
         if self._record.output is not None:
             self._record.keep_output(output)
+        elif self._record.first_token is not None:
+            self._write_directly = self._outlet.write
         if self._outlet.write(output):
-            self._is_behind = True
-            self._response.pause()
-            self._wake()
+            self._fall_behind()
+
+    def _fall_behind(self) -> None:
+        self._is_behind = True
+        self._response.pause()
+        self._wake()
 
     def _end(self, output: bytes, failure: Exception | None) -> None:
         self._call.unsent.append(output)

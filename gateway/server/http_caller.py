@@ -60,7 +60,9 @@ class HttpCaller:
             await self.stream.prepare(self._request)
         except ConnectionError:
             raise asyncio.CancelledError from None
-        return _Outlet(self._request)
+        if self._request.transport is None:
+            raise asyncio.CancelledError
+        return _Outlet(self._request, self._request.transport)
 
     async def _upload(self, limit: int) -> bytes:
         request = self._request
@@ -89,16 +91,16 @@ class HttpCaller:
 class _Outlet:
     """Writes to the socket itself, because aiohttp's own `write` must be awaited."""
 
-    __slots__ = ("_is_chunked", "_protocol", "_request")
+    __slots__ = ("_is_chunked", "_request", "_transport")
 
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: web.BaseRequest, transport: asyncio.Transport) -> None:
         self._request = request
-        self._protocol = request.protocol
+        self._transport = transport
         self._is_chunked = request.version >= HttpVersion11
 
     def write(self, data: bytes) -> bool:
-        transport = self._protocol.transport
-        if not data or transport is None or transport.is_closing():
+        transport = self._transport
+        if transport.is_closing():
             return False
         transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
         return transport.get_write_buffer_size() > _HIGH_WATER

@@ -22,7 +22,7 @@ def check_body(data: bytes) -> None:
     if not data.isascii():
         _check_utf8(data)
     # `replace` finds a byte several times faster than `count` does.
-    if len(data) > SLICE or len(data) - len(data.replace(b"{", b"").replace(b"[", b"")) > MAX_DEPTH:
+    if len(data) > MAX_NODES or len(data) - len(data.replace(b"{", b"").replace(b"[", b"")) > MAX_DEPTH:
         _check_structure(data)
 
 

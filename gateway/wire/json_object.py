@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from gateway.core.errors import invalid_request
-from gateway.wire.json_limits import SLICE, check_body
+from gateway.core.offload import LARGE_BODY
+from gateway.wire.json_limits import check_body
 from gateway.wire.json_steps import decode_in_steps
 
 MAX_FIELDS = 1024
@@ -67,7 +68,9 @@ class JsonObject:
         value = self._fields[name]
         if type(value) is Raw:
             try:
-                value = self._decoded[name] = _decode(value) if len(value) < SLICE else decode_in_steps(value)
+                value = self._decoded[name] = (
+                    _decode(value) if len(value) < LARGE_BODY else decode_in_steps(value)
+                )
             except msgspec.MsgspecError as error:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
         return value
