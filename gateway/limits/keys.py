@@ -5,9 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from hashlib import sha256
 
-from gateway.config.schema import KeySettings, LimitSettings
+from msgspec import Struct
+
+from gateway.config.schema import KeySettings
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import matches
+
+
+class Limits(Struct, frozen=True):
+    """`LimitSettings`, in a form that is several times quicker to read."""
+
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    concurrent: int | None = None
 
 
 class Key:
@@ -18,9 +28,9 @@ class Key:
     def __init__(self, name: str, settings: KeySettings) -> None:
         self.name = name
         self.admin = settings.admin
-        self.limits = settings.limits or LimitSettings()
+        self.limits = Limits(**settings.limits.model_dump()) if settings.limits else Limits()
         self.budget = settings.budget
-        self.is_limited = self.budget is not None or self.limits != LimitSettings()
+        self.is_limited = self.budget is not None or self.limits != Limits()
         self.meters_tokens = self.budget is not None or self.limits.tokens_per_minute is not None
         """Whether a prompt must be counted before it is admitted."""
         self._models = settings.models

@@ -122,7 +122,7 @@ class Ledger:
                 concurrent is None or self.held.requests < concurrent
             )
         if claim.least_tokens:
-            tokens_left = self._tokens_left(key)
+            tokens_left = (limits.tokens_per_minute or 0) - self.tokens.total - self.held.tokens
             fits = fits and claim.least_tokens <= tokens_left
             grant.tokens = claim.most_tokens if claim.most_tokens < tokens_left else tokens_left
         if claim.least_usd:
@@ -158,9 +158,6 @@ class Ledger:
             headers["x-ratelimit-reset-tokens"] = f"{reset}s"
         return headers
 
-    def _tokens_left(self, key: Key) -> int:
-        return (key.limits.tokens_per_minute or 0) - self.tokens.total - self.held.tokens
-
     def _unspent(self, key: Key, now: float) -> float:
         assert key.budget is not None
         return key.budget.usd + ROUNDING - self.spent.get(periods(now)[key.budget.per], 0.0)
@@ -186,7 +183,8 @@ class Ledger:
         limit = limits.concurrent
         if claim.requests and limit is not None and self.held.requests >= limit:
             yield _SOON, code, f"This key has reached its limit of {limit} concurrent requests."
-        limit, tokens_left = limits.tokens_per_minute, max(self._tokens_left(key), 0)
+        limit = limits.tokens_per_minute
+        tokens_left = max((limit or 0) - self.tokens.total - self.held.tokens, 0)
         if limit is not None and claim.least_tokens > tokens_left:
             message = (
                 f"This key has {tokens_left} of its {limit} tokens per minute left, "

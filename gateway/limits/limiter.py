@@ -26,7 +26,7 @@ class Limiter:
 
     async def admit(self, key: Key, demand: Demand) -> Lease:
         """Reserve for a request, or raise a `GatewayError`. The caller must settle the lease."""
-        lease = Lease(self._store, key)
+        lease = Lease(key, store=self._store)
         if key.is_limited and (decision := self._store.reserve(lease, claim_for(key, demand))) is not None:
             try:
                 await decision
@@ -39,14 +39,10 @@ class Limiter:
         await self._store.close()
 
 
-class Lease(Reservation):
+class Lease(Reservation, kw_only=True):
     """An admitted request. `headers` tells its client the state of the limits."""
 
-    __slots__ = ("_store",)
-
-    def __init__(self, store: Store, key: Key) -> None:
-        Reservation.__init__(self, key)
-        self._store = store
+    store: Store
 
     async def grow(self, demand: Demand) -> None:
         """Cover another target's demand too. After a refusal the lease holds what it held before."""
@@ -65,7 +61,7 @@ class Lease(Reservation):
         if whole.least_usd > held.usd:
             more.least_usd = whole.least_usd - held.usd
             more.most_usd = whole.most_usd - held.usd
-        if (more.least_tokens or more.least_usd) and (decision := self._store.reserve(self, more)):
+        if (more.least_tokens or more.least_usd) and (decision := self.store.reserve(self, more)):
             await decision
 
     async def settle(self, tokens: int, cost: float) -> None:
@@ -81,7 +77,7 @@ class Lease(Reservation):
         self.released = True
         tokens = min(tokens, _MAX_TOKENS_USED) if key.limits.tokens_per_minute and tokens > 0 else 0
         cost = min(cost, _MAX_COST) if key.budget is not None and cost > 0 else 0.0
-        return self._store.release(self, tokens, cost)
+        return self.store.release(self, tokens, cost)
 
 
 def _open_store(settings: StoreSettings | None) -> Store:

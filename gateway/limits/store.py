@@ -7,21 +7,20 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable
 
+from msgspec import Struct, field
+
 from gateway.limits.claim import Claim
 from gateway.limits.keys import Key
 from gateway.limits.ledger import Held, Ledger
 
 
-class Reservation:
+class Reservation(Struct):
     """One request's share of a key's limits."""
 
-    __slots__ = ("headers", "held", "key", "released")
-
-    def __init__(self, key: Key) -> None:
-        self.key = key
-        self.held = Held()
-        self.headers: dict[str, str] = {}
-        self.released = False
+    key: Key
+    held: Held = field(default_factory=Held)
+    headers: dict[str, str] = {}
+    released: bool = False
 
 
 class Store(ABC):
@@ -47,7 +46,11 @@ class MemoryStore(Store):
     def reserve(self, reservation: Reservation, claim: Claim) -> None:
         key, now = reservation.key, self._epoch + time.monotonic()
         ledger = self._ledgers[key.name]
-        reservation.held.add(ledger.reserve(key, claim, now))
+        grant = ledger.reserve(key, claim, now)
+        if claim.requests:
+            reservation.held = grant
+        else:
+            reservation.held.add(grant)
         reservation.headers = ledger.headers(key, now)
 
     def release(self, reservation: Reservation, tokens: int, usd: float) -> None:

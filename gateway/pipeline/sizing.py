@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from gateway.config.schema import Price
 from gateway.core.batch import map_bounded
@@ -32,15 +33,13 @@ REMOTE_PATIENCE = 10.0
 _SMALL_BODY = 4096
 
 
-@dataclass(slots=True)
-class Count:
+class Count(Struct):
     each: list[int]
     """One per prompt."""
     origin: Origin
 
 
-@dataclass(slots=True)
-class Job:
+class Job(Struct):
     payload: Payload
     price: Price | None
     max_tokens: int | None
@@ -50,7 +49,7 @@ class Job:
     """What the local tokenizer was sure of, to be checked against the backend's usage."""
     is_tight: bool = False
     """The prompt fits, but not with all of `max_tokens`."""
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
 
     @property
     def exact_prompt_tokens(self) -> int | None:

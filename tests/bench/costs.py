@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from statistics import mean
 from time import perf_counter
 
 from tests.bench.bench import (
@@ -74,20 +75,23 @@ async def streams_counted(bench: Bench) -> Result:
 async def next_turn(bench: Bench) -> Result:
     """The next turn of a counted 128 KB conversation, against a new one."""
 
-    async def trial(running: Running, is_continued: bool) -> dict:
-        costs = []
-        for _ in range(round(3 * bench.effort)):
-            earlier = [bench.writer.chat(LARGE) for _ in range(2 * CONCURRENCY)]
-            await cpu_per_request(running, earlier)
-            unseen = [bench.writer.chat(LARGE) for _ in earlier]
-            turns = [bench.writer.next_turn(chat) for chat in (earlier if is_continued else unseen)]
-            costs.append(await cpu_per_request(running, turns))
-        return {CPU: sum(costs) / len(costs)}
+    async def cost(running: Running, is_continued: bool) -> float:
+        earlier = [bench.writer.chat(LARGE) for _ in range(CONCURRENCY)]
+        await cpu_per_request(running, earlier)
+        unseen = [bench.writer.chat(LARGE) for _ in earlier]
+        turns = [bench.writer.next_turn(chat) for chat in (earlier if is_continued else unseen)]
+        return await cpu_per_request(running, turns)
+
+    async def trial(running: Running) -> dict:
+        # The two alternate within a round, since the machine's speed drifts by more than they can differ.
+        pairs = [
+            (await cost(running, True), await cost(running, False)) for _ in range(round(12 * bench.effort))
+        ]
+        return dict(zip(("next turn", "new"), map(mean, zip(*pairs, strict=True)), strict=True))
 
     async with bench.run(COUNTING) as running:
-        figures = await bench.interleave(
-            {"next turn": partial(trial, running, True), "new": partial(trial, running, False)}
-        )
+        both = (await bench.interleave({"both": partial(trial, running)}))["both"]
+    figures = {name: {CPU: costs} for name, costs in both.items()}
     method = "128 KB conversations, whose earlier turn the gateway has just counted, or has never seen."
     claim = "CPU, times a new one's (1, and 5% for noise)"
     return Result(method, figures, [Target(claim, ratios(figures, CPU, "next turn", "new"), 1.05)])
