@@ -1,7 +1,6 @@
 """Running a service in this process until a signal ends it."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -11,6 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
+from gateway.server.memory import keep_trimming, spare_the_collector
 from gateway.server.reloading import ConfigSource, reloads
 from gateway.server.service import Service
 
@@ -32,12 +32,12 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
 
     async def serve() -> None:
         await service.start()
-        _spare_the_collector()
+        spare_the_collector()
         report(service.config)
         async for config in reloads(service, source, reload_asked):
             report(config)
 
-    serving = asyncio.create_task(serve())
+    serving, trimming = asyncio.create_task(serve()), asyncio.create_task(keep_trimming())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
     loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
@@ -48,13 +48,8 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         logger.info("Stopping. Requests under way have %g s to finish.", service.config.server.drain)
         loop.add_signal_handler(signal.SIGINT, service.interrupt)
     finally:
+        trimming.cancel()
         await service.stop(service.config.server.drain)
-
-
-def _spare_the_collector() -> None:
-    """What is loaded by now stays for good, so collections need not walk it."""
-    gc.freeze()
-    gc.set_threshold(5000, 10, 10)
 
 
 def _allow_many_sockets() -> None:
