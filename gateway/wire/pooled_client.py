@@ -1,4 +1,4 @@
-"""A small pooled HTTP/1.1 client on httptools. It costs a third of the CPU of aiohttp's `ClientSession`."""
+"""A small pooled HTTP/1.1 client on httptools, since `ClientSession` would be most of a request's cost."""
 
 from __future__ import annotations
 
