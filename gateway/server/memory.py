@@ -3,8 +3,11 @@
 import asyncio
 import ctypes
 import gc
+import time
 
-TRIM_INTERVAL = 10.0
+TIDY_INTERVAL = 10.0
+_REST_PER_PAUSE = 1000
+"""With thousands of streams open a collection takes longer, and then it is made less often."""
 
 
 def spare_the_collector() -> None:
@@ -13,9 +16,15 @@ def spare_the_collector() -> None:
     gc.set_threshold(5000, 10, 10)
 
 
-async def keep_trimming() -> None:
-    """Hand back the free pages between live blocks, which glibc would otherwise keep for ever."""
+async def keep_tidying() -> None:
+    """A cancelled request or a failed export leaves a cycle that holds its body. Python counts objects and
+    not bytes, so it would let those pile up; and glibc would keep the gaps that they leave for ever."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    while trim is not None:
-        await asyncio.sleep(TRIM_INTERVAL)
-        await asyncio.to_thread(trim, 0)
+    pause = 0.0
+    while True:
+        await asyncio.sleep(max(TIDY_INTERVAL, pause * _REST_PER_PAUSE))
+        started = time.thread_time()
+        gc.collect()
+        pause = time.thread_time() - started
+        if trim is not None:
+            await asyncio.to_thread(trim, 0)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
-from gateway.server.memory import keep_trimming, spare_the_collector
+from gateway.server.memory import keep_tidying, spare_the_collector
 from gateway.server.reloading import ConfigSource, reloads
 from gateway.server.service import Service
 
@@ -37,7 +37,8 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         async for config in reloads(service, source, reload_asked):
             report(config)
 
-    serving, trimming = asyncio.create_task(serve()), asyncio.create_task(keep_trimming())
+    serving = asyncio.create_task(serve())
+    tidying = asyncio.create_task(keep_tidying())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
     loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
@@ -48,7 +49,7 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         logger.info("Stopping. Requests under way have %g s to finish.", service.config.server.drain)
         loop.add_signal_handler(signal.SIGINT, service.interrupt)
     finally:
-        trimming.cancel()
+        tidying.cancel()
         await service.stop(service.config.server.drain)
 
 

@@ -3,7 +3,6 @@
 The SDK's own batch processor bounds spans by number only, and wants them built on the event loop.
 """
 
-import gc
 import importlib
 import logging
 import os
@@ -127,8 +126,6 @@ class ExportQueue:
         for exporter in self._exporters:
             if batch and exporter.export(batch) is not SpanExportResult.SUCCESS:
                 self._dropped("export_failed", len(batch))
-                # The HTTP library's errors hold the batch in a cycle. They are young, so this is quick.
-                gc.collect(1)
 
 
 def _setting(name: str, default: int) -> int:
