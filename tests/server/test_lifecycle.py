@@ -189,8 +189,9 @@ async def test_a_worker_that_cannot_restart_refuses_rather_than_hangs(backend, g
     os.kill(min(workers_of(running)), signal.SIGKILL)
     await logged(running, "being replaced")
     asking = (running.chat(headers={"connection": "close"}) for _ in range(20))
-    answers = await asyncio.gather(*asking, return_exceptions=True)
-    assert {200, 503} <= {getattr(answer, "status", None) for answer in answers}
+    answers = await asyncio.wait_for(asyncio.gather(*asking, return_exceptions=True), 25)
+    # One that arrives as the worker exits has its connection closed, which is a refusal too.
+    assert {getattr(answer, "status", 503) for answer in answers} == {200, 503}
     await logged(running, "could not start")
 
 

@@ -90,7 +90,8 @@ class FakeBackend:
     async def _serve(self, reader, writer):
         self._connections.add(asyncio.current_task())
         try:
-            while not writer.is_closing():
+            # A connection that was accepted just as the backend stopped must not outlive it.
+            while self._server.is_serving() and not writer.is_closing():
                 await self._answer(await _read_request(reader, writer))
         except (ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
             writer.transport.abort()
