@@ -112,7 +112,7 @@ class StreamPump:
             return
         self._last_write = monotonic()
         if self._record.output is not None:
-            self._record.keep_output(output)
+            self._record.output.add(output)
         elif self._record.first_token is not None:
             self._write_directly = self._outlet.write
         if self._outlet.write(output):

@@ -8,13 +8,12 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.request import Api
+from gateway.telemetry.output import KeptOutput
 from gateway.wire.json_object import JsonObject
 
 Operation: TypeAlias = Literal["chat", "text_completion", "embeddings", "tokenize", "detokenize"]
 
 CLIENT_LEFT = 499
-MAX_KEPT = 8 * 2**20
-"""How much of a request, and of an answer, is kept for a span."""
 
 
 class Record(Struct, kw_only=True):
@@ -56,12 +55,9 @@ class Record(Struct, kw_only=True):
     """The answers of a token route, one per prompt."""
 
     span: Any = None
-    output: list[bytes] | None = None
-    """What the client was sent: a JSON body, or SSE. Kept only when `Telemetry.begin` makes it a list."""
-    output_size: int = 0
+    output: KeptOutput | None = None
+    """What the client was sent, a JSON body or SSE, when there is a span to show it."""
 
     def keep_output(self, data: bytes) -> None:
-        """Only the start of the output is kept, so an endless stream does not make the record grow."""
-        if self.output is not None and self.output_size < MAX_KEPT:
-            self.output.append(data[: MAX_KEPT - self.output_size])
-        self.output_size += len(data)
+        if self.output is not None:
+            self.output.add(data)

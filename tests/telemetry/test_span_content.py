@@ -10,7 +10,8 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.request import Api
-from gateway.telemetry.record import MAX_KEPT, Record
+from gateway.telemetry.output import MAX_KEPT, KeptOutput
+from gateway.telemetry.record import Record
 from gateway.telemetry.spans.attributes import Content
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.folding import fold
@@ -199,11 +200,29 @@ async def test_a_huge_request_is_cut_to_what_a_collector_takes(span_of, count, t
 
 
 def test_an_endless_stream_is_not_kept(record):
-    stream = record(output=[])
+    stream = record(output=KeptOutput())
     for _ in range(3 * MAX_KEPT // 100_000):
         stream.keep_output(bytes(100_000))
     assert sum(map(len, stream.output)) == MAX_KEPT
     assert Capture.of(stream).truncated
+
+
+def test_a_long_stream_takes_little_room_in_the_queue(record):
+    stream, events = record(output=KeptOutput()), chunks([f" word{number}" for number in range(5000)])
+    for event in events:
+        stream.keep_output(event)
+    capture = Capture.of(stream)
+    assert b"".join(capture.output) == b"".join(events)
+    assert capture.size < sum(map(len, events)) / 8
+
+
+@given(st.lists(st.tuples(st.binary(max_size=9), st.sampled_from([1, 700, 9000, 200_000])), max_size=12))
+def test_output_is_kept_whole_up_to_its_bound(runs):
+    output, pieces = KeptOutput(), [unit * times for unit, times in runs]
+    for piece in pieces:
+        output.add(piece)
+    sent = b"".join(pieces)
+    assert (b"".join(output), output.is_cut) == (sent[:MAX_KEPT], len(sent) > MAX_KEPT)
 
 
 @given(st.lists(st.text(), min_size=1), st.integers(1, 50))
@@ -234,7 +253,9 @@ def test_bodies_of_any_shape_give_attributes(request, answers, stream):
     kinds = [("chat", Api.CHAT), ("chat", Api.MESSAGES), ("chat", Api.RESPONSES), ("tokenize", None)]
     for operation, api in [*kinds, ("text_completion", Api.COMPLETIONS), ("embeddings", Api.EMBEDDINGS)]:
         record = Record(operation=operation, api=api, route="", request_id="", started=0, status=200)
-        record.body, record.output, record.stream = JsonObject(request), output, stream
+        record.body, record.output, record.stream = JsonObject(request), KeptOutput(), stream
+        for piece in output:
+            record.keep_output(piece)
         attributes = dict(Content(Capture.of(record), Hiding()).attributes())
         assert json.loads(attributes["input.value"]) == request
         assert all(isinstance(value, str | int | list | None) for value in attributes.values())

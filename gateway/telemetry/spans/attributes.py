@@ -89,12 +89,12 @@ class Content:
         self._request = as_object(decode(capture.request))
         if hide.input_images:
             self._request = as_object(without_images(self._request))
-        answer = b"".join(capture.output)
-        if record.stream and answer and not answer.lstrip().startswith(b"{"):
+        start = next(iter(capture.output), b"")
+        if record.stream and start and not start.lstrip().startswith(b"{"):
             self._answer = fold(record.api, capture.output)
             self._answer_bytes = to_json(self._answer).encode()
         else:
-            self._answer_bytes = answer if record.status < 400 else b""
+            self._answer_bytes = b"".join(capture.output) if record.status < 400 else b""
             self._answer = as_object(decode(self._answer_bytes))
         self._hides_prompt = hide.prompt(record.operation)
         self._hides_answer = hide.answer(record.operation, self._request)

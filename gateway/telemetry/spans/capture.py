@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.telemetry.record import MAX_KEPT, Record
+from gateway.telemetry.output import MAX_KEPT, KeptOutput
+from gateway.telemetry.record import Record
 
 MAX_VALUES = 200_000
 """Decoding holds the interpreter lock, for a time that grows with the number of values."""
@@ -22,7 +23,7 @@ class Capture(Struct, kw_only=True):
     record: Record
     """Without its body, output, error and tokens, which hold on to far more than a span needs."""
     request: bytes
-    output: list[bytes]
+    output: KeptOutput
     error: str | None
     counted: dict[str, int]
     """What a token route answered, in numbers."""
@@ -32,7 +33,7 @@ class Capture(Struct, kw_only=True):
     @classmethod
     def of(cls, record: Record) -> Capture:
         request = b"" if record.body is None else bytes(record.body)
-        output, error = record.output or [], record.error
+        output, error = record.output or KeptOutput(), record.error
         slim = replace(record, body=None, output=None, error=None, tokenized=None, span=None)
         for name in "original_model", "request_model", "response_model":
             if model := getattr(slim, name):
@@ -43,8 +44,8 @@ class Capture(Struct, kw_only=True):
             output=output,
             error=error.message[:MAX_ERROR] if error else None,
             counted=_counted(record),
-            truncated=max(len(request), record.output_size) > MAX_KEPT,
-            size=min(len(request), MAX_KEPT) + sum(map(len, output)) + _OVERHEAD,
+            truncated=len(request) > MAX_KEPT or output.is_cut,
+            size=min(len(request), MAX_KEPT) + output.size + _OVERHEAD,
         )
 
 

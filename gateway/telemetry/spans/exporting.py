@@ -104,7 +104,7 @@ class ExportQueue:
             span, size = built
             if len(batch) >= self._batch_size or batch_bytes + size > MAX_SPAN:
                 self._send(batch)
-                batch, batch_bytes = [], 0
+                batch_bytes = 0
             batch.append(span)
             batch_bytes += size
         self._send(batch)
@@ -126,6 +126,7 @@ class ExportQueue:
         for exporter in self._exporters:
             if batch and exporter.export(batch) is not SpanExportResult.SUCCESS:
                 self._dropped("export_failed", len(batch))
+        batch.clear()  # A failed export leaves a cycle of frames, which would keep the spans alive.
 
 
 def _setting(name: str, default: int) -> int:

@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.trace import format_trace_id, set_span_in_context
 
 from gateway.core.errors import SetupError
+from gateway.telemetry.output import KeptOutput
 from gateway.telemetry.record import Record
 from gateway.telemetry.spans.building import NAMES, OpenSpan, SpanBuilder
 from gateway.telemetry.spans.capture import Capture
@@ -43,7 +44,7 @@ class Tracing:
         span = self._tracer.start_span(NAMES[record.operation], parent, start_time=start_time)
         if isinstance(span, ReadableSpan):
             record.span = OpenSpan(span, headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None)
-            record.output = []
+            record.output = KeptOutput()
         upstream: dict[str, str] = {}
         self._propagator.inject(upstream, set_span_in_context(span, parent))
         if "baggage" in upstream:
