@@ -7,6 +7,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import tempfile
 import threading
 import time
@@ -121,7 +122,8 @@ class Supervisor:
         create = partial(
             Service, self._config, self._listeners[slot], metrics_dir=metrics_dir, is_first_worker=slot == 0
         )
-        process = context.Process(target=_work, args=(create, self._source, reporter, os.getpid()))
+        foreign = {each.main for each in self._listeners} - {self._listeners[slot].main}
+        process = context.Process(target=_work, args=(create, self._source, reporter, foreign, os.getpid()))
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # Until the worker has handlers of its own.
         try:
             process.start()
@@ -133,13 +135,24 @@ class Supervisor:
     def _stop_workers(self) -> None:
         self._is_stopping = True
         self._signal_workers(signal.SIGTERM)
+        # A socket must go when its worker does, or the kernel would queue connections that nobody takes.
+        for listeners in self._listeners:
+            listeners.main.close()
         deadline = time.monotonic() + self._config.server.drain + EXIT_GRACE
         for worker in self._workers.values():
             worker.process.join(max(0.0, deadline - time.monotonic()))
             worker.process.kill()
 
 
-def _work(create: Callable[[], Service], source: ConfigSource, reporter: Connection, supervisor: int) -> None:
+def _work(
+    create: Callable[[], Service],
+    source: ConfigSource,
+    reporter: Connection,
+    foreign_listeners: set[socket.socket],
+    supervisor: int,
+) -> None:
+    for listener in foreign_listeners:
+        listener.close()
     threading.Thread(target=_stop_when_orphaned, args=(supervisor,), daemon=True).start()
     try:
         run_worker(create, source, reporter.send)
