@@ -70,6 +70,8 @@ class State(Struct):
 
     now: float
     applied: bool
+    unreadable: str | None = None
+    """The Redis key that holds no number, if that is why the report was not applied."""
     requests: list[Bucket] = []
     tokens: list[Bucket] = []
     held: Held = msgspec.field(default_factory=Held)

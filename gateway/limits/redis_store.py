@@ -31,6 +31,7 @@ RENEW_SECONDS = 3.0
 
 PROBE_SECONDS = 0.25
 
+_OUTCOMES = {"allow": "served without limits", "deny": "refused"}
 _encode = msgspec.msgpack.Encoder().encode
 _decode_state = msgspec.msgpack.Decoder(State).decode
 
@@ -59,6 +60,8 @@ class RedisStore(Store):
         self._day = int(time.time() // DAY)
         """By the store's clock, once it has spoken."""
         self._down = self._closed = False
+        self._unreadable: set[str] = set()
+        """Keys whose spending cannot be read: an outage for them alone."""
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -116,7 +119,7 @@ class RedisStore(Store):
         while True:
             await asyncio.sleep(RENEW_SECONDS)
             for name, account in self._accounts.items():
-                if account.held.requests:
+                if account.held.requests or name in self._unreadable:
                     self._errand(name)
 
     async def _run_errands(self) -> None:
@@ -159,6 +162,13 @@ class RedisStore(Store):
                 for question in errands[name].questions:
                     self._answer(question, ledger, state.now)
                 _finish(errands.pop(name).releases)
+                self._unreadable.discard(name)
+            elif state.unreadable is not None:
+                if name not in self._unreadable:
+                    self._unreadable.add(name)
+                    message = "The store's %s is not a number. The key %r is %s until it is set or deleted."
+                    log.error(message, state.unreadable, name, _OUTCOMES[self._on_failure])
+                self._end_without_store(errands.pop(name))
 
     def _answer(self, question: _Question, ledger: Ledger, now: float) -> None:
         key = question.reservation.key
@@ -182,22 +192,24 @@ class RedisStore(Store):
     def _give_up(self, errands: dict[str, _Errand], error: Exception) -> None:
         if not self._down:
             self._down = True
-            outcome = "served without limits" if self._on_failure == "allow" else "refused"
             message = "The store at %s is unavailable (%s). Limited keys are %s until it is back."
             expected = isinstance(error, StoreError | ConnectionError)
-            log.error(message, self._link.address, error, outcome, exc_info=not expected)
+            log.error(message, self._link.address, error, _OUTCOMES[self._on_failure], exc_info=not expected)
         queued, self._errands = self._errands, defaultdict(_Errand)
         for name, errand in [*errands.items(), *queued.items()]:
             self._errand(name)  # The report is still due, and it is the probe.
-            for question in errand.questions:
-                self._answer_without_store(question)
-            _finish(errand.releases)
+            self._end_without_store(errand)
+
+    def _end_without_store(self, errand: _Errand) -> None:
+        for question in errand.questions:
+            self._answer_without_store(question)
+        _finish(errand.releases)
 
     def _answer_without_store(self, question: _Question) -> None:
         key, claim = question.reservation.key, question.claim
         counts_requests = key.limits.requests_per_minute is not None or key.limits.concurrent is not None
         if self._on_failure == "deny" and (counts_requests or claim.least_tokens or claim.least_usd):
-            message = "The gateway cannot reach the store that keeps this key's limits."
+            message = "The gateway cannot read this key's limits from its store."
             _refuse(question, GatewayError(503, message, code="store_unavailable", retry_after=1))
         else:
             # Held all the same, so that it counts from the moment that the store is back.

@@ -46,6 +46,14 @@ if report.day ~= math.floor(now / DAY) or report.number <= receipt.number then
   return cmsgpack.pack({now = now, applied = false})
 end
 
+-- Nor while an operator has set a sum to something else. The charge then waits in the caller's totals.
+for _, key in pairs(spent_keys) do
+  local text = redis.pcall('GET', key) or '0'
+  if type(text) ~= 'string' or not (text:find('^[%d.eE+-]+$') and math.abs(tonumber(text) or 1e308) < 1e308) then
+    return cmsgpack.pack({now = now, applied = false, unreadable = key})
+  end
+end
+
 -- Charge what the receipt does not show, or without one what was never confirmed. If a failover has lost the
 -- last writes, the receipt went back with them, so the money is charged again. Old tokens no longer matter.
 local new_tokens = report.used.tokens - math.max(receipt.tokens, report.charged.tokens)

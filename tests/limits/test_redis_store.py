@@ -188,6 +188,22 @@ async def test_a_store_that_refuses_writes_is_an_outage(redis_limiter, redis, ca
     await use(limiter, team)
 
 
+@pytest.mark.parametrize("mistake", ["1,50", "", " 2", "inf", "1e999", ["a list"]])
+async def test_a_sum_that_is_no_number_is_an_outage_for_its_key_alone(redis_limiter, redis, caplog, mistake):
+    limiter, team, other = redis_limiter("deny"), key(usd=1), key("other", requests_per_minute=1)
+    await use(limiter, team, usd=0.125)
+    lease, month = await limiter.admit(team, cents(1)), redis.keys("*:spent:*")[0]
+    redis.client.delete(month)
+    redis.client.rpush(month, *mistake) if isinstance(mistake, list) else redis.client.set(month, mistake)
+    await lease.settle(0, 0.25)
+    assert (await refusal(limiter.admit(team, cents(1)))).code == "store_unavailable"
+    await use(limiter, other)
+    assert (await refusal(limiter.admit(other, Demand()))).status == 429
+    assert [month in message for message in caplog.messages] == [True]
+    redis.client.set(month, "0.5")
+    assert "$0.25 of" in (await refusal(limiter.admit(team, cents(26)))).message
+
+
 async def test_a_wrong_password_is_an_outage_that_does_not_show_it(redis, caplog):
     limiter = Limiter(StoreSettings(url=redis.url.replace(PASSWORD, "mistyped"), on_failure="deny"))
     assert (await refusal(limiter.admit(key(concurrent=1), Demand()))).status == 503
