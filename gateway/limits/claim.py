@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from msgspec import Struct
 
 from gateway.config.schema import Price
@@ -37,6 +39,14 @@ class Claim(Struct, gc=False):
     most_tokens: int = 0
     least_usd: float = 0.0
     most_usd: float = 0.0
+
+
+def longest_prompt(key: Key, price: Price | None) -> float:
+    """The tokens that would take up the key's whole token limit, or its whole budget."""
+    limit = key.limits.tokens_per_minute or inf
+    if key.budget is None or price is None or not (usd_per_token := highest_cost(price, 1, 0)):
+        return limit
+    return min(limit, key.budget.usd / usd_per_token)
 
 
 def claim_for(key: Key, demand: Demand) -> Claim:

@@ -117,14 +117,15 @@ class Call:
         """Once there is one, nothing is retried and errors are events."""
         self.unsent: list[bytes] = []
 
-    async def reserve(self, demand: Demand) -> None:
-        """Called for each target that is tried, since a fallback may count more or cost more."""
-        if self.key is None or not self.key.is_limited:
-            return
-        if self.lease is None:
+    async def admit(self, demand: Demand) -> None:
+        if self.key is not None and self.key.is_limited:
             self.lease = await self.snapshot.limiter.admit(self.key, demand)
-        else:
-            await self.lease.grow(demand)
+            self.headers.update(self.lease.headers)
+
+    async def top_up(self, demand: Demand) -> None:
+        """A fallback may count more or cost more."""
+        assert self.lease is not None
+        await self.lease.grow(demand)
         self.headers.update(self.lease.headers)
 
 
@@ -144,12 +145,10 @@ class Attempt:
         record.backend, record.provider, record.request_model = backend.name, backend.provider, route.model
         call.headers["x-gateway-backend"] = backend.name
         call.headers["x-gateway-attempts"] = str(record.attempts)
-        route.health.in_flight += 1
         call.metrics.in_flight(backend.name, 1)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         backend, metrics = self._route.backend, self._call.metrics
-        self._route.health.in_flight -= 1
         metrics.in_flight(backend.name, -1)
         metrics.attempt(backend.name, "success" if error is None else _outcome(error))
         if isinstance(error, GatewayError):

@@ -33,34 +33,56 @@ async def generate(call: Call, request: Request) -> bytes:
         raise unsupported("This model has no targets, so it serves only the token routes.", "model")
     call.record.stream = request.stream
     routes = generation_routes(model.targets_for(call.client.headers), call.requested)
-    plan = Plan(routes, model.settings.attempts, _balancer(model.settings.balance, request))
+    client = call.record.key or call.record.client or ""
+    plan = Plan(routes, model.settings.attempts, _balancer(model.settings.balance, request), client)
     jobs: dict[Target, Job] = {}
     while True:
         route = await plan.next()
-        if (job := jobs.get(route.target)) is None:
-            try:
-                job = jobs[route.target] = await prepare(call, request, route)
-            except GatewayError as error:
-                plan.rule_out(route.target, error)
-                continue
-            if job.is_tight:
-                plan.put_last(route.target)
-                continue
-        await call.reserve(job.demand())
+        # From now and not from the call, or a burst would all pick one replica while it waits to be counted.
+        route.health.in_flight += 1
         try:
-            answer = await _attempt(call, route, job)
-        except GatewayError as error:
-            if call.outlet is not None:
-                plan.broke_off(route, error)
+            if (job := await _admitted_job(call, request, route, plan, jobs)) is None:
+                continue
+            try:
+                answer = await _attempt(call, route, job)
+            except GatewayError as error:
+                if call.outlet is not None:
+                    plan.broke_off(route, error)
+                    raise
+                plan.failed(route, error)
+            except asyncio.CancelledError:
+                if call.record.first_token is None:
+                    plan.abandoned(route)
                 raise
-            plan.failed(route, error)
-        except asyncio.CancelledError:
-            if call.record.first_token is None:
-                plan.abandoned(route)
-            raise
-        else:
-            plan.succeeded(route)
-            return answer
+            else:
+                plan.succeeded(route)
+                return answer
+        finally:
+            route.health.in_flight -= 1
+
+
+async def _admitted_job(
+    call: Call, request: Request, route: Route, plan: Plan, jobs: dict[Target, Job]
+) -> Job | None:
+    """The request as counted and reserved for this route. None when the plan has to choose again."""
+    if (job := jobs.get(route.target)) is None:
+        try:
+            job = jobs[route.target] = await prepare(call, request, route)
+        except GatewayError as error:
+            plan.rule_out(route.target, error)
+            return None
+        if job.is_tight:
+            plan.put_last(route.target)
+            return None
+    if call.lease is None:
+        await call.admit(job.demand())
+        return job
+    try:
+        await call.top_up(job.demand())
+    except GatewayError as error:
+        plan.rule_out(route.target, error)
+        return None
+    return job
 
 
 def _balancer(name: str, request: Request) -> Balancer:

@@ -13,7 +13,7 @@ from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
 from gateway.core.offload import LARGE_BODY, sized
 from gateway.core.tokens import Origin, Tokenized
-from gateway.limits.limiter import Demand
+from gateway.limits.claim import Demand, longest_prompt
 from gateway.pipeline.call import Call
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api, Request
@@ -23,9 +23,11 @@ from gateway.tokens.prompts import Prompt, guess, prompts
 from gateway.tokens.source import TokenSource
 
 GUESS_MARGIN = 2
-"""A guess can be this many times too low, on code or digits."""
+"""A guess is seldom more than this many times too low..."""
+SAFE_GUESS_MARGIN = 4
+"""...and never more than this, as on digits. It applies where a count is a cheap call to the engine."""
 NEGLIGIBLE_SHARE = 1000
-"""A guess is good enough for a prompt that is this many times smaller than the key's token limit."""
+"""A guess is good enough for a prompt that is this many times smaller than the key's limit or budget."""
 MAX_REMOTE_PROMPTS = 256
 """Each is a call, made before any limit has had its say."""
 REMOTE_PATIENCE = 10.0
@@ -127,24 +129,24 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
 
 async def _needs_exact_count(job: Job, window: int | None, call: Call, route: Route) -> bool:
     """Whether a wrong guess could change what happens to the request."""
-    payload, model = job.payload, call.model
-    size, limit = payload.request.body.size, call.key.limits.tokens_per_minute if call.key else None
-    if limit is not None and route.backend.always_tokenizes and size * NEGLIGIBLE_SHARE >= limit:
+    payload, model, is_cheap = job.payload, call.model, route.backend.always_tokenizes
+    size, limit = payload.request.body.size, longest_prompt(call.key, job.price) if call.key else math.inf
+    if is_cheap and size * NEGLIGIBLE_SHARE >= limit:
         return True
-    window_room = limit_room = math.inf
+    window_room, limit_room = math.inf, limit - (job.max_tokens or 0) * payload.request.choices
     if window is not None:
         may_move_or_clamp = model.settings.clamp_max_tokens or len(model.targets) > 1
         window_room = window - ((job.max_tokens or 0) if may_move_or_clamp else 0)
-    if limit is not None:
-        limit_room = limit - (job.max_tokens or 0) * payload.request.choices
     if size < window_room and size < limit_room:  # A token is at least a byte.
         return False
     each = (job.count or await sized(size, _guess, payload)).each
-    return max(each) * GUESS_MARGIN >= window_room or sum(each) * GUESS_MARGIN >= limit_room
+    margin = SAFE_GUESS_MARGIN if is_cheap else GUESS_MARGIN
+    return max(each) * margin >= window_room or sum(each) * margin >= limit_room
 
 
 def _fit(job: Job, window: int, may_clamp: bool) -> None:
     if job.count is None or job.count.origin == "estimate":
+        job.is_tight = (job.max_tokens or 0) >= window
         return
     longest = max(job.count.each)
     if longest >= window:
@@ -167,8 +169,8 @@ async def _count_exactly(job: Job, call: Call, route: Route) -> None:
             async with asyncio.timeout(REMOTE_PATIENCE):
                 result = await counter.ask_backend(payload.request, payload, "count")
             job.count = Count([result.count], result.origin)
-    elif sources.engine is not None:
-        await _count_with(sources.engine, job, call, route)
+    elif (engine := sources.engine_of(route.backend)) is not None:
+        await _count_with(engine, job, call, route)
 
 
 def _guess(payload: Payload) -> Count:

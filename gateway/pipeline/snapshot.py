@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
-from gateway.config.schema import Config, ModelSettings, StoreSettings, TokenSettings
+from gateway.config.schema import Config, ModelSettings, StoreSettings, TargetSettings, TokenSettings
 from gateway.core.errors import SetupError
 from gateway.core.patterns import is_pattern
 from gateway.limits.keys import Keyring
@@ -58,7 +58,7 @@ class Snapshots:
         if config.store not in self._limiters:
             self._limiters[config.store] = Limiter(config.store)
         pools = {name: await self._pool(config, name, previous) for name in config.backends}
-        builder = _ModelBuilder(pools, TokenSources(self._cache))
+        builder = _ModelBuilder(pools, TokenSources(self._cache), previous)
         models = [await builder.model(name, settings) for name, settings in config.models.items()]
         await _learn_windows(models)
         catalog = Catalog(models, config.default_model)
@@ -80,31 +80,43 @@ class Snapshots:
 
 
 class _ModelBuilder:
-    def __init__(self, pools: dict[str, Pool], sources: TokenSources) -> None:
+    def __init__(self, pools: dict[str, Pool], sources: TokenSources, previous: Snapshot | None) -> None:
         self.sources = sources
         self._pools = pools
         self._backends = {name: pool.backend for name, pool in pools.items()}
+        self._agreements = {
+            _counting(model.name, target.settings): target.sources.agreement
+            for model in (previous.catalog.models if previous else ())
+            for target in model.targets
+        }
 
     async def model(self, name: str, settings: ModelSettings) -> Model:
         targets = []
         for target in settings.targets:
             pool = self._pools[target.backend]
-            targets.append(Target(target, pool, await self._sources(name, target, pool.backend)))
+            sources = await self._sources(name, target, pool.backend)
+            sources.agreement = self._agreements.get(_counting(name, target), sources.agreement)
+            targets.append(Target(target, pool, sources))
         own = await self._sources(name, TokenSettings() if targets else settings, None)
         return Model(name, settings, targets, own)
 
     async def _sources(self, model: str, settings: TokenSettings, backend: Backend | None) -> Sources:
-        source, style, engine, where = settings.tokenizer, VLLM, None, ""
+        source, style, where = settings.tokenizer, VLLM, ""
         if backend is not None:
             source, style = source or backend.own_tokenizer, backend.render_style
-            engine, where = self.sources.of_backend(backend), f" on {backend.name!r}"
+            where = f" on {backend.name!r}"
         tokenizer = None
         if source is not None:
             try:
                 tokenizer = await self.sources.open(source, settings.chat_template, style, self._backends)
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
-        return Sources(tokenizer, engine, Agreement(f"the model {model!r}{where}"))
+        return Sources(tokenizer, self.sources.of_backend, Agreement(f"the model {model!r}{where}"))
+
+
+def _counting(model: str, target: TargetSettings) -> tuple[object, ...]:
+    """While these stay, a tokenizer that disagreed with its backend is not trusted afresh."""
+    return model, target.backend, target.model, target.tokenizer, target.chat_template
 
 
 async def _learn_windows(models: list[Model]) -> None:

@@ -17,7 +17,7 @@ from gateway.tokens.counter import Counter
 
 
 async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> bytes:
-    await call.reserve(Demand())
+    await call.admit(Demand())
     try:
         answer = await _ask(call, endpoint, question)
     except GatewayError as error:

@@ -28,9 +28,12 @@ class Health:
         self.doubts = 0
         """Failures in a row that may have been the requests' own. Enough of them call for a probe."""
         self._strikes = 0
+        self._accuser: str | None = None
+        self._has_two_accusers = False
 
     def succeed(self) -> None:
         self._strikes = self.doubts = self.ejections = 0
+        self._accuser, self._has_two_accusers = None, False
         self.last_success = monotonic()
         if self.ejected:
             self._set_ejected(False)
@@ -39,6 +42,16 @@ class Health:
         self._strikes += 1
         if self._strikes >= STRIKES:
             self.eject()
+
+    def accuse(self, client: str) -> bool:
+        """For a failure that a client may provoke: a doubt until another meets one too. True if a strike."""
+        self._has_two_accusers |= self._accuser not in (None, client)
+        self._accuser = client
+        if self._has_two_accusers:
+            self.strike()
+        else:
+            self.doubt()
+        return self._has_two_accusers
 
     def doubt(self) -> None:
         self.doubts += 1

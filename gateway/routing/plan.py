@@ -21,9 +21,10 @@ Balancer = Callable[[Sequence[Route]], Route]
 
 
 class Plan:
-    __slots__ = ("_balance", "_calls_left", "_error", "_routes", "_suspects")
+    __slots__ = ("_balance", "_calls_left", "_client", "_error", "_routes", "_suspects")
 
-    def __init__(self, routes: list[Route], attempts: int, balance: Balancer) -> None:
+    def __init__(self, routes: list[Route], attempts: int, balance: Balancer, client: str = "") -> None:
+        self._client = client
         self._routes = routes
         self._calls_left = attempts
         self._balance = balance
@@ -44,7 +45,7 @@ class Plan:
             return self._balance([route for route, rank in zip(ready, ranks, strict=True) if rank == best])
         soonest = min(self._routes, key=Route.ready_at)
         if (wait := soonest.ready_at() - now) > LONGEST_WAIT:
-            if self._error is None or self._error.fault == "request":
+            if self._error is None or self._error.fault == "request" or self._error.is_overflow:
                 raise _cooling_down(soonest)
             raise self._final(self._error)
         await asyncio.sleep(wait)
@@ -53,12 +54,13 @@ class Plan:
     def rule_out(self, target: Target, reason: GatewayError) -> None:
         """A target cannot serve this request, as was seen without calling it."""
         self._routes = [route for route in self._routes if route.target is not target]
-        if self._error is None or (self._error.fault == "request" and _is_nearer_miss(reason, self._error)):
+        if self._error is None or _says_more(reason, self._error):
             self._keep(reason)
 
     def put_last(self, target: Target) -> None:
+        """Behind those where `max_tokens` may be seen to fit, which takes a known window."""
         for route in self._routes:
-            route.is_tight |= route.target is target
+            route.is_tight |= route.target is target or route.window is None
 
     def succeeded(self, route: Route) -> None:
         route.health.succeed()
@@ -71,7 +73,7 @@ class Plan:
         """Note a failed call, and raise its error unless another call might do better."""
         self._calls_left -= 1
         if error.is_overflow:
-            self._keep_larger_windows(route)
+            self._routes = [other for other in self._routes if other.may_hold_more_than(route)]
             # If a target that may fit has failed, that failure is why the request cannot be served.
             if any(other.failures for other in self._routes):
                 return
@@ -87,7 +89,7 @@ class Plan:
     def broke_off(self, route: Route, error: GatewayError) -> None:
         """A stream failed after its client had output, so there is no retry to plan."""
         if error.fault == "broken":
-            route.health.strike()
+            route.health.accuse(self._client)
 
     def abandoned(self, route: Route) -> None:
         """The client left before any answer, as clients of a hung backend do long before its timeout."""
@@ -115,19 +117,14 @@ class Plan:
             self._routes.remove(route)
 
     def _judge(self, route: Route, error: GatewayError) -> None:
-        if error.fault == "connect" or (error.fault == "status" and error.status in (502, 503)):
+        if error.fault == "connect":
             route.health.strike()
+        elif error.fault == "status" and error.status in (502, 503):
+            if not route.health.accuse(self._client):
+                self._suspects.append(route)
         elif error.status >= 500:
             route.health.doubt()
             self._suspects.append(route)
-
-    def _keep_larger_windows(self, overflowed: Route) -> None:
-        limit = overflowed.window
-
-        def may_be_larger(window: int | None) -> bool:
-            return window > limit if window and limit else window != limit
-
-        self._routes = [route for route in self._routes if may_be_larger(route.window)]
 
     def _final(self, error: GatewayError) -> GatewayError:
         if error.retry_after is not None and all(
@@ -138,9 +135,12 @@ class Plan:
         return error
 
 
-def _is_nearer_miss(reason: GatewayError, earlier: GatewayError) -> bool:
-    """Of several windows that are too small, the client should hear of the largest."""
-    return (reason.overflow or (0, 0))[1] > (earlier.overflow or (0, 0))[1]
+def _says_more(reason: GatewayError, earlier: GatewayError) -> bool:
+    """A client cuts its history on an overflow, so it should rather hear of a wait, or the largest window."""
+    if earlier.is_overflow and reason.retry_after is not None:
+        return True
+    is_nearer_miss = (reason.overflow or (0, 0))[1] > (earlier.overflow or (0, 0))[1]
+    return is_nearer_miss and earlier.fault == "request" and earlier.retry_after is None
 
 
 def _cooling_down(route: Route) -> GatewayError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import random
 import socket
 from dataclasses import dataclass, field
 from time import monotonic
@@ -42,7 +43,7 @@ class Pool:
         self.backend = backend
         self.replicas = [Replica(backend)]
         """Never empty, and replaced rather than changed."""
-        self.windows = Windows(backend)
+        self.windows = Windows(self._any_replica)
         self._metrics = metrics
         self._watchers: dict[Replica, asyncio.Task[None]] = {}
         self._discovery: asyncio.Task[None] | None = None
@@ -65,6 +66,10 @@ class Pool:
         for task in (*self._watchers.values(), *self.windows.lookups, self._discovery):
             if task is not None:
                 task.cancel()
+
+    def _any_replica(self) -> Backend:
+        healthy = [replica for replica in self.replicas if not replica.health.ejected]
+        return random.choice(healthy or self.replicas).backend
 
     async def _keep_discovering(self) -> None:
         while True:

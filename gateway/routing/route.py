@@ -20,7 +20,7 @@ class Route:
         self.failures = 0
         self.not_before = 0.0
         self.is_tight = False
-        """The prompt fits its window, but `max_tokens` does not."""
+        """`max_tokens` does not fit its window, or fits no other's and is not known to fit this one."""
 
     @property
     def id(self) -> str:
@@ -44,12 +44,21 @@ class Route:
 
     def is_peer_of(self, other: Route) -> bool:
         """Whether a request that is good for one is good for the other."""
-        same_kind = self.backend.settings.type == other.backend.settings.type
-        return same_kind and self.model == other.model and self.target.tier == other.target.tier
+        return self._has_model_of(other) and self.target.tier == other.target.tier
+
+    def may_hold_more_than(self, other: Route) -> bool:
+        ours, theirs = self.window, other.window
+        if ours and theirs:
+            return ours > theirs
+        return ours != theirs or not self._has_model_of(other)
 
     def rank(self) -> tuple[object, ...]:
         # Being ejected weighs as much as one failure of this request's own.
-        return (self.failures + self.health.ejected, self.failures, self.is_tight, self.target.tier)
+        failures, room = self.failures, (self.window or 0) if self.is_tight else 0
+        return (failures + self.health.ejected, failures, self.is_tight, self.target.tier, -room)
+
+    def _has_model_of(self, other: Route) -> bool:
+        return self.model == other.model and self.backend.settings.type == other.backend.settings.type
 
 
 def generation_routes(targets: list[Target], requested: str) -> list[Route]:

@@ -1,6 +1,7 @@
 """Context windows as an engine reports them, learned in the background so that no request waits."""
 
 import asyncio
+from collections.abc import Callable
 from time import monotonic
 
 from gateway.backends.base import Backend
@@ -13,8 +14,8 @@ _MAX_MODELS = 256
 
 
 class Windows:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, pick_replica: Callable[[], Backend]) -> None:
+        self._pick_replica = pick_replica
         self._sizes: dict[str, int | None] = {}
         self._stale_at: dict[str, float] = {}
         self.lookups: set[asyncio.Task[None]] = set()
@@ -42,7 +43,7 @@ class Windows:
     async def _look_up(self, model: str) -> None:
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT):
-                self._sizes[model] = await self._backend.context_window(model)
+                self._sizes[model] = await self._pick_replica().context_window(model)
         except (GatewayError, TimeoutError) as error:
             if isinstance(error, TimeoutError) or error.status >= 500:
                 self._stale_at[model] = monotonic() + RETRY

@@ -1,5 +1,6 @@
 """One target's tokens, from the best source that it has: its tokenizer, its engine, or its provider."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -24,7 +25,8 @@ Detail: TypeAlias = Literal["count", "tokenize", "render"]
 class Sources:
     tokenizer: TokenSource | None
     """The one that the configuration names."""
-    engine: TokenSource | None
+    engine_of: Callable[[Backend], TokenSource | None]
+    """A replica's own tokenizer, if it can be asked."""
     agreement: Agreement
 
 
@@ -40,13 +42,17 @@ class Counter:
     window: int | None
 
     @property
+    def engine(self) -> TokenSource | None:
+        return None if self.backend is None else self.sources.engine_of(self.backend)
+
+    @property
     def source(self) -> TokenSource:
-        if (source := self.sources.tokenizer or self.sources.engine) is None:
+        if (source := self.sources.tokenizer or self.engine) is None:
             raise _no_source()
         return source
 
     async def of_prompt(self, query: PromptQuery, detail: Detail) -> Tokenized:
-        if self.sources.tokenizer or self.sources.engine or self.backend is None:
+        if self.sources.tokenizer or self.engine or self.backend is None:
             return await self._ask(self.source, query, detail)
         # Providers count only conversations.
         if query.add_special_tokens is False:
@@ -82,12 +88,12 @@ class Counter:
                 return await self.backend.count(payload, self.headers)
             except GatewayError as error:
                 # A server that only imitates a provider may lack its count route, and have /tokenize.
-                if not error.is_unsupported or self.sources.engine is None:
+                if not error.is_unsupported or self.engine is None:
                     raise
-        if self.sources.engine is None:
+        if (engine := self.engine) is None:
             raise _no_source()
         query = await sized(request.body.size, conversation, request, payload)
-        return await self._ask(self.sources.engine, query, detail)
+        return await self._ask(engine, query, detail)
 
     async def detokenize(self, tokens: list[int], skip_special_tokens: bool) -> str:
         return await self.source.detokenize(tokens, skip_special_tokens, self.model, self.headers)

@@ -9,7 +9,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.gateway import eventually, one_backend, write_config
+from tests.support.gateway import eventually, one_backend, several_backends, write_config
 from tests.support.openai_backend import HI, chunk, completion, fails, says, usage
 from tests.support.redis import PASSWORD
 
@@ -148,11 +148,35 @@ async def test_a_dearer_fallback_is_held_to_the_budget(gateway, backend, redis):
     settings = config(cheap, redis, model={"targets": targets, "attempts": 2}, budget={"usd": 1})
     settings["backends"]["dear"] = {"type": "vllm", "url": dear.url}
     running = await gateway(settings)
-    assert (await running.chat(KEY, max_tokens=500)).error["code"] == "budget_exceeded"
+    refused = await running.chat(KEY, max_tokens=500)
+    assert (refused.status, refused.headers["x-gateway-attempts"]) == (503, "2")
     assert not [request for request in dear.requests if request.path != "/tokenize"]
     assert (await running.chat(KEY, max_tokens=50)).headers["x-gateway-backend"] == "dear"
     await eventually(lambda: not redis.holds_reservations())
     assert float(redis.client.get(redis.keys("*:spent:*")[0])) == pytest.approx(0.11)
+
+
+async def test_a_top_up_that_must_wait_is_not_reported_as_an_overflow(gateway, backend, redis):
+    small, large = await backend(fails(400, "The maximum context length is 9 tokens.")), await backend(says())
+    targets = [
+        (small, {"context_window": 100, "price": {"input": 1, "output": 1}}),
+        (large, {"context_window": 1000, "priority": 1, **CENT_A_TOKEN}),
+    ]
+    keys = {"team": {"key": KEY, "budget": {"usd": 0.1}}}
+    running = await gateway(several_backends(targets, keys=keys, store={"url": redis.url}))
+    assert (await running.chat(KEY, max_tokens=20)).error["code"] == "budget_exceeded"
+
+
+async def test_a_budget_alone_is_held_on_the_engines_count(gateway, backend, redis):
+    all_decided, dense = asyncio.Event(), [{"role": "user", "content": "7" * 2970}]
+    count = {"/tokenize": {"count": 3000, "tokens": [7] * 3000}}
+    fake = await backend(waits_for(all_decided, usage(3000, 1)), count)
+    model = {"tokenizer": None, "price": {"input": 10, "output": 10}}
+    running = await gateway(config(fake, redis, model=model, budget={"usd": 0.1}))
+    burst = [asyncio.create_task(running.chat(KEY, messages=dense, max_tokens=1)) for _ in range(20)]
+    await eventually(lambda: sum(task.done() for task in burst) == 17)
+    all_decided.set()
+    assert Counter(answer.status for answer in await asyncio.gather(*burst)) == {200: 3, 429: 17}
 
 
 @pytest.mark.parametrize(("on_failure", "status"), [("allow", 200), ("deny", 503)])

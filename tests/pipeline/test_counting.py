@@ -58,6 +58,29 @@ async def test_a_request_goes_where_it_fits_and_best_where_max_tokens_fits_too(b
     assert (await running.get("/v1/models/m")).json["max_model_len"] == 1000
 
 
+async def test_where_max_tokens_fits_nowhere_the_larger_window_of_a_priority_serves(backend, gateway):
+    targets = [(await engine(backend, window), {}) for window in (40, 1000, 100)]
+    running = await gateway(several_backends(targets, "vllm", model={**COUNTED, "clamp_max_tokens": True}))
+    clamped = {(await running.chat(max_tokens=5000)).headers["x-gateway-max-tokens"] for _ in range(12)}
+    assert clamped == {str(1000 - HI_TOKENS)}
+
+
+@pytest.mark.parametrize("window", [None, 400])
+async def test_a_fallback_is_not_preferred_for_a_maximum_that_it_is_not_known_to_fit(
+    backend, gateway, window
+):
+    fallback = (await backend(says()), {"priority": 1, "context_window": window})
+    running = await gateway(several_backends([(await engine(backend, 100), COUNTED), fallback], "vllm"))
+    assert (await running.chat(max_tokens=500)).headers["x-gateway-backend"] == "a"
+
+
+async def test_a_prompt_of_one_token_a_byte_is_counted_and_clamped(backend, gateway):
+    fake = await engine(backend, 2048, tokens=1530)
+    running = await gateway(one_backend(fake.url, "vllm", model={"clamp_max_tokens": True}))
+    answer = await running.chat(messages=[{"role": "user", "content": "7" * 1500}], max_tokens=600)
+    assert answer.headers["x-gateway-max-tokens"] == "518"
+
+
 async def test_a_prompt_that_fits_nowhere_is_refused_with_both_numbers(backend, gateway):
     fake = await backend(says())
     targets = [(fake, {"context_window": window}) for window in (100, 200, 150)]
@@ -155,6 +178,20 @@ async def test_a_backends_overflow_moves_the_request_only_to_a_larger_window(bac
     fakes[2].handler = says()
     assert (await running.chat()).headers["x-gateway-backend"] == "c"
     assert [len(fake.requests) for fake in fakes] == [2, 0, 2]
+
+
+async def test_with_no_window_known_an_overflow_moves_only_to_another_model(backend, gateway):
+    small, large = await backend(fails(400, OVERFLOW)), await backend(says())
+    targets = [(small, {}), (small, {"priority": 1}), (large, {"priority": 2, "model": "large"})]
+    answer = await (await gateway(several_backends(targets))).chat()
+    assert (answer.status, answer.headers["x-gateway-attempts"]) == (200, "2")
+
+
+async def test_when_the_larger_window_is_cooling_down_the_client_is_told_to_wait(backend, gateway):
+    small = await engine(backend, 5000, fails(400, OVERFLOW))
+    large = await engine(backend, 9000, fails(429, headers={"retry-after": 60}))
+    running = await gateway(several_backends([(small, {}), (large, {"priority": 1})], "vllm"))
+    assert [(await running.chat()).status for _ in range(2)] == [429, 429]
 
 
 async def test_when_the_only_target_that_fits_is_down_that_is_the_error(backend, gateway):

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import socket
 import time
+from collections import Counter
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.gateway import eventually, one_backend, several_backends
 from tests.support.openai_backend import chunk, fails, says
 
 FALLBACK = {"priority": 1}
+TWO_CLIENTS = {name: {"key": name, "admin": True} for name in ("one", "other")}
 
 
 async def served_by(running, times=1, **request):
@@ -21,7 +23,7 @@ async def served_by(running, times=1, **request):
 
 
 async def is_ejected(running, name):
-    return await running.metric("gateway_backend_up", backend=name) == 0
+    return await running.metric("gateway_backend_up", "one", backend=name) == 0
 
 
 async def test_an_exact_name_beats_a_pattern_and_a_longer_pattern_a_shorter(backend, gateway):
@@ -54,6 +56,23 @@ async def test_least_busy_avoids_the_replica_that_is_working(backend, gateway):
     (idle,) = set(await served_by(running, 12))
     assert await running.metric("gateway_requests_in_flight", backend=idle) == 0
     held.cancel()
+
+
+async def test_least_busy_spreads_a_burst_that_waits_to_be_counted(backend, gateway):
+    all_picked, counts = asyncio.Event(), []
+
+    async def counts_late(exchange):
+        counts.append(exchange)
+        await all_picked.wait()
+        await exchange.reply({"count": 1, "tokens": [1]})
+
+    fake = await backend(says(), {"/tokenize": counts_late})
+    keys = {"k": {"key": "k", "limits": {"tokens_per_minute": 5000}}}
+    running = await gateway(several_backends([(fake, {})] * 4, "vllm", {"balance": "least_busy"}, keys=keys))
+    burst = asyncio.gather(*(running.chat("k", max_tokens=5) for _ in range(40)))
+    await eventually(lambda: len(counts) == 40)
+    all_picked.set()
+    assert Counter(answer.headers["x-gateway-backend"] for answer in await burst) == dict.fromkeys("abcd", 10)
 
 
 async def test_prefix_keeps_a_conversation_on_one_replica_across_gateways(backend, gateway):
@@ -176,10 +195,13 @@ async def breaks_after_a_token(exchange):
 
 @pytest.mark.parametrize("handler", [fails(500), breaks_after_a_token])
 async def test_a_replica_that_answers_probes_but_fails_where_its_peer_does_not(backend, gateway, handler):
-    running = await gateway(several_backends([(await backend(handler), {}), (await backend(says()), {})]))
+    running = await gateway(
+        several_backends([(await backend(handler), {}), (await backend(says()), {})], keys=TWO_CLIENTS)
+    )
 
     async def traffic_ejects_it():
-        await running.chat(stream=True)
+        for client in TWO_CLIENTS:
+            await running.chat(client, stream=True)
         return await is_ejected(running, "a")
 
     await eventually(traffic_ejects_it)
@@ -199,7 +221,17 @@ async def test_a_hung_replica_is_ejected_although_clients_leave_before_any_timeo
     await eventually(lambda: is_ejected(running, "a"))
 
 
-@pytest.mark.parametrize("poisoned", [fails(500), lambda exchange: exchange.writer.close()])
+async def test_streams_that_break_for_one_client_eject_nothing(backend, gateway):
+    fake = await backend(lambda seen: (breaks_after_a_token if seen.json.get("poison") else says())(seen))
+    running = await gateway(several_backends([(fake, {}), (fake, FALLBACK)], keys=TWO_CLIENTS))
+    for _ in range(4):
+        assert "error" in (await running.chat("one", stream=True, poison=True)).events[-1]
+    assert await served_by(running, key="other") == ["a"]
+
+
+@pytest.mark.parametrize(
+    "poisoned", [fails(500), fails(502), fails(503), lambda exchange: exchange.writer.close()]
+)
 @pytest.mark.parametrize("has_fallback", [False, True])
 async def test_one_clients_bad_requests_eject_nothing(backend, gateway, poisoned, has_fallback):
     fake = await backend(lambda exchange: (poisoned if exchange.json.get("poison") else says())(exchange))
@@ -250,9 +282,9 @@ async def test_when_all_are_ejected_they_are_still_tried(backend, gateway):
     assert await served_by(running) == ["b"]
 
 
-async def test_dns_discovery_follows_the_addresses_of_a_name(backend, gateway, monkeypatch):
-    first = await backend(says())
-    second = await backend(says(), host="127.0.0.2", port=first.port)
+@pytest.fixture
+def addresses(monkeypatch):
+    """What the name pods.test resolves to, as a headless service's would."""
     addresses, resolve = ["127.0.0.1"], socket.getaddrinfo
 
     def headless_service(host, *rest, **options):
@@ -260,6 +292,28 @@ async def test_dns_discovery_follows_the_addresses_of_a_name(backend, gateway, m
         return [record for each in hosts for record in resolve(each, *rest, **options)]
 
     monkeypatch.setattr(socket, "getaddrinfo", headless_service)
+    return addresses
+
+
+async def test_a_prompt_is_counted_by_the_replica_that_serves_it(backend, gateway, addresses):
+    count = {"/tokenize": {"count": 1, "tokens": [1]}}
+    first = await backend(says(), count)
+    second = await backend(says(), count, host="127.0.0.2", port=first.port)
+    addresses.append("127.0.0.2")
+    keys = {"k": {"key": "k", "limits": {"tokens_per_minute": 5000}}}
+    running = await gateway(
+        one_backend(f"http://pods.test:{first.port}", "vllm", {"discover": "dns"}, keys=keys)
+    )
+    for number in range(30):
+        await running.chat("k", messages=[{"role": "user", "content": f"#{number}"}])
+    for fake in first, second:
+        paths = Counter(seen.path for seen in fake.requests)
+        assert paths["/tokenize"] == paths["/v1/chat/completions"] > 0
+
+
+async def test_dns_discovery_follows_the_addresses_of_a_name(backend, gateway, addresses, monkeypatch):
+    first = await backend(says())
+    second = await backend(says(), host="127.0.0.2", port=first.port)
     monkeypatch.setattr(pool, "DNS_INTERVAL", 0.02)
     running = await gateway(one_backend(f"http://pods.test:{first.port}", backend={"discover": "dns"}))
 

@@ -30,6 +30,13 @@ def workers_of(running):
     return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
 def logged(running, text, times=1):
     return eventually(lambda: running.log.read_text().count(text) >= times)
 
@@ -44,12 +51,15 @@ async def test_sigterm_lets_streams_finish_and_then_exits_cleanly(backend, gatew
     running = await gateway_process(
         one_backend((await backend(holds_until(released))).url), "--workers", workers
     )
+    await logged(running, "Models:")
     async with running.session.post("/v1/chat/completions", json=STREAM) as response:
         running.process.terminate()
-        await logged(running, "Stopping")
-        if workers == "1":
-            assert [(await running.get(path)).status for path in ("/ready", "/health")] == [503, 200]
-            assert (await running.chat()).error["code"] == "shutting_down"
+        await logged(running, "Stopping", int(workers))
+        await eventually(lambda: workers == "1" or len(list(filter(is_alive, workers_of(running)))) == 1)
+        async with asyncio.timeout(10):
+            for _ in range(12):  # The kernel picks a worker's socket for each new connection.
+                assert (await running.chat(headers={"connection": "close"})).error["code"] == "shutting_down"
+        assert [(await running.get(path)).status for path in ("/ready", "/health")] == [503, 200]
         released.set()
         assert (await response.read()).endswith(DONE)
     assert await running.process.wait() == 0
@@ -118,12 +128,12 @@ async def test_under_load_neither_a_dying_replica_nor_ten_reloads_fail_a_request
     )
     answers, is_over = [], False
 
-    async def load():
+    async def load(stream):
         while not is_over and len(answers) < 20_000:
-            answers.append(await running.chat())
+            answers.append(await running.chat(stream=stream))
             await asyncio.sleep(0.005)
 
-    clients = [asyncio.create_task(load()) for _ in range(6)]
+    clients = [asyncio.create_task(load(number % 2 == 0)) for number in range(6)]
     await eventually(lambda: len(replicas[0].requests) > 10)
     await replicas[0].stop()
     for number in range(1, 11):
@@ -134,7 +144,21 @@ async def test_under_load_neither_a_dying_replica_nor_ten_reloads_fail_a_request
     is_over = True
     await asyncio.gather(*clients)
     assert {answer.status for answer in answers} == {200}
+    # Only a stream that the dying replica had begun may end with an error.
+    broken = [answer for answer in answers if b'"error"' in answer.body]
+    assert all(each.headers["x-gateway-backend"] == "a" and b"Hel" in each.body for each in broken)
     assert await running.metric("gateway_backend_up", backend="a") == 0
+
+
+async def test_a_reload_does_not_trust_a_tokenizer_that_disagrees(backend, gateway_process):
+    config = one_backend((await backend(says())).url, model={"tokenizer": SMOLLM2})
+    running = await gateway_process(config)
+    sources = [(await running.chat()).headers["x-gateway-token-source"] for _ in range(3)]
+    running.process.send_signal(signal.SIGHUP)
+    await logged(running, "was reloaded")
+    assert [*sources, (await running.chat()).headers["x-gateway-token-source"]] == ["local"] * 3 + [
+        "estimate"
+    ]
 
 
 async def test_counters_cover_all_workers_of_one_gateway_and_survive_a_death(backend, gateway_process):

@@ -14,7 +14,7 @@ from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model, Target
 from gateway.routing.pool import Pool, Replica
 from gateway.telemetry.metrics import Metrics
-from gateway.tokens.counter import Sources
+from gateway.tokens.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 
@@ -40,14 +40,15 @@ def _model(model: Model) -> dict[str, Any]:
         "name": model.name,
         "balance": model.settings.balance,
         "window": model.window(model.name),
-        "tokens": _tokens(model.sources, model.settings.tokenizer),
+        "tokens": _tokens(model.sources.tokenizer, model.settings.tokenizer),
         "targets": [_target(target, model.name) for target in model.targets],
     }
 
 
 def _target(target: Target, requested: str) -> dict[str, Any]:
     settings, backend = target.settings, target.pool.backend
-    tokens = _tokens(target.sources, settings.tokenizer or backend.own_tokenizer)
+    source = target.sources.tokenizer or target.sources.engine_of(backend)
+    tokens = _tokens(source, settings.tokenizer or backend.own_tokenizer)
     if target.sources.tokenizer is None and _counts_chats(backend, target.model_for(requested)):
         tokens = _Tokens("provider")
     elif tokens is not None and tokens.source == "local":
@@ -65,8 +66,7 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
     }
 
 
-def _tokens(sources: Sources, name: str | None) -> _Tokens | None:
-    source = sources.tokenizer or sources.engine
+def _tokens(source: TokenSource | None, name: str | None) -> _Tokens | None:
     if source is None:
         return None
     if not source.is_local:
