@@ -16,11 +16,13 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, SpanExportResult
 
 from gateway.core.errors import SetupError
-from gateway.telemetry.spans.building import MAX_SPAN, OpenSpan, SpanBuilder
+from gateway.telemetry.spans.building import OpenSpan, SpanBuilder
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.encoding import encode_spans
 
 MAX_QUEUED_BYTES = 32 * 2**20
+BATCH_BYTES = 2**20
+"""A batch is in memory several times over while it is sent. A larger span goes alone."""
 FLUSH_SECONDS = 2.0
 
 _OTLP_MODULES = {
@@ -73,7 +75,7 @@ class ExportQueue:
             return
         self._bytes_in += capture.size
         self._queue.append((span, capture))
-        if (len(self._queue) >= self._batch_size or queued > MAX_SPAN) and not self._due.is_set():
+        if (len(self._queue) >= self._batch_size or queued > BATCH_BYTES) and not self._due.is_set():
             self._due.set()
 
     def close(self) -> None:
@@ -102,7 +104,7 @@ class ExportQueue:
             if (built := self._build_next()) is None:
                 continue
             span, size = built
-            if len(batch) >= self._batch_size or batch_bytes + size > MAX_SPAN:
+            if len(batch) >= self._batch_size or batch_bytes + size > BATCH_BYTES:
                 self._send(batch)
                 batch_bytes = 0
             batch.append(span)
