@@ -159,9 +159,9 @@ async def test_another_models_history_is_made_acceptable(sent):
     messages = [
         *HI,
         {"role": "assistant", "content": [thinking, *calls]},
-        {"role": "user", "content": results},
+        {"role": "user", "content": [*results, {"type": "text", "text": "Reminder"}]},
     ]
-    _, model, user = (await sent("/v1/messages", messages=messages, max_tokens=9))["contents"]
+    _, model, user, after = (await sent("/v1/messages", messages=messages, max_tokens=9))["contents"]
     assert model["parts"] == [
         {"functionCall": {"id": "a", "name": "get_a", "args": {}}, "thoughtSignature": NOT_SIGNED},
         {"functionCall": {"id": "b", "name": "get_b", "args": {}}},
@@ -169,8 +169,9 @@ async def test_another_models_history_is_made_acceptable(sent):
     assert user["parts"] == [
         {"functionResponse": {"id": "a", "name": "get_a", "response": {"output": "See"}}},
         {"functionResponse": {"id": "b", "name": "get_b", "response": {"error": "No"}}},
-        {"inlineData": {"mimeType": "image/png", "data": PNG}},
     ]
+    inline = {"inlineData": {"mimeType": "image/png", "data": PNG}}
+    assert after == {"role": "user", "parts": [inline, {"text": "Reminder"}]}
 
 
 @plain_and_streamed

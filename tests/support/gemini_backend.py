@@ -38,13 +38,15 @@ def check_request(body):
         for item in value if name in ("contents", "tools") else [value]:
             check_type(item, _TYPES[name])
     assert body["contents"], "contents is not specified"
-    unanswered, role = [], None
+    unanswered, answered, role = [], [], None
     for content in body["contents"]:
-        assert content["role"] in {"user", "model"} - {role}, "turns must alternate"
+        assert content["role"] in ("user", "model")
+        assert content["role"] != role or answered, "turns must alternate, except after results"
         role, parts = content["role"], content["parts"]
         assert parts and all(part.get("text") != "" or "thoughtSignature" in part for part in parts)
         answered = [part["functionResponse"] for part in parts if "functionResponse" in part]
         assert [(item["name"], item.get("id")) for item in answered] == unanswered, "results must match calls"
+        assert len(answered) in (0, len(parts)), "Requests ending with a model turn are not supported."
         calls = [part for part in parts if "functionCall" in part]
         unanswered = [(part["functionCall"]["name"], part["functionCall"].get("id")) for part in calls]
         assert not calls or "thoughtSignature" in calls[0], "Function call is missing a thought_signature"

@@ -1,6 +1,7 @@
 """A neutral chat, written as a `generateContent` request."""
 
 from base64 import b64encode
+from itertools import groupby
 
 from gateway.core.chat import (
     Chat,
@@ -65,8 +66,12 @@ def _contents(messages: list[Message], issuer: Issuer) -> list[Json]:
         calls.update({c.id: (i, c.name) for i, c in enumerate(turn.parts) if isinstance(c, ToolCall)})
         return _model_parts(turn.parts, issuer)
 
-    turns = write_turns(messages, write_parts)
-    return [{"role": _ROLES[turn["role"]], "parts": turn["content"]} for turn in turns]
+    # Vertex refuses a content in which anything follows the results.
+    return [
+        {"role": _ROLES[turn["role"]], "parts": list(parts)}
+        for turn in write_turns(messages, write_parts)
+        for _, parts in groupby(turn["content"], lambda part: "functionResponse" in part)
+    ]
 
 
 def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Json]:
@@ -78,7 +83,7 @@ def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Js
             raise invalid_request(message, "messages")
     results.sort(key=lambda result: calls[result.call_id])
     written = [_function_response(result, calls[result.call_id][1]) for result in results]
-    # Only the newest models take media inside a result, and all take it alongside.
+    # Only the newest models take media inside a result, and all take it afterwards.
     media = [part for result in results for part in result.content if not isinstance(part, Text)]
     for part in (*media, *parts):
         if isinstance(part, (Image, Document)):
