@@ -12,8 +12,9 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.format import Format, Payload
-from gateway.protocols.remedies import Remedy
+from gateway.protocols.remedies import Remedies, Remedy
 from gateway.wire.http import HttpClient, HttpResponse
+from gateway.wire.json_object import JsonObject
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class ProviderBackend(Backend):
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self._learned: dict[tuple[Format, str], tuple[Remedy, ...]] = {}
+        self._learned: dict[tuple[Format, str], Remedies] = {}
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         if isinstance(payload.format, Embeddings):
@@ -48,26 +49,35 @@ class ProviderBackend(Backend):
         applied = self._learned.get(key, ())
         body = payload.format.refit(payload)
         for known in applied:
-            body = known(body)
+            body = known.change(body)
         while True:
             try:
                 answer = await send(payload if body is payload.body else replace(payload, body=body), headers)
             except GatewayError as error:
-                remedy = _remedy_for(error, payload.format)
-                if remedy is None or remedy in applied or (remedied := remedy(body)) is body:
+                untried = [remedy for remedy in payload.format.remedies if remedy not in applied]
+                if (found := _remedy_for(error, untried, body)) is None:
                     raise
-                body, applied = remedied, (*applied, remedy)
+                remedy, body = found
+                applied = (*applied, remedy)
             else:
                 if applied:
                     self._learn(key, applied)
                 return answer
 
-    def _learn(self, key: tuple[Format, str], remedies: tuple[Remedy, ...]) -> None:
-        self._learned[key] = remedies
+    def _learn(self, key: tuple[Format, str], remedies: Remedies) -> None:
+        if lasting := tuple(remedy for remedy in remedies if remedy.is_learned):
+            self._learned[key] = lasting
         if len(self._learned) > _MAX_MODELS_REMEMBERED:
             del self._learned[next(iter(self._learned))]
 
 
-def _remedy_for(error: GatewayError, format: Format) -> Remedy | None:
-    found = (remedy for wording, remedy in format.remedies.items() if re.search(wording, error.message))
-    return next(found, None) if error.status == 400 else None
+def _remedy_for(
+    error: GatewayError, remedies: list[Remedy], body: JsonObject
+) -> tuple[Remedy, JsonObject] | None:
+    """The remedy to try, and the body that it makes."""
+    if error.status != 400:
+        return None
+    for remedy in remedies:
+        if re.search(remedy.wording, error.message) and (changed := remedy.change(body)) is not body:
+            return remedy, changed
+    return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any
 
 import msgspec
@@ -72,7 +71,7 @@ class Format(ABC):
     """Where a body may state its token maximum. The first that it has is the one that counts."""
     usage_per_choice = False
     """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
-    remedies: Remedies = MappingProxyType({})
+    remedies: Remedies = ()
 
     def framer(self) -> Framer:
         return SseFramer()

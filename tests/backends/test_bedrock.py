@@ -150,9 +150,15 @@ async def test_where_no_tool_may_be_called_earlier_calls_are_told_as_text(sent, 
     assert body["messages"][2]["content"] == [{"text": "[Result of tool call call_1]"}, {"text": "Sunny"}]
 
 
-@pytest.mark.parametrize("fields", [{"tool_choice": "required"}, {"messages": [*HI, *tool_turns()]}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tool_choice": "required", "reasoning_effort": "low"},
+        {"messages": [*HI, *tool_turns()], "thinking": {"type": "enabled", "budget_tokens": 2000}},
+    ],
+)
 async def test_claude_is_not_asked_to_think_where_it_would_refuse(sent, fields):
-    assert "additionalModelRequestFields" not in await sent(tools=TOOLS, reasoning_effort="low", **fields)
+    assert "additionalModelRequestFields" not in await sent(tools=TOOLS, **fields)
 
 
 async def test_a_claude_without_adaptive_thinking_gets_a_budget_from_then_on(backend, gateway):

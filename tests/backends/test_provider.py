@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support import anthropic_backend as claude
-from tests.support.openai_backend import HI
-from tests.support.providers import FAMILIES, serve
+from tests.support.openai_backend import HI, fails
+from tests.support.providers import FAMILIES, openai_server, serve
 
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 ASK = {"model": "m", "max_tokens": 4000, "messages": HI}
@@ -46,6 +46,124 @@ async def test_a_request_without_the_hint_is_not_sent_again(backend, gateway, na
     fake, served = await serve(backend, gateway, name, refusing(name, "Hi", message))
     answer = await served.post(MESSAGES, ASK)
     assert (answer.status, answer.error["message"], len(fake.requests)) == (400, message, 1)
+
+
+def refusing_if(is_refused, message):
+    return lambda exchange: (fails(400, message) if is_refused(exchange.json) else openai_server)(exchange)
+
+
+NOT_WITH_TOOLS = "Function tools with reasoning_effort are not supported for gpt-5.6 in /v1/chat/completions."
+NO_TEMPERATURE = "Unsupported value: 'temperature' does not support 0 with this model."
+EFFORT = {"output_config": {"effort": "low"}}
+
+
+@pytest.mark.parametrize(("fields", "effort"), [(EFFORT, "low"), ({}, None)])
+async def test_reasoning_is_switched_off_only_beside_tools(backend, gateway, fields, effort):
+    handler = refusing_if(
+        lambda body: "tools" in body and body.get("reasoning_effort") != "none", NOT_WITH_TOOLS
+    )
+    fake, served = await serve(backend, gateway, "azure", handler)
+    for tools in ([TOOL], [TOOL], []):
+        assert (await served.post(MESSAGES, ASK | fields | {"tools": tools})).status == 200
+    assert [sent.json.get("reasoning_effort") for sent in fake.requests] == [effort, "none", "none", effort]
+
+
+async def test_a_model_that_cannot_stop_reasoning_is_asked_twice_and_no_more(backend, gateway):
+    fake, served = await serve(backend, gateway, "azure", fails(400, NOT_WITH_TOOLS))
+    answer = await served.post(MESSAGES, ASK | {"tools": [TOOL]})
+    assert (answer.status, answer.error["message"], len(fake.requests)) == (400, NOT_WITH_TOOLS, 2)
+
+
+@pytest.mark.parametrize(
+    ("refused_together", "temperatures"),
+    [
+        ({"temperature", "reasoning_effort"}, [0, None, None, 0, 0]),
+        ({"temperature"}, [0, None, None, 0, None, None]),
+    ],
+)
+async def test_a_temperature_refused_beside_an_effort_is_still_sent_without_one(
+    backend, gateway, refused_together, temperatures
+):
+    handler = refusing_if(lambda body: refused_together <= body.keys(), NO_TEMPERATURE)
+    fake, served = await serve(backend, gateway, "azure", handler)
+    for fields in (EFFORT, EFFORT, {}, {}):
+        assert (await served.post(MESSAGES, ASK | fields | {"temperature": 0})).status == 200
+    assert [sent.json.get("temperature") for sent in fake.requests] == temperatures
+
+
+async def test_reasoning_that_another_account_sealed_is_left_out_of_that_request_alone(backend, gateway):
+    def history(seal):
+        return [
+            {"type": "item_reference", "id": "msg_0"},
+            {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": seal},
+            {"type": "message", "id": "msg_1", "role": "assistant", "content": "Looking."},
+            {"type": "function_call", "id": "fc_1", "call_id": "a", "name": "f", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "Sunny"},
+        ]
+
+    handler = refusing("azure", "theirs", "The encrypted content for item rs_1 could not be verified.")
+    fake, served = await serve(backend, gateway, "azure", handler)
+    for seal in ("theirs", "ours"):
+        assert (await served.post(RESPONSES, {"model": "m", "input": history(seal)})).status == 200
+    refused, resent, later = (sent.json["input"] for sent in fake.requests)
+    reference, _, *rest = history("theirs")
+    assert resent == [reference, *({name: item[name] for name in item if name != "id"} for item in rest)]
+    assert (refused, later) == (history("theirs"), history("ours"))
+
+    compacted = [{"type": "compaction", "encrypted_content": "theirs"}, *rest]
+    assert (await served.post(RESPONSES, {"model": "m", "input": compacted})).status == 400
+    assert len(fake.requests) == 4
+
+
+def step(*before, id="call_0", name="get_weather"):
+    return [
+        {"role": "assistant", "content": [*before, claude.CALLS[0] | {"id": id, "name": name}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": "Sunny"}]},
+    ]
+
+
+BLANK = {"type": "text", "text": "\n\n"}
+
+
+@pytest.mark.parametrize("name", ["anthropic", "vertex-claude", "bedrock-claude"])
+@pytest.mark.parametrize(
+    "turns", [[*step(BLANK), *step(id="call_0-2")], [*step(), *step()], [*step(BLANK), *step(BLANK)]]
+)
+async def test_claude_takes_over_an_engines_blank_text_and_repeated_ids(backend, gateway, name, turns):
+    fake, served = await serve(backend, gateway, name)
+    assert (await served.post(MESSAGES, ASK | {"tools": [TOOL], "messages": [*HI, *turns]})).status == 200
+    refused, resent = (sent.json["messages"][1:] for sent in fake.requests)
+    assert (refused, resent) == (turns, [*step(), *step(id="call_0-2")])
+
+
+async def test_a_clients_own_blank_text_is_left_for_claude_to_refuse(backend, gateway):
+    fake, served = await serve(backend, gateway, "anthropic")
+    answer = await served.post(MESSAGES, ASK | {"messages": [{"role": "user", "content": [BLANK]}]})
+    assert (answer.status, len(fake.requests)) == (400, 1)
+
+
+CALL = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+LOOP = {
+    "tools": [{"type": "function", "function": {"name": "f"}}],
+    "messages": [
+        *HI,
+        {"role": "assistant", "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "a", "content": "1"},
+    ],
+}
+
+
+def thinking_type(request):
+    return request.json.get("additionalModelRequestFields", request.json).get("thinking", {}).get("type")
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock"])
+async def test_only_a_budget_is_withheld_from_a_loop_that_began_without_thinking(backend, gateway, name):
+    handler = refusing(name, "adaptive", "adaptive thinking is not supported on this model")
+    fake, served = await serve(backend, gateway, name, handler)
+    for fields in (LOOP, {}):
+        assert (await served.chat(reasoning_effort="low", **fields)).status == 200
+    assert list(map(thinking_type, fake.requests)) == ["adaptive", None, "enabled"]
 
 
 async def test_what_was_learned_from_a_translation_never_changes_a_relayed_body(backend, gateway):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from gateway.protocols.anthropic.history import mend_history
 from gateway.protocols.anthropic.thinking import ADAPTIVE, budget_of, with_budget, without_late_thinking
-from gateway.protocols.remedies import Remedies, dropping, without
+from gateway.protocols.remedies import Remedies, Remedy, dropping, without
 from gateway.wire.json_object import JsonObject
 
 
@@ -17,7 +18,9 @@ def _think_on_budget(body: JsonObject) -> JsonObject:
         return body
     budget = budget_of((body.get("output_config") or {}).get("effort"))
     thinking = with_budget(budget, body.get("max_tokens") or 0)
-    return body.changed({"thinking": thinking}) if thinking else without(body, "thinking")
+    if thinking is None:
+        return without(body, "thinking")
+    return without_late_thinking(body.changed({"thinking": thinking}))
 
 
 def _think_adaptively(body: JsonObject) -> JsonObject:
@@ -66,15 +69,24 @@ def _closed(value: Any) -> Any:
     return {"additionalProperties": False} | closed if lists_properties else closed
 
 
-# A Messages client chose Anthropic's fields itself, but not the backend that began its tool loop.
-RELAYED: Remedies = {r"Expected `thinking`.{0,30} but found": without_late_thinking}
-TRANSLATED: Remedies = {
-    r"'additionalProperties' must be explicitly set to false": _close_schema,
-    r"adaptive thinking is not supported|thinking\.type\.adaptive.? is not supported": _think_on_budget,
-    r"thinking\.type\.enabled.? is not supported": _think_adaptively,
-    r"thinking\.type\.disabled.? is not supported": _let_it_think,
-    r"To turn thinking off .*between_tools": _think_between_tools,
-    r"does not support the effort parameter": _drop_effort,
-    r"`temperature` and `top_p` cannot both be specified": _drop_top_p,
-    r"`(temperature|top_p|top_k)` is deprecated for this model": dropping("temperature", "top_p", "top_k"),
-}
+# A Messages client chose Anthropic's fields itself, but not the backend that gave its earlier answers.
+RELAYED: Remedies = (
+    Remedy(r"Expected `thinking`.{0,30} but found", without_late_thinking),
+    Remedy(
+        r"text content blocks must (contain non-whitespace|be non-empty)|tool_use`? ids must be unique",
+        mend_history,
+        is_learned=False,
+    ),
+)
+TRANSLATED: Remedies = (
+    Remedy(r"'additionalProperties' must be explicitly set to false", _close_schema),
+    Remedy(r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported", _think_on_budget),
+    Remedy(r"thinking\.type\.enabled.? is not supported", _think_adaptively),
+    Remedy(r"thinking\.type\.disabled.? is not supported", _let_it_think),
+    Remedy(r"To turn thinking off .*between_tools", _think_between_tools),
+    Remedy(r"does not support the effort parameter", _drop_effort),
+    Remedy(r"`temperature` and `top_p` cannot both be specified", _drop_top_p),
+    Remedy(
+        r"`(temperature|top_p|top_k)` is deprecated for this model", dropping("temperature", "top_p", "top_k")
+    ),
+)

@@ -22,10 +22,12 @@ def write_thinking(chat: Chat, turns: list[Json]) -> Json | None:
     if not chat.thinking.enabled:
         return {"type": "disabled"}
     forces_call = chat.tool_choice is not None and chat.tool_choice.mode == "required"
-    if forces_call or turns[-1]["role"] == "assistant" or loop_lacks_thinking(turns):
+    if forces_call or turns[-1]["role"] == "assistant":
         return None
     budget = chat.thinking.budget_tokens or 0
-    return with_budget(budget, write_max_tokens(chat)) if budget > 0 else ADAPTIVE
+    if budget <= 0:
+        return ADAPTIVE
+    return None if loop_lacks_thinking(turns) else with_budget(budget, write_max_tokens(chat))
 
 
 def write_effort(chat: Chat) -> str | None:
@@ -109,7 +111,7 @@ def _clears_thinking(edit: Any) -> bool:
 def loop_lacks_thinking(turns: list[Any]) -> bool:
     """Whether the turns end inside a tool loop that did not begin with signed thinking.
 
-    Claude refuses to go on with such a loop on a thinking budget.
+    Claude refuses to go on with such a loop on a thinking budget. Adaptive thinking may skip any step.
     """
     lacks = False
     for turn in reversed(turns):

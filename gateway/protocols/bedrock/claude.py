@@ -3,7 +3,7 @@
 from functools import partial
 
 from gateway.protocols.anthropic.remedies import TRANSLATED
-from gateway.protocols.remedies import Remedies, Remedy
+from gateway.protocols.remedies import Change, Remedies
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
@@ -22,10 +22,10 @@ def outline(turns: list[Json]) -> list[Json]:
     return [turn | {"content": [{"type": _TYPES.get(*block)} for block in turn["content"]]} for turn in turns]
 
 
-def change_settings(change: Remedy, body: JsonObject) -> JsonObject:
-    """Apply a change that knows the settings by Anthropic's names."""
+def change_settings(change: Change, body: JsonObject, **context: object) -> JsonObject:
+    """Apply a change that knows the settings by Anthropic's names. It can only read the `context`."""
     found = {name: (body.get(section) or {}).get(field) for name, (section, field) in _PLACES.items()}
-    settings = JsonObject(without_none(**found, output_config=body.get("outputConfig")))
+    settings = JsonObject(without_none(**found, **context, output_config=body.get("outputConfig")))
     changed = change(settings)
     return body if changed is settings else _with_settings(body, changed)
 
@@ -39,4 +39,8 @@ def _with_settings(body: JsonObject, settings: JsonObject) -> JsonObject:
     return body.changed(sections, without=[name for name, fields in sections.items() if not fields])
 
 
-REMEDIES: Remedies = {wording: partial(change_settings, remedy) for wording, remedy in TRANSLATED.items()}
+def _remedied(change: Change, body: JsonObject) -> JsonObject:
+    return change_settings(change, body, messages=outline(body.get("messages")))
+
+
+REMEDIES: Remedies = tuple(remedy._replace(change=partial(_remedied, remedy.change)) for remedy in TRANSLATED)

@@ -12,9 +12,11 @@ from gateway.wire.json_object import JsonObject
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
-def clean_list(body: JsonObject, name: str, clean: Callable[[JsonObject], JsonObject | None]) -> JsonObject:
-    """Replace or drop the objects of a list that bear the gateway's marker. The rest keep their bytes."""
-    if MARKER not in bytes(body):
+def clean_list(
+    body: JsonObject, name: str, clean: Callable[[JsonObject], JsonObject | None], marker: bytes = MARKER
+) -> JsonObject:
+    """Replace or drop the objects of a list that bear the marker. The rest keep their bytes."""
+    if marker not in bytes(body):
         return body
     try:
         entries = _decode_list(body.raw(name))
@@ -23,7 +25,7 @@ def clean_list(body: JsonObject, name: str, clean: Callable[[JsonObject], JsonOb
     kept = []
     for entry in entries:
         data = bytes(entry)
-        if MARKER not in data or not data.startswith(b"{"):
+        if marker not in data or not data.startswith(b"{"):
             kept.append(entry)
         elif (cleaned := clean(JsonObject.parse(data))) is not None:
             kept.append(Raw(bytes(cleaned)))

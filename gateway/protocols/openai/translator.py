@@ -4,23 +4,18 @@ from gateway.core.chat import Answer, Chat
 from gateway.protocols.format import Translator
 from gateway.protocols.openai.answer_reader import ChunkReader, read_answer
 from gateway.protocols.openai.relay import MAX_TOKENS_PATHS
+from gateway.protocols.openai.remedies import REMEDIES
 from gateway.protocols.openai.request_writer import write_request
-from gateway.protocols.remedies import Remedies, dropping
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
-
-_REMEDIES: Remedies = {
-    r"(argument supplied: |Unsupported parameter: ')reasoning_effort": dropping("reasoning_effort"),
-    r"Unsupported (parameter|value): '(temperature|top_p)'": dropping("temperature", "top_p"),
-}
 
 
 class OpenAIChatTranslator(Translator):
     """For self-hosted engines, or else for OpenAI's and Azure's own APIs, which refuse their extensions."""
 
     api = Api.CHAT
-    remedies = _REMEDIES
+    remedies = REMEDIES
     can_forbid_parallel_calls = True
 
     def __init__(self, *, hosted: bool = False) -> None:

@@ -13,6 +13,7 @@ from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import is_gateways_reasoning
+from gateway.protocols.responses.remedies import REMEDIES
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.frames import Frame, Framer
@@ -42,6 +43,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 class ResponsesRelay(Relay):
     api = Api.RESPONSES
     max_tokens_paths = (("max_output_tokens",),)
+    remedies = REMEDIES
     read_usage = staticmethod(read_usage)
 
     def clean_history(self, body: JsonObject) -> JsonObject:

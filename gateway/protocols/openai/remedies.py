@@ -1,0 +1,28 @@
+"""What some of OpenAI's models refuse in a chat completion, and a body without it."""
+
+from gateway.protocols.remedies import Remedies, Remedy, dropping
+from gateway.wire.json_object import JsonObject
+
+_REFUSED_SAMPLING = r"Unsupported (parameter|value): '(temperature|top_p)'"
+
+_drop_sampling = dropping("temperature", "top_p")
+
+
+def _drop_sampling_beside_effort(body: JsonObject) -> JsonObject:
+    """Some models take these settings as long as they do not reason."""
+    return body if body.get("reasoning_effort") in (None, "none") else _drop_sampling(body)
+
+
+def _stop_reasoning_beside_tools(body: JsonObject) -> JsonObject:
+    """Leaving the effort out is not enough for a model that reasons by default."""
+    if "tools" not in body or body.get("reasoning_effort") == "none":
+        return body
+    return body.changed({"reasoning_effort": "none"})
+
+
+REMEDIES: Remedies = (
+    Remedy(r"(argument supplied: |Unsupported parameter: ')reasoning_effort", dropping("reasoning_effort")),
+    Remedy(r"Function tools with reasoning_effort are not supported", _stop_reasoning_beside_tools),
+    Remedy(_REFUSED_SAMPLING, _drop_sampling_beside_effort),
+    Remedy(_REFUSED_SAMPLING, _drop_sampling),
+)
