@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.limits.claim import Claim
-from gateway.limits.keys import Key
-from gateway.limits.ledger import ROUNDING, WINDOW, Bucket, Held, Ledger, periods
+from gateway.limits.keys import WINDOW, Key
+from gateway.limits.ledger import ROUNDING, Bucket, Held, Ledger, periods
 
 FORMAT = "gateway:v1"
 """Starts every Redis key. Change it with the stored format, so that old and new gateways can run together."""

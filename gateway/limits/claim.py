@@ -50,18 +50,18 @@ def longest_prompt(key: Key, price: Price | None) -> float:
 
 
 def claim_for(key: Key, demand: Demand) -> Claim:
-    claim = Claim(1)
-    prompt = demand.prompt
-    if demand.max_output is None:
-        most_output = min(DEFAULT_OUTPUT * demand.choices, MAX_TOKENS)
-        least_output = min(most_output, 1)
-    else:
-        least_output = most_output = min(demand.max_output * demand.choices, MAX_TOKENS)
+    output, prompt = demand.max_output, demand.prompt
+    most_output = (DEFAULT_OUTPUT if output is None else output) * demand.choices
+    if most_output > MAX_TOKENS:
+        most_output = MAX_TOKENS
+    least_output = 1 if output is None and most_output else most_output
 
-    if (limit := key.limits.tokens_per_minute) is not None:
-        claim.least_tokens, claim.most_tokens = prompt + least_output, prompt + most_output
-        if claim.least_tokens > limit and not demand.exact:
-            claim.least_tokens = max(limit, least_output)  # A guess must not refuse a request for ever.
+    if (limit := key.limits.tokens_per_minute) is None:
+        claim = Claim(1)
+    elif demand.exact or prompt + least_output <= limit:
+        claim = Claim(1, prompt + least_output, prompt + most_output)
+    else:  # A guess must not refuse a request for ever.
+        claim = Claim(1, max(limit, least_output), prompt + most_output)
 
     if key.budget is not None and (price := demand.price) is not None:
         claim.least_usd = highest_cost(price, prompt, least_output)

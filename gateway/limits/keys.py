@@ -11,6 +11,9 @@ from gateway.config.schema import KeySettings
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import matches
 
+WINDOW = 60
+"""The seconds over which requests and tokens are limited."""
+
 
 class Limits(Struct, frozen=True):
     """`LimitSettings`, in a form that is several times quicker to read."""
@@ -23,7 +26,7 @@ class Limits(Struct, frozen=True):
 class Key:
     """A client's key, without its secret."""
 
-    __slots__ = ("_models", "admin", "budget", "is_limited", "limits", "meters_tokens", "name")
+    __slots__ = ("_models", "admin", "budget", "full_headers", "is_limited", "limits", "meters_tokens", "name")
 
     def __init__(self, name: str, settings: KeySettings) -> None:
         self.name = name
@@ -33,6 +36,8 @@ class Key:
         self.is_limited = self.budget is not None or self.limits != Limits()
         self.meters_tokens = self.budget is not None or self.limits.tokens_per_minute is not None
         """Whether a prompt must be counted before it is admitted."""
+        self.full_headers = _full_headers(self.limits)
+        """OpenAI's, for limits that have just been used up. Copying them is cheaper than writing them."""
         self._models = settings.models
 
     def may_use(self, model_name: str) -> bool:
@@ -58,6 +63,15 @@ class Keyring:
         if key is None:
             raise _invalid_key("The API key is not valid.")
         return key
+
+
+def _full_headers(limits: Limits) -> dict[str, str]:
+    return {
+        f"x-ratelimit-{field}-{unit}": value
+        for unit, limit in (("requests", limits.requests_per_minute), ("tokens", limits.tokens_per_minute))
+        if limit is not None
+        for field, value in (("limit", str(limit)), ("remaining", "0"), ("reset", f"{WINDOW}s"))
+    }
 
 
 def _configured_digest(settings: KeySettings) -> bytes:

@@ -15,10 +15,7 @@ from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.limits.claim import Claim
-from gateway.limits.keys import Key
-
-WINDOW = 60
-"""Seconds."""
+from gateway.limits.keys import WINDOW, Key
 
 ROUNDING = 1e-9
 """USD by which a sum of floats may exceed a budget, so that 3 x 0.1 fits in 0.3."""
@@ -40,12 +37,14 @@ class Held(Struct, gc=False):
     def add(self, other: Held) -> None:
         self.requests += other.requests
         self.tokens += other.tokens
-        self.usd += other.usd
+        if other.usd:
+            self.usd += other.usd
 
     def remove(self, other: Held) -> None:
         self.requests -= other.requests
         self.tokens -= other.tokens
-        self.usd = self.usd - other.usd if self.requests else 0.0  # Rounding errors do not pile up.
+        if other.usd:
+            self.usd = self.usd - other.usd if self.requests else 0.0  # Rounding errors do not pile up.
 
 
 class Bucket(Struct, array_like=True, gc=False):
@@ -58,30 +57,34 @@ class Bucket(Struct, array_like=True, gc=False):
 class Window:
     """A sum over the last `WINDOW` seconds, in at most one bucket for each."""
 
-    __slots__ = ("_buckets", "next_expiry", "total")
+    __slots__ = ("_buckets", "_second_ends", "last", "total")
 
     def __init__(self, buckets: Iterable[Bucket] = ()) -> None:
         self._buckets = deque(buckets)
         self.total = sum(bucket.amount for bucket in self._buckets)
-        self.next_expiry = 0.0
-        """There is nothing to slide out before this."""
+        self.last = self._buckets[-1] if self._buckets else Bucket(0.0, 0)
+        self._second_ends = self.last.expires // 1 + 1
+        """An addition that expires before this joins `last`."""
 
-    def slide(self, now: float) -> None:
+    def slide(self, now: float) -> float:
+        """Returns the time before which there is nothing more to slide out."""
         buckets = self._buckets
         while buckets and buckets[0].expires <= now:
             self.total -= buckets.popleft().amount
-        self.next_expiry = buckets[0].expires if buckets else now
+        return buckets[0].expires if buckets else now + WINDOW
 
     def add(self, amount: int, now: float) -> None:
         expires = now + WINDOW
         self.total += amount
-        if self._buckets and (last := self._buckets[-1]).expires >= expires // 1:
+        if expires < self._second_ends:
+            last = self.last
             last.amount += amount
             if expires > last.expires:
                 last.expires = expires
         else:
             self.slide(now)
-            self._buckets.append(Bucket(expires, amount))
+            self.last, self._second_ends = Bucket(expires, amount), expires // 1 + 1
+            self._buckets.append(self.last)
 
     def seconds_until(self, total: int, now: float) -> float:
         """How long it takes for the sum to fall to `total`."""
@@ -92,14 +95,15 @@ class Window:
             excess, moment = excess - bucket.amount, bucket.expires
         return moment - now
 
-    def seconds_until_empty(self, now: float) -> int:
-        return ceil(self._buckets[-1].expires - now - _TICK) if self._buckets else 0
+    def reset(self, now: float) -> str:
+        """How long it takes for all to leave, as a header says it."""
+        return f"{max(ceil(self.last.expires - now - _TICK), 0)}s"
 
 
 class Ledger:
     """`sync.lua` makes the same decisions as `reserve`: change them together."""
 
-    __slots__ = ("held", "requests", "spent", "tokens")
+    __slots__ = ("_next_expiry", "held", "requests", "spent", "tokens")
 
     def __init__(self, requests: Iterable[Bucket] = (), tokens: Iterable[Bucket] = ()) -> None:
         self.requests = Window(requests)
@@ -107,56 +111,49 @@ class Ledger:
         self.held = Held()
         self.spent: dict[str, float] = {}
         """USD, by the name of the period."""
+        self._next_expiry = 0.0
 
     def reserve(self, key: Key, claim: Claim, now: float) -> Held:
         """Take all of a claim or nothing. A refusal is a `GatewayError`."""
-        limits, grant, fits = key.limits, Held(claim.requests), True
-        if now >= self.requests.next_expiry:
-            self.requests.slide(now)
-        if now >= self.tokens.next_expiry:
-            self.tokens.slide(now)
-        rate = limits.requests_per_minute
+        if now >= self._next_expiry:
+            self._next_expiry = min(self.requests.slide(now), self.tokens.slide(now))
+        limits, held = key.limits, self.held
+        tokens, usd = claim.most_tokens, claim.most_usd
+        if tokens and tokens > (left := (limits.tokens_per_minute or 0) - self.tokens.total - held.tokens):
+            if claim.least_tokens > left:
+                raise self._refusal(key, claim, now)
+            tokens = left
+        if usd and usd > (usd_left := self._unspent(key, now) - held.usd):
+            if claim.least_usd > usd_left:
+                raise self._refusal(key, claim, now)
+            usd = usd_left
         if claim.requests:
-            concurrent = limits.concurrent
-            fits = (rate is None or self.requests.total < rate) and (
-                concurrent is None or self.held.requests < concurrent
-            )
-        if claim.least_tokens:
-            tokens_left = (limits.tokens_per_minute or 0) - self.tokens.total - self.held.tokens
-            fits = fits and claim.least_tokens <= tokens_left
-            grant.tokens = claim.most_tokens if claim.most_tokens < tokens_left else tokens_left
-        if claim.least_usd:
-            usd_left = self._unspent(key, now) - self.held.usd
-            fits = fits and claim.least_usd <= usd_left
-            grant.usd = min(claim.most_usd, usd_left)
-        if not fits:
-            raise self._refusal(key, claim, now)
-        if claim.requests and rate is not None:
-            self.requests.add(1, now)
-        self.held.add(grant)
+            if limits.concurrent is not None and held.requests >= limits.concurrent:
+                raise self._refusal(key, claim, now)
+            if limits.requests_per_minute is not None:
+                if self.requests.total >= limits.requests_per_minute:
+                    raise self._refusal(key, claim, now)
+                self.requests.add(1, now)
+        grant = Held(claim.requests, tokens, usd)
+        held.add(grant)
         return grant
 
-    def charge(self, tokens: int, usd: float, now: float) -> None:
-        if tokens:
-            self.tokens.add(tokens, now)
-        if usd:
-            self.spent = {name: self.spent.get(name, 0.0) + usd for name in periods(now).values()}
-
-    def headers(self, key: Key, now: float) -> dict[str, str]:
+    def write_headers(self, headers: dict[str, str], key: Key, now: float) -> None:
         """OpenAI's. A limit is reset when all that counts against it has left the window."""
-        headers = {}
+        headers |= key.full_headers
         if (limit := key.limits.requests_per_minute) is not None:
-            left = limit - self.requests.total
-            headers["x-ratelimit-limit-requests"] = f"{limit}"
-            headers["x-ratelimit-remaining-requests"] = f"{left}" if left > 0 else "0"
-            headers["x-ratelimit-reset-requests"] = f"{self.requests.seconds_until_empty(now)}s"
+            if (left := limit - self.requests.total) > 0:
+                headers["x-ratelimit-remaining-requests"] = f"{left}"
+            if self.requests.last.expires != now + WINDOW:
+                headers["x-ratelimit-reset-requests"] = self.requests.reset(now)
         if (limit := key.limits.tokens_per_minute) is not None:
-            left = limit - self.tokens.total - self.held.tokens
-            reset = WINDOW if self.held.tokens else self.tokens.seconds_until_empty(now)
-            headers["x-ratelimit-limit-tokens"] = f"{limit}"
-            headers["x-ratelimit-remaining-tokens"] = f"{left}" if left > 0 else "0"
-            headers["x-ratelimit-reset-tokens"] = f"{reset}s"
-        return headers
+            if (left := limit - self.tokens.total - self.held.tokens) > 0:
+                headers["x-ratelimit-remaining-tokens"] = f"{left}"
+            if not self.held.tokens:
+                headers["x-ratelimit-reset-tokens"] = self.tokens.reset(now)
+
+    def spend(self, usd: float, now: float) -> None:
+        self.spent = {name: self.spent.get(name, 0.0) + usd for name in periods(now).values()}
 
     def _unspent(self, key: Key, now: float) -> float:
         assert key.budget is not None
@@ -170,7 +167,7 @@ class Ledger:
             # A retry can only succeed once the slowest obstacle has gone.
             wait, code, message = max(self._obstacles(key, claim, now))
             error = GatewayError(429, message, code=code, retry_after=max(ceil(wait - _TICK), 1))
-        error.headers.update(self.headers(key, now))
+        self.write_headers(error.headers, key, now)
         return error
 
     def _obstacles(self, key: Key, claim: Claim, now: float) -> Iterator[tuple[float, str, str]]:

@@ -8,7 +8,7 @@ from gateway.config.schema import StoreSettings
 from gateway.core.extras import require_extra
 from gateway.limits.claim import Claim, Demand, claim_for
 from gateway.limits.keys import Key
-from gateway.limits.ledger import exceeds_token_limit
+from gateway.limits.ledger import Held, exceeds_token_limit
 from gateway.limits.store import MemoryStore, Reservation, Store
 
 __all__ = ["Demand", "Lease", "Limiter"]
@@ -17,6 +17,8 @@ __all__ = ["Demand", "Lease", "Limiter"]
 _MAX_TOKENS_USED = 10**9
 _MAX_COST = 1e6
 
+_NOTHING = Held()
+
 
 class Limiter:
     """Outlives reloads. Usage is kept under a key's name, and its limits come with each call."""
@@ -24,9 +26,9 @@ class Limiter:
     def __init__(self, store: StoreSettings | None) -> None:
         self._store = _open_store(store)
 
-    async def admit(self, key: Key, demand: Demand) -> Lease:
+    async def admit(self, key: Key, demand: Demand, headers: dict[str, str] | None = None) -> Lease:
         """Reserve for a request, or raise a `GatewayError`. The caller must settle the lease."""
-        lease = Lease(key, store=self._store)
+        lease = Lease(key, {} if headers is None else headers, _NOTHING, False, self._store)
         if key.is_limited and (decision := self._store.reserve(lease, claim_for(key, demand))) is not None:
             try:
                 await decision
@@ -39,8 +41,8 @@ class Limiter:
         await self._store.close()
 
 
-class Lease(Reservation, kw_only=True):
-    """An admitted request. `headers` tells its client the state of the limits."""
+class Lease(Reservation):
+    """An admitted request."""
 
     store: Store
 
@@ -75,7 +77,10 @@ class Lease(Reservation, kw_only=True):
         if self.released or not key.is_limited:
             return None
         self.released = True
-        tokens = min(tokens, _MAX_TOKENS_USED) if key.limits.tokens_per_minute and tokens > 0 else 0
+        if tokens < 0 or not key.limits.tokens_per_minute:
+            tokens = 0
+        elif tokens > _MAX_TOKENS_USED:
+            tokens = _MAX_TOKENS_USED
         cost = min(cost, _MAX_COST) if key.budget is not None and cost > 0 else 0.0
         return self.store.release(self, tokens, cost)
 

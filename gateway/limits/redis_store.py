@@ -177,7 +177,7 @@ class RedisStore(Store):
         except GatewayError as refusal:
             _refuse(question, refusal)
         else:
-            question.reservation.headers = ledger.headers(key, now)
+            ledger.write_headers(question.reservation.headers, key, now)
             self._grant(question, grant)
 
     def _grant(self, question: _Question, grant: Held) -> None:
@@ -185,7 +185,7 @@ class RedisStore(Store):
         if question.answer.cancelled() or reservation.released:
             self._errand(reservation.key.name)  # The next report leaves it out, which takes it back.
         else:
-            reservation.held.add(grant)
+            reservation.add(grant)
             self._accounts[reservation.key.name].held.add(grant)
         _finish([question.answer])
 

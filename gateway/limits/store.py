@@ -7,20 +7,25 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from gateway.limits.claim import Claim
 from gateway.limits.keys import Key
 from gateway.limits.ledger import Held, Ledger
 
 
-class Reservation(Struct):
+class Reservation(Struct, gc=False):
     """One request's share of a key's limits."""
 
     key: Key
-    held: Held = field(default_factory=Held)
-    headers: dict[str, str] = {}
-    released: bool = False
+    headers: dict[str, str]
+    """The state of the limits is written here, for the client."""
+    held: Held
+    released: bool
+
+    def add(self, grant: Held) -> None:
+        held = self.held
+        self.held = Held(held.requests + grant.requests, held.tokens + grant.tokens, held.usd + grant.usd)
 
 
 class Store(ABC):
@@ -46,17 +51,19 @@ class MemoryStore(Store):
     def reserve(self, reservation: Reservation, claim: Claim) -> None:
         key, now = reservation.key, self._epoch + time.monotonic()
         ledger = self._ledgers[key.name]
-        grant = ledger.reserve(key, claim, now)
         if claim.requests:
-            reservation.held = grant
+            reservation.held = ledger.reserve(key, claim, now)
         else:
-            reservation.held.add(grant)
-        reservation.headers = ledger.headers(key, now)
+            reservation.add(ledger.reserve(key, claim, now))
+        ledger.write_headers(reservation.headers, key, now)
 
     def release(self, reservation: Reservation, tokens: int, usd: float) -> None:
-        ledger = self._ledgers[reservation.key.name]
+        ledger, now = self._ledgers[reservation.key.name], self._epoch + time.monotonic()
         ledger.held.remove(reservation.held)
-        ledger.charge(tokens, usd, self._epoch + time.monotonic())
+        if tokens:
+            ledger.tokens.add(tokens, now)
+        if usd:
+            ledger.spend(usd, now)
 
     async def close(self) -> None:
         """There is nothing to hand over."""

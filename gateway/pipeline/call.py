@@ -119,14 +119,7 @@ class Call:
 
     async def admit(self, demand: Demand) -> None:
         if self.key is not None and self.key.is_limited:
-            self.lease = await self.snapshot.limiter.admit(self.key, demand)
-            self.headers.update(self.lease.headers)
-
-    async def top_up(self, demand: Demand) -> None:
-        """A fallback may count more or cost more."""
-        assert self.lease is not None
-        await self.lease.grow(demand)
-        self.headers.update(self.lease.headers)
+            self.lease = await self.snapshot.limiter.admit(self.key, demand, self.headers)
 
 
 class Attempt:

@@ -78,7 +78,7 @@ async def _admitted_job(
         await call.admit(job.demand())
         return job
     try:
-        await call.top_up(job.demand())
+        await call.lease.grow(job.demand())  # A fallback may count more or cost more.
     except GatewayError as error:
         plan.rule_out(route.target, error)
         return None
