@@ -4,13 +4,13 @@ from urllib.parse import quote
 
 from gateway.backends.base import Headers, ModelInfo, path_segment
 from gateway.backends.credentials import CloudBackend, azure_credentials
-from gateway.backends.engine import engine_formats, lacks_route
+from gateway.backends.engine import lacks_route
 from gateway.backends.openai import OpenAI
 from gateway.config.schema import AzureSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.format import Payload
-from gateway.protocols.openai.translator import HOSTED
+from gateway.protocols.openai.hosted import HOSTED_FORMATS
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpResponse
 
@@ -24,7 +24,7 @@ class Azure(CloudBackend, OpenAI):
         super().__init__(name, settings, http)
         self.use_credentials(azure_credentials)
         self.has_tokenizer = False
-        self.formats = {**engine_formats(HOSTED), Api.RESPONSES: self.formats[Api.RESPONSES]}
+        self.formats = {**self.formats, **HOSTED_FORMATS}
         self.root = self.base_path.removesuffix("/v1").removesuffix("/openai") + "/openai"
         self._version = None if settings.api_version in ("v1", "preview") else settings.api_version
         # Of the dated versions, only the previews have Responses.

@@ -11,7 +11,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.format import Payload
-from gateway.protocols.openai.translator import HOSTED
+from gateway.protocols.openai.hosted import HOSTED_FORMATS
 from gateway.protocols.request import Api
 from gateway.protocols.responses.relay import ResponsesRelay
 from gateway.wire.http import HttpClient
@@ -32,7 +32,11 @@ class OpenAI(ProviderBackend, VllmCompatible):
         self.api_path = self.base_path or "/v1"
         is_hosted = self.server.host == _HOST or self.server.host.endswith(f".{_HOST}")
         self.has_tokenizer = not is_hosted
-        self.formats = {**engine_formats(HOSTED if is_hosted else None), Api.RESPONSES: ResponsesRelay()}
+        self.formats = {
+            **engine_formats(),
+            **(HOSTED_FORMATS if is_hosted else {}),
+            Api.RESPONSES: ResponsesRelay(),
+        }
 
     def health_path(self) -> str:
         return f"{self.api_path}/models"

@@ -15,6 +15,7 @@ from gateway.protocols.errors import error_from_json
 from gateway.protocols.remedies import Remedies
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
+from gateway.protocols.tool_names import RenamedCalls, renamed, short_names, with_short_names
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
@@ -132,6 +133,8 @@ class Translator(Format):
 
     can_forbid_parallel_calls = False
     """A backend that cannot has its first call passed on alone, when the client allows only one."""
+    limits_tool_names = False
+    """Names that are too long for it are shortened, and restored in its answer."""
 
     @abstractmethod
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
@@ -151,6 +154,8 @@ class Translator(Format):
         chat = request.chat()
         if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
             raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
+        if self.limits_tool_names:
+            chat = with_short_names(chat)
         try:
             return JsonObject(self.write_request(chat, model, request.stream))
         except GatewayError as error:
@@ -166,6 +171,8 @@ class Translator(Format):
         if self._drops_later_calls(payload):
             first = next((part for part in answer.parts if isinstance(part, ToolCall)), None)
             answer.parts = [part for part in answer.parts if part is first or not isinstance(part, ToolCall)]
+        if names := self._long_names(payload):
+            answer.parts = renamed(answer.parts, names)
         written = payload.request.client().write_answer(payload.request, answer)
         return Reply(msgspec.json.encode(written), answer.model, answer.usage)
 
@@ -174,7 +181,14 @@ class Translator(Format):
         reader = self.stream_reader(payload.model)
         if self._drops_later_calls(payload):
             reader = FirstCallOnly(reader)
+        if names := self._long_names(payload):
+            reader = RenamedCalls(reader, names)
         return TranslatedStream(self.framer(), reader, writer)
 
     def _drops_later_calls(self, payload: Payload) -> bool:
         return not self.can_forbid_parallel_calls and payload.request.chat().parallel_tool_calls is False
+
+    def _long_names(self, payload: Payload) -> dict[str, str]:
+        """By the short names that the backend knows."""
+        names = short_names(payload.request.chat()) if self.limits_tool_names else {}
+        return {short: long for long, short in names.items()}

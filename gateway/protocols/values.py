@@ -1,12 +1,13 @@
 """Small things that every translation needs."""
 
+from hashlib import sha256
 from secrets import token_hex
 from typing import Any, TypeAlias
 
 import msgspec
 
 from gateway.core.chat import ToolCall
-from gateway.core.errors import invalid_request, unsupported
+from gateway.core.errors import unsupported
 
 Json: TypeAlias = dict[str, Any]
 
@@ -35,12 +36,15 @@ def parse_object(text: str) -> Json | None:
 
 
 def arguments_of(call: ToolCall) -> Json:
-    """Those of an earlier call, for a backend that takes them as an object."""
+    """For an API that takes them as an object, which those of a call that was cut short are not."""
     arguments = parse_object(call.arguments.strip() or "{}")
-    if arguments is None:
-        message = f"The arguments of the tool call {call.id[:100]!r} are not a JSON object."
-        raise invalid_request(message, "messages")
-    return arguments
+    # An empty object could run the tool, while this one fails its schema.
+    return {"INVALID_JSON": call.arguments} if arguments is None else arguments
+
+
+def hashed(text: str) -> str:
+    """64 hexadecimal digits, to stand for an id or a name that a backend would refuse."""
+    return sha256(text.encode()).hexdigest()
 
 
 def common_effort(effort: str) -> str:

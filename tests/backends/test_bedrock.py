@@ -127,6 +127,62 @@ async def test_images_and_documents_also_inside_a_result(sent):
     assert last == [{"toolResult": {"toolUseId": "a", "content": [written], "status": "error"}}]
 
 
+async def test_a_document_alone_gets_the_text_that_converse_demands(sent):
+    file = {"type": "file", "file": {"filename": "a", "file_data": "data:application/pdf;base64,JVBERg=="}}
+    body = await sent(messages=[{"role": "user", "content": [file]}])
+    assert [[*block] for block in body["messages"][0]["content"]] == [["text"], ["document"]]
+
+
+LLAMA = "us.meta.llama4-maverick-17b-instruct-v1:0"
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
+FAILED_LOOP = {
+    "max_tokens": 9,
+    "tools": [{"name": "f", "input_schema": SCHEMA}],
+    "messages": [
+        *HI,
+        {"role": "assistant", "content": "Looking."},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]},
+        {
+            "role": "user",
+            "content": [{"type": "tool_result", "tool_use_id": "a", "content": [IMAGE], "is_error": True}],
+        },
+        {"role": "user", "content": "Reminder"},
+    ],
+}
+
+
+async def test_other_vendors_get_results_without_a_status_or_images(sent):
+    assert (await sent("/v1/messages", LLAMA, **FAILED_LOOP))["messages"][-1]["content"] == [
+        {
+            "toolResult": {
+                "toolUseId": "a",
+                "content": [{"text": "Error:"}, {"text": "The result's images follow."}],
+            }
+        },
+        {"image": {"format": "png", "source": {"bytes": PNG}}},
+        {"text": "Reminder"},
+    ]
+
+
+async def test_turns_are_split_for_a_model_that_refuses_text_beside_tool_blocks(backend, gateway):
+    def kinds(body):
+        return [[kind for block in turn["content"] for kind in block] for turn in body["messages"]]
+
+    def handler(exchange):
+        for kind, words in (("toolUse", "tool use"), ("toolResult", "tool result")):
+            if any(kind in turn and "text" in turn for turn in kinds(exchange.json)):
+                refusal = f"Conversation blocks and {words} blocks cannot be provided in the same turn."
+                return aws.fails(400, "ValidationException", refusal)(exchange)
+        return bedrock()(exchange)
+
+    fake, served = await serve(backend, gateway, "bedrock", handler, LLAMA)
+    for _ in range(2):
+        assert (await served.post("/v1/messages", {"model": "m", **FAILED_LOOP})).status == 200
+    _, _, accepted, later = (request.json for request in fake.requests)
+    assert kinds(accepted) == [*[["text"]] * 3, ["toolUse"], ["toolResult"], ["text"], ["image", "text"]]
+    assert accepted["messages"][1]["content"] == [{"text": "Looking."}] and later == accepted
+
+
 async def test_a_conversation_may_open_with_the_assistants_greeting(sent):
     body = await sent(messages=[{"role": "assistant", "content": "How can I help?"}, *HI])
     assert [turn["content"] for turn in body["messages"][1:]] == [

@@ -192,17 +192,11 @@ async def test_a_signature_goes_back_on_the_part_that_it_came_on(backend, gatewa
     assert fake.requests[-1].json["contents"][1]["parts"] == parts[signed:]
 
 
-@pytest.mark.parametrize(
-    ("history", "cause"),
-    [
-        ([{"role": "tool", "tool_call_id": "x", "content": "1"}], "answers no earlier"),
-        ([{"role": "assistant", "tool_calls": [call("x", arguments="[1")]}], "not a JSON object"),
-    ],
-)
-async def test_a_broken_history_is_refused(backend, gateway, history, cause):
+async def test_a_result_without_its_call_is_refused(backend, gateway):
     fake, served = await serve(backend, gateway, "gemini")
-    answer = await served.chat(messages=[*HI, *history])
-    assert (answer.status, answer.error["param"]) == (400, "messages") and cause in answer.error["message"]
+    answer = await served.chat(messages=[*HI, {"role": "tool", "tool_call_id": "x", "content": "1"}])
+    assert (answer.status, answer.error["param"]) == (400, "messages")
+    assert "answers no earlier" in answer.error["message"]
     assert not fake.requests
 
 

@@ -67,6 +67,25 @@ async def test_a_real_model_that_cannot_think_answers_anyway(real):
     assert (await real.chat(reasoning_effort="high", max_tokens=1)).json["usage"]["completion_tokens"] == 1
 
 
+BOOLEAN_SCHEMAS = {
+    "properties": {"a": True, "b": False, "c": {"properties": {"d": {"anyOf": [True, False]}}}}
+}
+BOOLEAN_TOOLS = [{"type": "function", "function": {"name": "f", "parameters": BOOLEAN_SCHEMAS}}]
+
+
+async def test_real_ollama_can_read_a_tool_with_boolean_schemas(real):
+    plain, boolean = [await real.chat(tools=tools, max_tokens=1) for tools in (TOOLS, BOOLEAN_TOOLS)]
+    # The small model may refuse tools as such, but only after the request has been read.
+    assert (boolean.status, boolean.json.get("error")) == (plain.status, plain.json.get("error"))
+
+
+async def test_boolean_schemas_become_objects(backend, gateway):
+    fake, served = await serve(backend, gateway, "ollama")
+    await served.chat(tools=BOOLEAN_TOOLS)
+    sent = fake.requests[0].json["tools"][0]["function"]["parameters"]
+    assert sent == {"properties": {"a": {}, "c": {"properties": {"d": {"anyOf": [{}]}}}}}
+
+
 async def test_real_ollama_follows_a_schema(real):
     format = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"enum": ["zebra"]}}}
     answer = await real.chat(response_format=format, max_tokens=8)

@@ -1,5 +1,8 @@
 """What holds on every provider: refused hints, a limit of one call, and errors in the client's terms."""
 
+import json
+import re
+
 import pytest
 
 from tests.support import anthropic_backend as claude
@@ -211,6 +214,40 @@ async def test_a_client_that_forbids_parallel_calls_gets_only_the_first(backend,
     answer = await served.post(MESSAGES, ASK | {"tools": [TOOL], "tool_choice": choice, "stream": stream})
     content = claude.read_stream(answer.body).to_dict()["content"] if stream else answer.json["content"]
     assert [block["input"] for block in content if block["type"] == "tool_use"] == [{"city": "Paris"}]
+
+
+@pytest.mark.parametrize("name", ["anthropic", "gemini", "bedrock", "ollama"])
+async def test_a_call_that_was_cut_short_does_not_end_the_conversation(backend, gateway, name):
+    fake, served = await serve(backend, gateway, name)
+    asked, _, result = LOOP["messages"]
+    cut = {"role": "assistant", "tool_calls": [CALL | {"function": {"name": "f", "arguments": '{"ci'}}]}
+    assert (await served.chat(tools=LOOP["tools"], messages=[asked, cut, result])).status == 200
+    assert json.dumps({"INVALID_JSON": '{"ci'}) in json.dumps(fake.requests[0].json)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("name", ["azure", "bedrock"])
+async def test_long_tool_names_are_shortened_and_restored(backend, gateway, monkeypatch, name, stream):
+    wanted, twin, withdrawn = (f"mcp__{'a' * 30}{letter}{'a' * 30}__take_screenshot" for letter in "xyz")
+    names_sent = []
+
+    def handler(exchange):
+        names_sent.extend(re.findall(r'"name":"(.*?)"', exchange.body.decode()))
+        [chosen] = {name for name in names_sent if names_sent.count(name) == 2}
+        monkeypatch.setitem(claude.CALLS[0], "name", chosen)
+        return FAMILIES[name].handler(exchange)
+
+    _, served = await serve(backend, gateway, name, handler)
+    fields = {
+        "messages": [*HI, *step(name=withdrawn), {"role": "assistant", "content": "Done."}, *HI],
+        "tools": [TOOL | {"name": wanted}, TOOL | {"name": twin}],
+        "tool_choice": {"type": "tool", "name": wanted},
+    }
+    answer = await served.post(MESSAGES, ASK | fields | {"stream": stream})
+    content = claude.read_stream(answer.body).to_dict()["content"] if stream else answer.json["content"]
+    assert [block["name"] for block in content if block["type"] == "tool_use"] == [wanted, "get_weather"]
+    assert len(set(names_sent)) == 3
+    assert all(len(name) == 64 and name.endswith("__take_screenshot") for name in names_sent)
 
 
 BY_URL = [{"role": "user", "content": [{"type": "input_image", "image_url": "https://a.test/cat.png"}]}]

@@ -70,6 +70,8 @@ def check_turns(body):
         unanswered = {block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block}
         assert "toolConfig" in body or not unanswered, "toolConfig must be defined when using toolUse"
         assert all(block.get("text", "x").strip() for block in blocks), "the text field is blank"
+        kinds = {kind for block in blocks for kind in block}
+        assert "text" in kinds or "document" not in kinds, "a text block must be included with documents"
         names += [*unanswered, *(block["document"]["name"] for block in blocks if "document" in block)]
     assert len(names) == len(set(names)), "ids and document names must be unique"
 

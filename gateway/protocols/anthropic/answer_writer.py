@@ -4,7 +4,7 @@ from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.usage import Usage
 from gateway.protocols.anthropic.ids import write_call_id, write_signature
 from gateway.protocols.anthropic.usage import write_usage
-from gateway.protocols.values import Json, new_id, parse_object
+from gateway.protocols.values import Json, arguments_of, new_id
 
 
 def write_answer(answer: Answer) -> Json:
@@ -33,10 +33,7 @@ def write_block(part: Text | Reasoning | ToolCall) -> Json:
         return {"type": "text", "text": part.text}
     if isinstance(part, ToolCall):
         id = write_call_id(part.id or new_id("toolu_"), part.signature)
-        arguments = parse_object(part.arguments.strip() or "{}")
-        # `input` must be an object. An empty one could run the tool, while this one fails its schema.
-        input = {"INVALID_JSON": part.arguments} if arguments is None else arguments
-        return {"type": "tool_use", "id": id, "name": part.name, "input": input}
+        return {"type": "tool_use", "id": id, "name": part.name, "input": arguments_of(part)}
     if part.redacted:
         return {"type": "redacted_thinking", "data": write_signature(part.signature)}
     return {"type": "thinking", "thinking": part.text, "signature": write_signature(part.signature)}

@@ -13,7 +13,7 @@ from gateway.protocols.anthropic.thinking import (
     write_thinking,
 )
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import Json, arguments_of
+from gateway.protocols.values import Json, arguments_of, hashed
 
 _LONGEST_USER = 256
 
@@ -32,11 +32,16 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         "stop_sequences": chat.stop,
         "thinking": thinking,
         "output_config": _output_config(chat),
-        "metadata": {"user_id": chat.user} if chat.user and len(chat.user) <= _LONGEST_USER else None,
+        "metadata": chat.user and {"user_id": _user_id(chat.user)},
         "stream": stream,
     }
     body = {"model": model, "max_tokens": write_max_tokens(chat), "messages": turns}
     return body | {name: value for name, value in optional.items() if value} | write_sampling(chat, thinking)
+
+
+def _user_id(user: str) -> str:
+    """Anthropic refuses one that looks like an email address."""
+    return hashed(user) if "@" in user or len(user) > _LONGEST_USER else user
 
 
 def _tool(tool: Tool) -> Json:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 
 from gateway.core.chat import (
     CacheMark,
@@ -11,6 +10,7 @@ from gateway.core.chat import (
     Image,
     Issuer,
     JsonOutput,
+    Message,
     Part,
     Reasoning,
     Text,
@@ -30,7 +30,7 @@ from gateway.protocols.anthropic.thinking import (
 from gateway.protocols.bedrock.claude import outline
 from gateway.protocols.bedrock.models import issuer_of, may_be_claude, vendor_of
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import Json, arguments_of, object_text, positive_maximum, without_none
+from gateway.protocols.values import Json, arguments_of, hashed, object_text, positive_maximum, without_none
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _NAME_WORD = re.compile(r"[a-zA-Z0-9()\[\]-]+")
@@ -50,11 +50,12 @@ _DOCUMENT_FORMATS = {
 
 def write_request(chat: Chat, model: str) -> Json:
     is_claude = may_be_claude(model)
-    tool_config = _tool_config(chat, caches=is_claude)
-    # Other vendors' models refuse a cache point, and Amazon's refuse one among the tools.
-    caches = is_claude or vendor_of(model) == "amazon"
-    writer = _BlockWriter(issuer_of(model), caches=caches, tools=tool_config is not None)
-    turns = write_turns(chat.messages, lambda message: writer.write(message.parts))
+    tool_config = _tool_config(chat, caches=is_claude)  # Amazon's models refuse a point among the tools.
+    # Other vendors' models refuse a cache point, and a result's status and images.
+    takes_all = is_claude or vendor_of(model) == "amazon"
+    writer = _BlockWriter(issuer_of(model), caches=takes_all, tools=tool_config is not None)
+    messages = chat.messages if takes_all or tool_config is None else [*map(_plain_results, chat.messages)]
+    turns = write_turns(messages, lambda message: _with_text_for_documents(writer.write(message.parts)))
     if turns[0]["role"] == "assistant":  # A chatbot's greeting, where Converse wants the user to begin.
         turns.insert(0, {"role": "user", "content": [{"text": "(start of the conversation)"}]})
     thinking = write_thinking(chat, outline(turns)) if is_claude else None
@@ -79,6 +80,30 @@ def write_request(chat: Chat, model: str) -> Json:
         additionalModelRequestFields=for_claude or None,
         additionalModelResponseFieldPaths=["/stop_sequence"] if chat.stop else None,
     )
+
+
+def _plain_results(message: Message) -> Message:
+    """A failure is told in words, and a result's images follow it."""
+    parts: list[Part] = []
+    for part in message.parts:
+        if not isinstance(part, ToolResult):
+            parts.append(part)
+            continue
+        images = [inner for inner in part.content if isinstance(inner, Image)]
+        content: list[Text | Image | Document] = [Text("Error:")] if part.is_error else []
+        content += [inner for inner in part.content if not isinstance(inner, Image)]
+        if images:
+            content.append(Text("The result's images follow."))
+        parts += [ToolResult(part.call_id, content), *images]
+    return Message(message.role, parts)
+
+
+def _with_text_for_documents(blocks: list[Json]) -> list[Json]:
+    """Converse refuses a document in a turn that has no text."""
+    first = next((index for index, block in enumerate(blocks) if "document" in block), None)
+    if first is None or any("text" in block for block in blocks):
+        return blocks
+    return [*blocks[:first], {"text": "(attached)"}, *blocks[first:]]
 
 
 def _tool_config(chat: Chat, *, caches: bool) -> Json | None:
@@ -181,7 +206,7 @@ def _may_precede_cache_point(block: Json) -> bool:
 
 
 def _valid_id(id: str) -> str:
-    return id if _VALID_ID.fullmatch(id) else "call_" + sha256(id.encode()).hexdigest()[:32]
+    return id if _VALID_ID.fullmatch(id) else "call_" + hashed(id)[:32]
 
 
 def _valid_name(name: str) -> str:

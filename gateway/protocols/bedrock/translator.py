@@ -5,6 +5,7 @@ from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.bedrock.answer_reader import ConverseReader, read_answer
 from gateway.protocols.bedrock.claude import REMEDIES, change_settings
 from gateway.protocols.bedrock.errors import stream_error
+from gateway.protocols.bedrock.mixed_turns import MIXED_TURNS
 from gateway.protocols.bedrock.request_writer import write_request
 from gateway.protocols.format import Payload, Translator
 from gateway.protocols.stream import StreamReader
@@ -16,7 +17,8 @@ from gateway.wire.json_object import JsonObject
 
 class ConverseTranslator(Translator):
     max_tokens_paths = (("inferenceConfig", "maxTokens"),)
-    remedies = REMEDIES
+    remedies = (*REMEDIES, *MIXED_TURNS)
+    limits_tool_names = True
 
     def framer(self) -> Framer:
         return EventStreamFramer(stream_error)

@@ -1,5 +1,7 @@
 """A neutral chat, written as an `/api/chat` request."""
 
+from typing import Any
+
 from gateway.core.chat import (
     Chat,
     Document,
@@ -82,8 +84,22 @@ def _tools(chat: Chat) -> list[Json] | None:
 
 
 def _tool(tool: Tool) -> Json:
-    function = without_none(name=tool.name, description=tool.description, parameters=tool.parameters)
+    function = without_none(name=tool.name, description=tool.description, parameters=_schema(tool.parameters))
     return {"type": "function", "function": function}
+
+
+def _schema(schema: Any) -> Any:
+    """Ollama reads each property and alternative as an object, where JSON Schema also allows a boolean."""
+    if not isinstance(schema, dict):
+        return {} if schema is True else schema
+    inner: Json = {}
+    if isinstance(properties := schema.get("properties"), dict):
+        inner["properties"] = {
+            name: _schema(value) for name, value in properties.items() if value is not False
+        }
+    if isinstance(alternatives := schema.get("anyOf"), list):
+        inner["anyOf"] = [_schema(value) for value in alternatives if value is not False]
+    return schema | inner
 
 
 def _think(thinking: Thinking) -> bool | str:

@@ -28,13 +28,21 @@ def _message(answer: Answer) -> Json:
     message: Json = {"role": "assistant", "content": text or (None if calls else "")}
     if reasoning := "".join(thought.text for thought in thoughts):
         message |= write_reasoning(reasoning)
-    if blocks := [
-        thinking_blocks.write_block(t.text, t.signature, t.redacted) for t in thoughts if t.signature
-    ]:
+    if blocks := _signed_blocks(answer):
         message[thinking_blocks.FIELD] = blocks
     if calls:
         message["tool_calls"] = [write_call(c.id, c.signature, c.name, c.arguments or "{}") for c in calls]
     return message
+
+
+def _signed_blocks(answer: Answer) -> list[Json]:
+    blocks, calls = [], 0
+    for part in answer.parts:
+        if isinstance(part, ToolCall):
+            calls += 1
+        elif isinstance(part, Reasoning) and part.signature:
+            blocks.append(thinking_blocks.write_block(part.text, part.signature, part.redacted, calls))
+    return blocks
 
 
 def write_reasoning(text: str) -> Json:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.protocols.openai import thinking_blocks
+from gateway.protocols.remedies import without
 from gateway.protocols.signatures import MARKER, split_call_id
 from gateway.wire.json_object import JsonObject
 
@@ -41,6 +42,16 @@ def with_plain_id(fields: JsonObject, name: str) -> JsonObject:
 
 def clean_history(body: JsonObject) -> JsonObject:
     return clean_list(body, "messages", _clean_message)
+
+
+def clean_hosted_history(body: JsonObject) -> JsonObject:
+    """Engines read earlier reasoning, while OpenAI's and Azure's own APIs have no field for it."""
+    return clean_list(body, "messages", _clean_hosted_message)
+
+
+def _clean_hosted_message(message: JsonObject) -> JsonObject:
+    cleaned = _clean_message(message)
+    return message if cleaned is message else without(cleaned, "reasoning", "reasoning_content")
 
 
 def _clean_message(message: JsonObject) -> JsonObject:

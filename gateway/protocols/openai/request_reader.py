@@ -1,5 +1,6 @@
 """A chat completion request, read into the neutral form."""
 
+from collections import defaultdict
 from typing import Any
 
 from gateway.core.chat import (
@@ -102,15 +103,23 @@ def _read_part(part: Fields, media: bool) -> Text | Image | Document:
 
 def _read_assistant(message: Fields) -> list[Part]:
     message.refuse(_REFUSED_IN_ASSISTANT)
-    parts: list[Part] = [*map(thinking_blocks.read_block, message.children(thinking_blocks.FIELD))]
-    if not parts and (reasoning := message.text("reasoning_content") or message.text("reasoning")):
+    thoughts: defaultdict[int, list[Part]] = defaultdict(list)  # By the number of calls before them.
+    for block in message.children(thinking_blocks.FIELD):
+        thoughts[thinking_blocks.calls_before(block)].append(thinking_blocks.read_block(block))
+    parts = thoughts.pop(0, [])
+    if (
+        not parts
+        and not thoughts
+        and (reasoning := message.text("reasoning_content") or message.text("reasoning"))
+    ):
         parts.append(Reasoning(reasoning))
     if message.get("content") != "":
         parts += _read_content(message, media=False)
     if refusal := message.text("refusal"):
         parts.append(Text(refusal))
-    parts += map(_read_tool_call, message.children("tool_calls"))
-    return parts
+    for count, call in enumerate(message.children("tool_calls"), 1):
+        parts += [_read_tool_call(call), *thoughts.pop(count, [])]
+    return parts + [thought for unplaced in thoughts.values() for thought in unplaced]
 
 
 def _read_tool_call(call: Fields) -> ToolCall:

@@ -1,7 +1,6 @@
 """A neutral chat, written as a chat completion request."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 from itertools import takewhile
 
 from gateway.core.chat import (
@@ -21,7 +20,7 @@ from gateway.core.chat import (
 )
 from gateway.core.errors import unsupported
 from gateway.protocols.openai.values import data_url
-from gateway.protocols.values import Json, common_effort, without_none
+from gateway.protocols.values import Json, common_effort, hashed, without_none
 
 _MAX_USER = 64
 
@@ -75,7 +74,7 @@ def _effort(thinking: Thinking | None) -> str | None:
 
 def _user_id(user: str) -> str:
     """Claude Code's ids are longer than OpenAI allows."""
-    return user if len(user) <= _MAX_USER else sha256(user.encode()).hexdigest()
+    return user if len(user) <= _MAX_USER else hashed(user)
 
 
 def _tool(tool: Tool) -> Json:

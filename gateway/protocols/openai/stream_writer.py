@@ -34,6 +34,7 @@ class ChunkWriter(StreamWriter):
         self._allowance = Allowance()
         self._thought = Transcript(self._allowance)
         self._signed_blocks = 0
+        self._calls = 0
 
     def write(self, event: Event) -> bytes:
         match event:
@@ -46,6 +47,7 @@ class ChunkWriter(StreamWriter):
                 piece = {"index": event.index, "function": {"arguments": event.arguments}}
                 return self._chunk({"tool_calls": [piece]})
             case ToolCallStart():
+                self._calls += 1
                 call = write_call(event.id, event.signature, event.name, "")
                 return self._chunk({"tool_calls": [{"index": event.index, **call}]})
             case ReasoningSigned():
@@ -64,7 +66,9 @@ class ChunkWriter(StreamWriter):
         return self._chunk({"role": "assistant", "content": ""})
 
     def _signed_block(self, event: ReasoningSigned) -> bytes:
-        block = thinking_blocks.write_block(self._thought.text(), event.signature, event.redacted)
+        block = thinking_blocks.write_block(
+            self._thought.text(), event.signature, event.redacted, self._calls
+        )
         block["index"] = self._signed_blocks  # The SDK joins a streamed list of objects by this.
         self._signed_blocks += 1
         self._thought = Transcript(self._allowance)

@@ -20,6 +20,7 @@ class OpenAIChatTranslator(Translator):
 
     def __init__(self, *, hosted: bool = False) -> None:
         self._hosted = hosted
+        self.limits_tool_names = hosted
         self.max_tokens_paths = (("max_completion_tokens",),) if hosted else MAX_TOKENS_PATHS
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
@@ -30,6 +31,3 @@ class OpenAIChatTranslator(Translator):
 
     def stream_reader(self, model: str) -> StreamReader:
         return ChunkReader(model)
-
-
-HOSTED = OpenAIChatTranslator(hosted=True)

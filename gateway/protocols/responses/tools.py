@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from hashlib import sha256
 from typing import NamedTuple
 
 from gateway.core.chat import Tool, ToolChoice
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.values import read_function, read_type
-from gateway.protocols.values import object_text, parse_object
+from gateway.protocols.tool_names import MAX_NAME
+from gateway.protocols.values import hashed, object_text, parse_object
 
 TOOL_SEARCH = "tool_search"
 
@@ -18,7 +18,6 @@ _HOSTED = (
 )
 _ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _DEFAULT_NAMESPACE = "functions"
-_MAX_NAME = 64
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -98,9 +97,9 @@ class Toolbox:
         flat = name
         if namespace and namespace != _DEFAULT_NAMESPACE:
             flat = _NOT_IN_NAMES.sub("_", f"{namespace.removesuffix('__')}__{name}")
-        if flat in self._origins or (namespace and len(flat) > _MAX_NAME):
-            digest = sha256(repr((namespace, name)).encode()).hexdigest()[:8]
-            return f"{flat[: _MAX_NAME - 9]}_{digest}"
+        if flat in self._origins or (namespace and len(flat) > MAX_NAME):
+            digest = hashed(repr((namespace, name)))[:8]
+            return f"{flat[: MAX_NAME - 9]}_{digest}"
         return flat
 
 

@@ -1,6 +1,7 @@
 """A neutral chat as Anthropic would accept it, and its plain answer read back."""
 
 import copy
+from hashlib import sha256
 
 import pytest
 
@@ -134,6 +135,11 @@ def test_foreign_and_repeated_ids_become_valid_and_stay_so_as_the_history_grows(
     assert write(HI, *steps)["messages"][:7] == write(HI, *steps[:6])["messages"]
 
 
+@pytest.mark.parametrize("user", ["ann@example.com", "u" * 300])
+def test_a_user_id_that_claude_would_refuse_is_hashed(user):
+    assert write(user=user)["metadata"] == {"user_id": sha256(user.encode()).hexdigest()}
+
+
 def test_only_claudes_own_reasoning_goes_back():
     redacted = Reasoning("", Signature("anthropic", "hidden"), redacted=True)
     foreign = [Reasoning("unsigned"), Reasoning("theirs", Signature("gemini", "x"))]
@@ -222,7 +228,6 @@ def test_settings(fields, expected):
     ("messages", "fields", "cause"),
     [
         ([HI], {"output": JsonOutput()}, "no JSON mode"),
-        ([HI, Message("assistant", [ToolCall("c7", "f", "[1]")])], {}, "'c7' are not a JSON object"),
         ([HI, Message("assistant", [Text("Hello")]), Message("user", [Text("")])], {}, "not empty"),
         ([Message("system", [Image(url="https://a.test")]), HI], {}, "only text"),
         ([Message("user", [Document("/w==", "text/plain")])], {}, "UTF-8"),

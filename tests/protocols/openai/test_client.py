@@ -99,6 +99,23 @@ async def test_the_sdk_reads_everything_and_its_echo_restores_every_signature(sd
     assert answered.parts == [ToolResult("a", [Text("Rain")]), ToolResult("b", [Text("Rain")])]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+async def test_thinking_between_calls_comes_back_in_its_place(sdk, stream):
+    events, chats = [START], []
+    for index, id in enumerate("ab"):
+        events += [
+            ReasoningDelta(id),
+            ReasoningSigned(CLAUDE),
+            ToolCallStart(index, id, "f"),
+            ToolCallDelta(index, "{}"),
+        ]
+    events.append(Finish("tool_calls", usage=USAGE))
+    client = await sdk(events, chats)
+    message = (await ask(client, stream)).choices[0].message
+    await ask(client, stream, [*HI, message])
+    assert chats[1].messages[1].parts == answer_from(events).parts
+
+
 async def test_a_calls_signature_survives_a_client_that_echoes_only_standard_fields(sdk):
     message = (await ask(await sdk(EVENTS), stream=False)).choices[0].message
     calls = [call.model_dump(include={"id", "type", "function"}) for call in message.tool_calls]

@@ -9,6 +9,7 @@ from gateway.protocols.signatures import call_id_with, pack
 from gateway.wire.json_object import JsonObject
 from tests.support.openai_backend import HI, fails, says
 from tests.support.openai_schema import check_chat_request
+from tests.support.providers import serve
 
 SEAL = Signature("gemini", "x" * 1500)
 
@@ -27,6 +28,16 @@ def test_signatures_are_taken_out_and_nothing_else():
     blocks = [{"type": "thinking", "thinking": "Hm.", "signature": pack(SEAL)}]
     body = conversation(call_id_with("call_1", SEAL), thinking_blocks=blocks)
     assert json.loads(relayed(json.dumps(body).encode())) == conversation("call_1")
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [("azure", False), ("vllm", True)])
+async def test_reasoning_that_the_gateway_wrote_goes_only_to_engines(backend, gateway, name, is_kept):
+    ours = conversation(call_id_with("call_1", SEAL), reasoning_content="Hm.")["messages"]
+    theirs = conversation("call_2")["messages"]
+    fake, served = await serve(backend, gateway, name)
+    await served.chat(messages=[*HI, *ours, *theirs])
+    _, said, _, *rest = fake.requests[-1].json["messages"]
+    assert ("reasoning" in said, "reasoning_content" in said, rest) == (is_kept, is_kept, theirs)
 
 
 def test_a_body_without_them_passes_byte_for_byte():

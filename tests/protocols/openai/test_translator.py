@@ -16,11 +16,12 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import GatewayError
-from gateway.protocols.openai.translator import HOSTED, OpenAIChatTranslator
+from gateway.protocols.openai.translator import OpenAIChatTranslator
 from tests.support.openai_backend import HI
 from tests.support.openai_schema import check_chat_request
 from tests.support.openai_translation import PNG, PNG_URL, SCHEMA
 
+HOSTED = OpenAIChatTranslator(hosted=True)
 ENGINE = OpenAIChatTranslator()
 EXTENSIONS = ["top_k", "chat_template_kwargs", "continue_final_message", "add_generation_prompt"]
 EXTENSIONS += ["reasoning", "reasoning_content"]

@@ -1,0 +1,17 @@
+"""The chat formats of OpenAI's and Azure's own APIs, which have none of the engines' extensions."""
+
+from gateway.protocols.format import Format
+from gateway.protocols.openai.history import clean_hosted_history
+from gateway.protocols.openai.relay import OpenAIRelay
+from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.request import Api
+
+
+class _HostedRelay(OpenAIRelay):
+    clean_history = staticmethod(clean_hosted_history)
+
+
+HOSTED_FORMATS: dict[Api, Format] = {
+    Api.CHAT: _HostedRelay(Api.CHAT),
+    Api.MESSAGES: OpenAIChatTranslator(hosted=True),
+}

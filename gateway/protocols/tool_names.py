@@ -1,0 +1,65 @@
+"""Tool names for backends that take shorter ones than Anthropic does, shortened and restored."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gateway.core.chat import Chat, Message, Tool, ToolCall, ToolChoice
+from gateway.core.events import Event, ToolCallStart
+from gateway.protocols.stream import StreamReader
+from gateway.protocols.values import hashed
+from gateway.wire.frames import Frame
+
+T = TypeVar("T")
+
+MAX_NAME = 64
+_HEAD, _DIGEST = 20, 8
+_TAIL = MAX_NAME - _HEAD - _DIGEST - 2
+
+
+def short_names(chat: Chat) -> dict[str, str]:
+    """By each name that is too long. The history may call a tool that is no longer offered."""
+    names = [tool.name for tool in chat.tools]
+    names += [part.name for message in chat.messages for part in message.parts if isinstance(part, ToolCall)]
+    return {name: _shortened(name) for name in set(names) if len(name) > MAX_NAME}
+
+
+def _shortened(name: str) -> str:
+    """The middle goes, since an MCP tool's name ends with what it does."""
+    return f"{name[:_HEAD]}_{hashed(name)[:_DIGEST]}_{name[-_TAIL:]}"
+
+
+def with_short_names(chat: Chat) -> Chat:
+    if not (names := short_names(chat)):
+        return chat
+    return replace(
+        chat,
+        messages=[Message(message.role, renamed(message.parts, names)) for message in chat.messages],
+        tools=renamed(chat.tools, names),
+        tool_choice=_renamed(chat.tool_choice, names),
+    )
+
+
+def renamed(values: Iterable[T], names: Mapping[str, str]) -> list[T]:
+    return [_renamed(value, names) for value in values]
+
+
+def _renamed(value: T, names: Mapping[str, str]) -> T:
+    if isinstance(value, (Tool, ToolChoice, ToolCall, ToolCallStart)) and (
+        name := names.get(value.name or "")
+    ):
+        return replace(value, name=name)
+    return value
+
+
+class RenamedCalls(StreamReader):
+    def __init__(self, reader: StreamReader, names: Mapping[str, str]) -> None:
+        self._reader = reader
+        self._names = names
+
+    def read(self, frame: Frame) -> Iterable[Event]:
+        return (_renamed(event, self._names) for event in self._reader.read(frame))
+
+    def end(self) -> Iterable[Event]:
+        return renamed(self._reader.end(), self._names)
