@@ -7,6 +7,7 @@ import time
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common import trace_encoder
+from opentelemetry.sdk.resources import Resource
 
 from gateway.core.errors import GatewayError, SetupError
 from gateway.telemetry.spans.building import SpanBuilder
@@ -155,7 +156,7 @@ async def test_spans_are_encoded_as_the_sdk_would(collector, record):
     ]:
         telemetry.begin(request, headers)
         request.keep_output(b'{"data":[{"embedding":[0,0.5]}]}')
-        spans.append(SpanBuilder(Hiding()).build(request.span, Capture.of(request))[0])
+        spans.append(SpanBuilder(Hiding(), Resource.create()).build(request.span, Capture.of(request))[0])
     await telemetry.close()
     assert spans[0].attributes["embedding.embeddings.0.embedding.vector"] == [0, 0.5]
     assert encode_spans(spans) == trace_encoder.encode_spans(spans)

@@ -5,12 +5,15 @@ from collections.abc import Iterable
 from itertools import chain
 
 from msgspec import Struct
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits
-from opentelemetry.trace import Status, StatusCode
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from gateway.telemetry.record import CLIENT_LEFT, Operation
 from gateway.telemetry.spans.attributes import Content, Value, outline
 from gateway.telemetry.spans.capture import Capture
+from gateway.telemetry.spans.encoding import SCOPE
 from gateway.telemetry.spans.hiding import REDACTED, Hiding
 
 # Collectors refuse a gRPC message of over 4 MiB unless they are told otherwise.
@@ -38,14 +41,17 @@ _FRAMING = 16  # Protobuf's bytes around one attribute, or one number of a vecto
 
 
 class OpenSpan(Struct):
-    started: ReadableSpan
-    """The SDK's span, which gives the ids, the parent, the resource and the start time."""
+    """What is needed of the SDK's span, which is many times larger and would wait in the queue."""
+
+    context: SpanContext
+    parent: SpanContext | None
+    start_time: int
     session: str | None
 
 
 class SpanBuilder:
-    def __init__(self, hide: Hiding) -> None:
-        self._hide = hide
+    def __init__(self, hide: Hiding, resource: Resource) -> None:
+        self._hide, self._resource, self._scope = hide, resource, InstrumentationScope(SCOPE)
         limits = SpanLimits()
         self._max_characters = limits.max_span_attribute_length or MAX_VALUE
         # The SDK's default of 128 would hold about 60 messages.
@@ -54,7 +60,7 @@ class SpanBuilder:
 
     def build(self, span: OpenSpan, capture: Capture) -> tuple[ReadableSpan, int]:
         """The span, and about how many bytes it takes on the wire."""
-        record, started = capture.record, span.started
+        record = capture.record
         essentials = [("session.id", span.session and _encodable(span.session)), *outline(capture)]
         try:
             attributes, size = self._fit(chain(essentials, Content(capture, self._hide).attributes()))
@@ -65,7 +71,7 @@ class SpanBuilder:
             attributes["gateway.truncated"] = True
 
         def clock(moment: float) -> int:
-            return (started.start_time or 0) + round((moment - record.started) * 1e9)
+            return span.start_time + round((moment - record.started) * 1e9)
 
         events, status = [], _OK
         if record.stream and (record.first_token is not None or record.status < 400):
@@ -82,16 +88,16 @@ class SpanBuilder:
             status = Status(StatusCode.ERROR, message)
             size += 2 * len(message)
         whole = ReadableSpan(
-            started.name,
-            started.context,
-            started.parent,
-            started.resource,
+            NAMES[record.operation],
+            span.context,
+            span.parent,
+            self._resource,
             attributes,
             events,
             status=status,
-            start_time=started.start_time,
+            start_time=span.start_time,
             end_time=clock(record.ended),
-            instrumentation_scope=started.instrumentation_scope,
+            instrumentation_scope=self._scope,
         )
         return whole, size
 

@@ -32,8 +32,9 @@ class Tracing:
     def __init__(self, exporters: Sequence[str], dropped: Callable[[str, int], None]) -> None:
         self._propagator = _propagator()
         self.header_names = tuple(self._propagator.fields)
-        self._tracer = TracerProvider(resource=_resource(), shutdown_on_exit=False).get_tracer(SCOPE)
-        builder = SpanBuilder(Hiding.from_environment())
+        resource = _resource()
+        self._tracer = TracerProvider(resource=resource, shutdown_on_exit=False).get_tracer(SCOPE)
+        builder = SpanBuilder(Hiding.from_environment(), resource)
         self._queue = ExportQueue([create_exporter(name) for name in exporters], builder, dropped)
 
     def begin(
@@ -43,7 +44,8 @@ class Tracing:
         start_time = time.time_ns() - round((time.monotonic() - record.started) * 1e9)
         span = self._tracer.start_span(NAMES[record.operation], parent, start_time=start_time)
         if isinstance(span, ReadableSpan):
-            record.span = OpenSpan(span, headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None)
+            session = headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None
+            record.span = OpenSpan(span.context, span.parent, start_time, session)
             record.output = KeptOutput()
         upstream: dict[str, str] = {}
         self._propagator.inject(upstream, set_span_in_context(span, parent))
@@ -56,7 +58,7 @@ class Tracing:
         """Queue the span of a record that has one. Returns its trace's id."""
         span: OpenSpan = record.span
         self._queue.put(span, Capture.of(record))
-        return format_trace_id(span.started.context.trace_id)
+        return format_trace_id(span.context.trace_id)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._queue.close)
