@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
+import msgspec
+
 from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.core.usage import Usage
-from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.errors import MALFORMED, error_from_json, malformed_answer
 from gateway.protocols.request import StreamWriter
 from gateway.wire.frames import Frame, Framer
 
@@ -39,6 +41,8 @@ class StreamCodec(ABC):
                         break  # Before the framer reads on, since damage after the end is no failure.
                 elif frame.raw[:1] == b":" and self.started:
                     output.append(frame.raw)
+                elif frame.raw[:1] == b"{":
+                    _raise_plain_error(frame.raw)
             if data is None and not self.finished:
                 output.append(self.handle_end())
         except GatewayError as error:
@@ -70,6 +74,16 @@ class StreamCodec(ABC):
     @abstractmethod
     def write_error(self, error: GatewayError) -> bytes:
         """The event that ends a broken stream, in the client's dialect."""
+
+
+def _raise_plain_error(block: bytes) -> None:
+    """Some backends answer a request for a stream with a 200 and an error that is no event."""
+    try:
+        fields = msgspec.json.decode(block)
+    except MALFORMED:
+        return
+    if fields.get("error") or fields.get("object") == "error":
+        raise error_from_json(fields)
 
 
 class StreamReader(ABC):

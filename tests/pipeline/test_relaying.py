@@ -300,3 +300,19 @@ async def test_an_http_1_0_client_gets_an_unchunked_stream(backend, gateway):
     writer.write(b"POST /v1/chat/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
     assert (await reader.read()).partition(b"\r\n\r\n")[2] == b"".join(chunks()).replace(usage_chunk(), b"")
     writer.close()
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+async def test_a_plain_error_in_place_of_a_stream_keeps_its_message(backend, gateway, path):
+    fake = await backend(json.dumps({"error": {"message": "boom", "code": 400}}, indent=2))
+    running = await gateway(one_backend(fake.url))
+    answer = await running.post(path, {"messages": HI, "max_tokens": 5, "stream": True})
+    assert (answer.status, answer.error["message"]) == (400, "boom")
+
+
+@pytest.mark.parametrize(("finished", "is_whole"), [(1, False), (2, True)])
+async def test_a_stream_without_done_is_whole_only_with_every_choice(backend, gateway, finished, is_whole):
+    choices = [{"index": n, "delta": {"content": "a"}, "finish_reason": "stop"} for n in range(finished)]
+    fake = await backend(lambda exchange: exchange.stream([sse({"choices": [it]}) for it in choices]))
+    last = (await (await gateway(one_backend(fake.url))).chat(stream=True, n=2)).events[-1]
+    assert last == "[DONE]" if is_whole else last["error"]["code"] == "bad_backend_response"

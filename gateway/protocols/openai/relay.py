@@ -26,11 +26,26 @@ from gateway.wire.sse import sse
 DONE = b"data: [DONE]\n\n"
 MAX_TOKENS_PATHS = (("max_completion_tokens",), ("max_tokens",))
 _MAX_OPEN_CHOICES = 4096
+_CUT_OFF = re.compile(rb'"finish_reason": ?"length"')
 
 
 def wants_usage(request: Request) -> bool:
     options = request.body.get("stream_options")
     return isinstance(options, dict) and options.get("include_usage") is True
+
+
+def batch_shape(payload: Payload) -> tuple[int, int]:
+    """How many prompts a backend is sent, and how many choices it is to return for each."""
+    request, sent = payload.request, payload.body.get("n")
+    each = sent if type(sent) is int and sent > 1 else 1
+    if request.api is not Api.COMPLETIONS:
+        return 1, each
+    return request.choices // max(request.body.get("n") or 1, request.body.get("best_of") or 1), each
+
+
+def count_cut_off(answer: bytes) -> int:
+    """How many choices of a plain answer ran out of tokens. Inside a text, the quotes would be escaped."""
+    return len(_CUT_OFF.findall(answer))
 
 
 class _Choice(Struct, gc=False):
@@ -87,16 +102,18 @@ class OpenAIRelay(Relay):
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         request = payload.request
-        return _RelayedStream(
-            self.framer(), wants_usage(request), self.usage_per_choice and request.choices > 1
-        )
+        prompts, each = batch_shape(payload) if request.choices > 1 else (1, 1)
+        return _RelayedStream(self.framer(), wants_usage(request), self.usage_per_choice, prompts, each)
 
 
 class _RelayedStream(StreamCodec):
-    def __init__(self, framer: Framer, shows_usage: bool, adds_usage: bool) -> None:
+    def __init__(
+        self, framer: Framer, shows_usage: bool, usage_per_choice: bool, prompts: int, each: int
+    ) -> None:
         super().__init__(framer)
         self._shows_usage = shows_usage
-        self._adds_usage = adds_usage
+        self._choices = prompts * each
+        self._sum = _UsageSum(prompts, each) if usage_per_choice and self._choices > 1 else None
         self._has_finished: dict[int | None, bool] = {}
         self._is_flowing = False
         """The first choice is under way, and the last read ended with an event."""
@@ -140,7 +157,8 @@ class _RelayedStream(StreamCodec):
         return frame.raw
 
     def handle_end(self) -> bytes:
-        self.finished = bool(self._has_finished) and all(self._has_finished.values())
+        all_began = len(self._has_finished) >= min(self._choices, _MAX_OPEN_CHOICES)
+        self.finished = all_began and all(self._has_finished.values())
         return DONE if self.finished else b""
 
     def write_error(self, error: GatewayError) -> bytes:
@@ -168,6 +186,24 @@ class _RelayedStream(StreamCodec):
             self._has_finished[choice.index] = bool(choice.finish_reason)
 
     def _note_usage(self, usage: Usage | None) -> None:
-        if self._adds_usage and usage and self.usage:
-            usage.output = (usage.output or 0) + (self.usage.output or 0)
-        self.usage = usage or self.usage
+        if usage:
+            self.usage = self._sum.add(usage) if self._sum else usage
+
+
+class _UsageSum:
+    """The usage of a stream whose choices each report their own. Each prompt counts only once."""
+
+    def __init__(self, prompts: int, each: int) -> None:
+        self._prompts, self._each = prompts, each
+        self._input = self._output = self._cached = 0
+
+    def add(self, usage: Usage) -> Usage:
+        self._input += usage.input or 0
+        self._output += usage.output or 0
+        self._cached += usage.cached_input or 0
+        if self._prompts > 1:
+            usage.input = self._input // self._each or None
+            # Choices of one prompt find different parts of it cached, and do not say which prompt is theirs.
+            usage.cached_input = self._cached if self._each == 1 and usage.cached_input is not None else None
+        usage.output = self._output
+        return usage
