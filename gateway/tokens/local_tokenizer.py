@@ -1,14 +1,15 @@
 """The library's tokenizer in this process."""
 
+import operator
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from gateway.text.loading import load_tokenizer
 from gateway.text.stream import StreamDetokenizer
 from gateway.text.styles import LLAMACPP, SGLANG, VLLM
-from gateway.tokens.errors import ConfigurationError, public_errors
+from gateway.tokens.errors import ConfigurationError, InvalidInputError, public_errors
 from gateway.tokens.local import LocalSource
 from gateway.tokens.source import TokenSource
 from gateway.tokens.tokenizer import Tokenizer
@@ -16,6 +17,30 @@ from gateway.tokens.tokenizer import Tokenizer
 T = TypeVar("T")
 
 _STYLES = {"vllm": VLLM, "sglang": SGLANG, "llamacpp": LLAMACPP}
+
+
+class TextStream:
+    """The text of one generation, from ids that are checked on their way in."""
+
+    def __init__(self, detokenizer: StreamDetokenizer) -> None:
+        self._detokenizer = detokenizer
+
+    @property
+    def stopped(self) -> bool:
+        """An end-of-sequence token or a stop string was met, so generation can end."""
+        return self._detokenizer.stopped
+
+    @property
+    def stop_string(self) -> str | None:
+        return self._detokenizer.stop_string
+
+    def push(self, ids: Iterable[int]) -> str:
+        """The text that these ids add, less any that may yet turn out to begin a stop string."""
+        return self._detokenizer.push(_ids(ids))
+
+    def finish(self) -> str:
+        """Whatever was held back."""
+        return self._detokenizer.finish()
 
 
 class LocalTokenizer(Tokenizer):
@@ -36,7 +61,9 @@ class LocalTokenizer(Tokenizer):
 
         `chat_template` is a file to use instead of the tokenizer's own. Chats render as `engine` does it.
         """
-        if engine not in _STYLES:
+        if not all(isinstance(path, str | os.PathLike) for path in (source, chat_template or "")):
+            raise ConfigurationError("source and chat_template must be strings or paths.")
+        if not isinstance(engine, str) or engine not in _STYLES:
             raise ConfigurationError(f"engine must be one of {', '.join(_STYLES)}, not {engine!r}.")
         with public_errors():
             tokenizer = load_tokenizer(os.fspath(source), Path(chat_template) if chat_template else None)
@@ -44,9 +71,13 @@ class LocalTokenizer(Tokenizer):
 
     def detokenize_stream(
         self, prompt_tokens: Sequence[int] = (), skip_special_tokens: bool = True, stop: Sequence[str] = ()
-    ) -> StreamDetokenizer:
+    ) -> TextStream:
         """Decode the tokens that follow `prompt_tokens` as they arrive: `push` them, and then `finish`."""
-        return self._source.tokenizer.detokenize_stream(prompt_tokens, skip_special_tokens, stop)
+        stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop or ""]
+        if not all(isinstance(text, str) for text in stops):
+            raise InvalidInputError("stop must be a list of strings.")
+        tokenizer = self._source.tokenizer
+        return TextStream(tokenizer.detokenize_stream(_ids(prompt_tokens), skip_special_tokens, stops))
 
     async def healthy(self) -> bool:
         return True
@@ -54,3 +85,11 @@ class LocalTokenizer(Tokenizer):
     async def _ask(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
         with public_errors():
             return await call(self._source)
+
+
+def _ids(tokens: Iterable[int]) -> list[int]:
+    """Any kind of integer will do, such as numpy's."""
+    try:
+        return list(map(operator.index, tokens))
+    except TypeError:
+        raise InvalidInputError("Token ids must be a list of integers.") from None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeVar
 
-from pydantic import SecretStr
+from pydantic import SecretStr, ValidationError
 from yarl import URL
 
 from gateway.backends.engine import Engine
@@ -43,22 +43,31 @@ class RemoteTokenizer(Tokenizer):
         timeout: float = 30.0,
         attempts: int = 3,
     ) -> None:
-        if engine not in _ENGINES:
+        if not isinstance(engine, str) or engine not in _ENGINES:
             raise ConfigurationError(f"engine must be one of {', '.join(_ENGINES)}, not {engine!r}.")
         if not _is_http_url(url):
             raise ConfigurationError("url must be like http://host:8000.")
+        if not isinstance(model, str) or not isinstance(api_key, str | None):
+            raise ConfigurationError("model and api_key must be strings.")
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise ConfigurationError(
                 "api_key has a line break, or another character that no header can hold."
             )
-        if not timeout > 0 or attempts < 1:
-            raise ConfigurationError("timeout must be above 0, and attempts at least 1.")
-        self._settings = BackendSettings(
-            type=engine,
-            url=url,
-            api_key=SecretStr(api_key) if api_key else None,
-            timeouts=TimeoutSettings(first_byte=timeout, idle=timeout),
-        )
+        if not (
+            isinstance(timeout, int | float) and timeout > 0 and isinstance(attempts, int) and attempts > 0
+        ):
+            raise ConfigurationError("timeout must be seconds above 0, and attempts at least 1.")
+        try:
+            self._settings = BackendSettings(
+                type=engine,
+                url=url,
+                api_key=SecretStr(api_key) if api_key else None,
+                timeouts=TimeoutSettings(first_byte=timeout, idle=timeout),
+            )
+        except ValidationError as error:  # Its own text would quote the value, which may hold a secret.
+            first = error.errors()[0]
+            name = "timeout" if first["loc"][0] in TimeoutSettings.model_fields else first["loc"][0]
+            raise ConfigurationError(f"{name}: {first['msg'].removeprefix('Value error, ')}.") from None
         self._model = model
         self._timeout = timeout
         self._attempts = attempts

@@ -180,3 +180,29 @@ def test_nothing_heavy_is_imported_until_it_is_used(names, unwanted):
     script = f"import sys; from gateway.tokens import {names}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not set(loaded.split()) & set(unwanted.split())
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"url": "http://user:a-secret@127.0.0.1:1"},
+        {"url": "http://127.0.0.1:1/#x"},
+        {"timeout": None},
+        {"timeout": float("inf")},
+        {"attempts": "3"},
+        {"api_key": 5},
+    ],
+)
+def test_a_wrong_setting_is_named_and_not_quoted(wrong):
+    with pytest.raises(tokens.ConfigurationError, match=next(iter(wrong))) as raised:
+        RemoteTokenizer(**{"engine": "vllm", "url": "http://127.0.0.1:1", **wrong})
+    assert "a-secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("ids", [[19556, 1.5], ["a"], 5])
+def test_a_stream_refuses_what_are_not_ids_and_goes_on(local, ids):
+    stream = local.detokenize_stream(stop="ld")
+    for wrong in (stream.push, local.detokenize_stream):
+        with pytest.raises(tokens.InvalidInputError):
+            wrong(ids)
+    assert (stream.push([19556, 905]), stream.stopped) == ("Hello wor", True)
