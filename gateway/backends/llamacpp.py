@@ -15,11 +15,12 @@ from gateway.backends.engine import (
     from_engine,
     positive,
 )
-from gateway.core.errors import GatewayError, invalid_request, unsupported
+from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.protocols.format import Format, Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.request import Api
+from gateway.text.chat.final_message import check_for_llamacpp
 from gateway.text.ids import check_id_range
 from gateway.text.styles import LLAMACPP
 from gateway.wire.http import HttpResponse
@@ -32,6 +33,7 @@ _BAD_INPUT = re.compile(
     r"|input is not supported|is too large to process|Jinja Exception"
 )
 """What it says, with a 500, of a request that no retry will mend."""
+_FIELD_OF_IDS: dict[Api | None, str] = {Api.COMPLETIONS: "prompt", Api.EMBEDDINGS: "input"}
 
 
 class _Tokens(Struct):
@@ -90,6 +92,8 @@ class LlamaCpp(OneModelEngine):
         body = payload.body
         if "n_cmpl" in body and body.get("n_cmpl") not in (None, body.get("n") or 1):
             raise invalid_request("Give the number of choices as n, not as n_cmpl.", "n_cmpl")
+        if field := _FIELD_OF_IDS.get(payload.format.api):
+            _check_prompt_ids(body, field)
         return super().adjust(payload)
 
     def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
@@ -156,7 +160,7 @@ class LlamaCpp(OneModelEngine):
 
     async def _apply_template(self, query: ChatQuery, model: str, headers: Headers) -> str:
         self.require_plain_chat(query)
-        _check_final_message(query)
+        check_for_llamacpp(query)
         body = {"model": model, **chat_fields(query)}
         return (await self.ask("/apply-template", body, _Prompt, headers)).prompt
 
@@ -170,15 +174,9 @@ class LlamaCpp(OneModelEngine):
         return bos if "bos_token" in template or template.startswith(bos) else ""
 
 
-def _check_final_message(query: ChatQuery) -> None:
-    """It continues a final message if and only if that is the assistant's, whatever it is told."""
-    is_answer = bool(query.messages) and query.messages[-1].get("role") == "assistant"
-    if query.continue_final_message:
-        if not is_answer:
-            message = "llama.cpp can continue only an assistant's message."
-            raise unsupported(message, "continue_final_message")
-    elif is_answer:
-        for option in ("continue_final_message", "add_generation_prompt"):
-            if getattr(query, option) is not None:
-                message = f"llama.cpp always continues a final assistant message, and would ignore {option}."
-                raise unsupported(message, option)
+def _check_prompt_ids(body: JsonObject, field: str) -> None:
+    """A list holds texts, ids, or lists of both."""
+    if memoryview(body.raw(field))[0] == ord("["):
+        items = body.get(field)
+        for sequence in (items, *(item for item in items if type(item) is list)):
+            check_id_range([item for item in sequence if type(item) is int], field)

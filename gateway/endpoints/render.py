@@ -45,6 +45,8 @@ class RenderCompletion(TokenEndpoint[Rendering[Sequence[Prompt]]]):
     async def answer(self, question: Rendering[Sequence[Prompt]], counter: Counter) -> TokenAnswer:
         async def render(prompt: Prompt) -> Tokenized:
             if isinstance(prompt, list):
+                if counter.sources.tokenizer is not None:
+                    await counter.sources.tokenizer.check_ids(prompt, "prompt")
                 return Tokenized(count=len(prompt), origin="local", tokens=prompt)
             return await counter.of_prompt(prompt, "tokenize")
 

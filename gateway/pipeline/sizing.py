@@ -18,9 +18,10 @@ from gateway.pipeline.call import Call
 from gateway.protocols.format import Payload
 from gateway.protocols.request import Api, Request
 from gateway.routing.route import Route
+from gateway.tokens.agreement import Kind, kind_of
 from gateway.tokens.counter import Counter
 from gateway.tokens.prompts import Prompt, guess, prompts
-from gateway.tokens.source import TokenSource
+from gateway.tokens.source import SOURCE_HEADER, TokenSource
 
 GUESS_MARGIN = 2
 """A guess is seldom more than this many times too low..."""
@@ -49,6 +50,7 @@ class Job(Struct):
     count: Count | None = None
     local_tokens: int | None = None
     """What the local tokenizer was sure of, to be checked against the backend's usage."""
+    kind: Kind = "prompts"
     is_tight: bool = False
     """The prompt fits, but not with all of `max_tokens`."""
     headers: dict[str, str] = {}
@@ -92,7 +94,7 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
 
     if job.count is not None:
         job.headers["x-gateway-prompt-tokens"] = str(sum(job.count.each))
-        job.headers["x-gateway-token-source"] = job.count.origin
+        job.headers[SOURCE_HEADER] = job.count.origin
     elif is_metered:
         job.count = _guess(payload) if size < LARGE_BODY else await sized(size, _guess, payload)
     request.body.shed()
@@ -121,9 +123,11 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
     if payload.body.get("suffix"):
         job.count.origin = "estimate"
     if source.is_local and job.count.origin == "local":
-        if len(results) == 1 and payload.request.choices and not _may_be_truncated(payload.request):
+        job.kind = kind_of(batch[0])
+        is_one_text = len(batch) == 1 and type(batch[0]) is not list  # Ids match whatever the tokenizer.
+        if is_one_text and payload.request.choices and not _may_be_truncated(payload.request):
             job.local_tokens = results[0].count
-        if not route.target.sources.agreement.trusted:
+        if job.kind in route.target.sources.agreement.distrusted:
             job.count.origin = "estimate"
 
 

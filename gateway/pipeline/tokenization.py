@@ -14,6 +14,7 @@ from gateway.routing.balance import weighted
 from gateway.routing.plan import Plan
 from gateway.routing.route import Route, token_routes
 from gateway.tokens.counter import Counter
+from gateway.tokens.source import SOURCE_HEADER
 
 
 async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> bytes:
@@ -28,7 +29,7 @@ async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> b
     if answer.results:
         call.record.tokenized, call.record.usage = answer.results, Usage(input=count)
         call.headers["x-gateway-prompt-tokens"] = str(count)
-        call.headers["x-gateway-token-source"] = answer.results[0].origin
+        call.headers[SOURCE_HEADER] = answer.results[0].origin
     return await sized(count, msgspec.json.encode, answer.json)
 
 
@@ -45,7 +46,8 @@ async def _ask(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> Token
         try:
             return await _attempt(call, route, endpoint, question)
         except GatewayError as error:
-            if error.is_unsupported or error.overflow:
+            tokenizer_refused = error.code == "backend_auth_failed" and error.fault == "request"
+            if error.is_unsupported or error.overflow or tokenizer_refused:
                 plan.rule_out(route.target, error)
             else:
                 plan.failed(route, error)

@@ -13,7 +13,7 @@ import grpc
 
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response
 from gateway.core.offload import sized
-from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.core.tokens import PromptQuery
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.pipeline.call import Caller
@@ -23,6 +23,7 @@ from gateway.protocols.tokenization import LONGEST_CALL, MESSAGE_LIMITS, SERVICE
 from gateway.protocols.tokenization import tokenizer_pb2 as pb
 from gateway.protocols.tokenization.status import status_code
 from gateway.tokens.counter import Counter
+from gateway.tokens.source import SOURCE_HEADER
 from gateway.wire.json_object import JsonObject
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -34,6 +35,7 @@ _MAX_CALLS = 1024
 _MAX_DETAILS = 600
 """Characters. Percent-encoded, they must fit the 8 KB of metadata that clients accept."""
 _IDS_AT_ONCE = 2**14
+_NOTHING = PromptQuery(prompt="")
 
 
 class GrpcService:
@@ -79,7 +81,9 @@ class GrpcService:
         async def handle(request: Any, context: Context) -> Any:
             async def run(endpoint: TokenEndpoint[Any], body: dict[str, Any]) -> Any:
                 caller = self._caller({"model": request.model_name, **body}, context)
-                return await self._pipeline.call(endpoint, caller)
+                return await self._pipeline.call(
+                    _Labelled(endpoint.path, inner=endpoint, context=context), caller
+                )
 
             try:
                 # At the client's own deadline, gRPC cancels this task.
@@ -129,6 +133,24 @@ async def _abort(context: Context, error: GatewayError) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Labelled(TokenEndpoint[Any]):
+    """The messages have no field for the source of their ids, so it goes in metadata, which llm-d ignores."""
+
+    inner: TokenEndpoint[Any]
+    context: Context
+
+    def parse(self, body: JsonObject) -> Any:
+        return self.inner.parse(body)
+
+    async def answer(self, question: Any, counter: Counter) -> TokenAnswer:
+        counter.is_strict = True
+        answer = await self.inner.answer(question, counter)
+        if answer.results:
+            self.context.set_trailing_metadata(((SOURCE_HEADER, answer.results[0].origin),))
+        return answer
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Offsets(TokenEndpoint[tuple[str, bool]]):
     response: pb.TokenizeResponse
     """Filled directly: by way of JSON, millions of offsets would hold up every other call."""
@@ -140,7 +162,7 @@ class _Offsets(TokenEndpoint[tuple[str, bool]]):
         offsets = await counter.source.offsets(*question)
         await _fill(self.response.input_ids, offsets.tokens)
         await _fill(self.response.offset_pairs, offsets.pairs)
-        result = await _count_nothing(counter)  # Only a count says whether this source is exact.
+        result = await counter.of_prompt(_NOTHING, "count")  # Only a count says whether the ids are exact.
         result.count, result.tokens = len(offsets.tokens), offsets.tokens
         return TokenAnswer({"count": result.count}, [result])
 
@@ -150,15 +172,11 @@ class _Readiness(TokenEndpoint[None]):
         return None
 
     async def answer(self, question: None, counter: Counter) -> TokenAnswer:
-        await _count_nothing(counter)
+        await counter.source.count(_NOTHING, counter.model, counter.headers)
         return TokenAnswer({}, [])
 
 
 _READINESS = _Readiness(f"/{SERVICE}/InitializeTokenizer")
-
-
-async def _count_nothing(counter: Counter) -> Tokenized:
-    return await counter.source.count(PromptQuery(prompt=""), counter.model, counter.headers)
 
 
 async def _fill(field: Any, numbers: Sequence[int]) -> None:
@@ -188,6 +206,9 @@ async def _render_completion(request: pb.RenderCompletionRequest, run: Run) -> p
 
 
 async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.RenderChatCompletionResponse:
+    if request.add_generation_prompt and not request.continue_final_message:
+        # Clients always set it, and here it means the same as unset, which no engine refuses.
+        request.ClearField("add_generation_prompt")
     answer = await run(RENDER_CHAT, await sized(request.ByteSize(), chat.read_request, request))
     try:
         features = chat.write_features(answer["features"]) if answer["features"] else None

@@ -57,13 +57,18 @@ class TextTokenizer(ABC):
         return prompt.text + prompt.prefill
 
     def detokenize(self, tokens: list[int], skip_special_tokens: bool = False) -> str:
-        self._check_ids(tokens)
+        self.check_ids(tokens)
         return self._decode(tokens, skip_special_tokens)
 
     def pieces(self, tokens: list[int]) -> list[bytes]:
         """Each token's own bytes, which may begin or end inside a character."""
-        self._check_ids(tokens)
+        self.check_ids(tokens)
         return [self._piece(token) for token in tokens]
+
+    def check_ids(self, tokens: list[int], param: str = "tokens") -> None:
+        for token in dict.fromkeys(tokens):
+            if not self._has(token):
+                raise not_in_vocabulary(token, param)
 
     def detokenize_stream(
         self, prompt_tokens: Sequence[int] = (), skip_special_tokens: bool = True, stop: Sequence[str] = ()
@@ -79,7 +84,7 @@ class TextTokenizer(ABC):
         )
 
     @abstractmethod
-    def offsets(self, text: str, add_special_tokens: bool) -> Offsets: ...
+    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets: ...
 
     @abstractmethod
     def info(self) -> dict[str, Any]:
@@ -131,11 +136,6 @@ class TextTokenizer(ABC):
         exact = prompt.exact and not prompt.media and not query.extra.get("chat_template")
         count = len(encoded) + prompt.media * MEDIA_TOKENS
         return encoded, Tokenized(count=count, origin=self._best_origin if exact else "estimate")
-
-    def _check_ids(self, tokens: list[int]) -> None:
-        for token in dict.fromkeys(tokens):
-            if not self._has(token):
-                raise not_in_vocabulary(token)
 
 
 def not_unicode() -> GatewayError:

@@ -11,7 +11,7 @@ from gateway.text.chat.template import ChatTemplate, ChatTemplates
 from gateway.text.estimate import transcript
 from gateway.text.offsets import Offsets
 from gateway.text.stream import TokenDecoder
-from gateway.text.styles import RenderStyle
+from gateway.text.styles import VLLM, RenderStyle
 from gateway.text.vocabulary import Vocabulary, token_text
 
 _RENDERERS = {"vllm": vllm.render, "llamacpp": llamacpp.render, "sglang": sglang.render}
@@ -36,8 +36,8 @@ class HuggingFaceTokenizer(TextTokenizer):
             name in text for name in vocabulary.unsure_names for text in templates.values()
         )
 
-    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
-        return self._vocabulary.offsets(text, add_special_tokens)
+    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
+        return self._vocabulary.offsets(text, add_special_tokens, style.follows_tokenizer_class)
 
     def info(self) -> dict[str, Any]:
         vocabulary, templates = self._vocabulary, self._template_sources

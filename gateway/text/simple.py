@@ -27,8 +27,8 @@ class CharacterTokenizer(TextTokenizer):
 
     _best_origin = "estimate"
 
-    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
-        return Offsets(self._encode(text, False, VLLM).ids, ((at, at + 1) for at in range(len(text))))
+    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
+        return Offsets(self._encode(text, False, style).ids, ((at, at + 1) for at in range(len(text))))
 
     def info(self) -> dict[str, Any]:
         return {"tokenizer_class": "characters", "eos_token": None, "chat_template": None}
@@ -66,8 +66,8 @@ class TiktokenTokenizer(TextTokenizer):
         self._eos_token = "<|endoftext|>" if "<|endoftext|>" in special else None
         self.eos_token_ids = frozenset([special[self._eos_token]] if self._eos_token else [])
 
-    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
-        tokens = self._encode(text, False, VLLM).ids
+    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
+        tokens = self._encode(text, False, style).ids
         return Offsets(tokens, character_spans(map(self._piece, tokens)))
 
     def info(self) -> dict[str, Any]:

@@ -128,10 +128,10 @@ class Vocabulary:
             return ByteDecoder(self.piece)
         return ContextDecoder(self.decode, self._byte_tokens)
 
-    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
+    def offsets(self, text: str, add_special_tokens: bool, by_class: bool) -> Offsets:
         if not self._is_byte_level and not self._byte_tokens:
             raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
-        tokens = self.encode(text, False, by_class=True).ids
+        tokens = self.encode(text, False, by_class).ids
         shape = cache(self._shape)
         shaped = [shape(token) for token in tokens]
         spans = align(self._unmark_spaces(text), shaped)

@@ -12,7 +12,7 @@ from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.protocols.format import Payload
 from gateway.protocols.openai.client import OpenAIChatClient
 from gateway.protocols.request import Api, Request
-from gateway.tokens.agreement import Agreement
+from gateway.tokens.agreement import Agreement, kind_of
 from gateway.tokens.prompts import conversation
 from gateway.tokens.source import TokenSource
 from gateway.wire.json_object import JsonObject
@@ -40,6 +40,8 @@ class Counter:
     edits: BodyEdits | None
     headers: Headers
     window: int | None
+    is_strict: bool = False
+    """The client reads no label, so it hears of an engine's failure rather than get distrusted ids."""
 
     @property
     def engine(self) -> TokenSource | None:
@@ -68,7 +70,8 @@ class Counter:
         if tokenizer is None or not self._translates_chat(request):
             payload = await sized(size, self._encode, request)
         if tokenizer is not None:
-            estimate = await self._ask(tokenizer, await sized(size, conversation, request, payload), detail)
+            query = await sized(size, conversation, request, payload)
+            estimate = await self._ask(tokenizer, query, detail)
             if estimate.origin != "estimate" or tokenizer.only_estimates_chats:
                 return estimate
         try:
@@ -77,6 +80,8 @@ class Counter:
             )
         except GatewayError as error:
             if estimate is None or (error.status == 400 and not error.is_unsupported):
+                raise
+            if self.is_strict and not error.is_unsupported and self._distrusts(query):
                 raise
             return estimate
 
@@ -119,9 +124,12 @@ class Counter:
 
     async def _ask(self, source: TokenSource, query: Query, detail: Detail) -> Tokenized:
         result: Tokenized = await getattr(source, detail)(query, self.model, self.headers)
-        if source.is_local and not self.sources.agreement.trusted:
+        if source.is_local and self._distrusts(query):
             result.origin = "estimate"
         return result
+
+    def _distrusts(self, query: Query) -> bool:
+        return kind_of(query) in self.sources.agreement.distrusted
 
 
 def _refuse_engine_options(body: JsonObject) -> None:

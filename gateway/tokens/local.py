@@ -7,8 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gateway.core.tokens import PromptQuery, Query, Tokenized
+from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
 from gateway.text.base import TextTokenizer
+from gateway.text.chat.final_message import check_for_llamacpp
 from gateway.text.haste import TooCostlyError, hastily
 from gateway.text.offsets import Offsets
 from gateway.text.styles import RenderStyle
@@ -43,6 +44,9 @@ class LocalSource(TokenSource):
         self.only_estimates_chats = not tokenizer.takes_templates
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
+        # Not in `count`, which must follow a generation in ignoring these options.
+        if self.style.shaping == "llamacpp" and isinstance(query, ChatQuery):
+            check_for_llamacpp(query)
         return await _run(_weigh(query), self.tokenizer.tokenize, query, self.style)
 
     async def count(self, query: Query, model: str, headers: Headers) -> Tokenized:
@@ -60,7 +64,11 @@ class LocalSource(TokenSource):
         return self.tokenizer.info()
 
     async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
-        return await _run(len(text) * _OFFSETS_FACTOR, self.tokenizer.offsets, text, add_special_tokens)
+        weight = len(text) * _OFFSETS_FACTOR
+        return await _run(weight, self.tokenizer.offsets, text, add_special_tokens, self.style)
+
+    async def check_ids(self, tokens: list[int], param: str) -> None:
+        await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.check_ids, tokens, param)
 
 
 async def _run(weight: int, work: Callable[..., T], *arguments: object) -> T:

@@ -54,6 +54,19 @@ class BorrowedEngineSource(EngineSource):
     _only_model: str | None = None
 
     async def _ask(self, model: str, call: Callable[[str], Awaitable[T]]) -> T:
+        try:
+            return await self._ask_by_its_name(model, call)
+        except GatewayError as error:
+            # Unnamed, the failure would be taken for that of the target's own backend.
+            who = f"The tokenizer's backend {self._engine.name!r}"
+            if error.status == 401:  # Its own message is left out: some quote part of the key.
+                message = f"{who} refused the gateway's credentials."
+                raise GatewayError(502, message, code="backend_auth_failed") from None
+            if error.status != 400:
+                error.message = f"{who} failed. {error.message}"
+            raise
+
+    async def _ask_by_its_name(self, model: str, call: Callable[[str], Awaitable[T]]) -> T:
         name = self._only_model or model
         try:
             return await call(name)

@@ -4,16 +4,17 @@ from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from gateway.backends.base import Headers
 from gateway.backends.engine import from_engine
 from gateway.core.errors import GatewayError, unsupported
-from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
+from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query, Tokenized
 from gateway.protocols.errors import MAX_MESSAGE
 from gateway.protocols.tokenization import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
 from gateway.protocols.tokenization import tokenizer_pb2 as pb
 from gateway.protocols.tokenization.status import read_status
-from gateway.tokens.source import TokenSource
+from gateway.tokens.source import SOURCE_HEADER, TokenSource
 
 Response = TypeVar("Response", bound=Message)
 
@@ -39,7 +40,8 @@ class SidecarSource(TokenSource):
             await self._initialize(model)
             if isinstance(query, ChatQuery):
                 return await self._render_chat(query, model)
-            return from_engine(query, await self._encode(query, model))
+            tokens, origin = await self._encode(query, model)
+            return replace(from_engine(query, tokens), origin=origin)
         except GatewayError as error:
             if error.fault != "request":
                 self._initialized.discard(model)  # It may have restarted, and forgotten the model.
@@ -69,38 +71,41 @@ class SidecarSource(TokenSource):
             self._initialized.clear()
         self._initialized.add(model)
 
-    async def _encode(self, query: PromptQuery, model: str) -> list[int]:
+    async def _encode(self, query: PromptQuery, model: str) -> tuple[list[int], Origin]:
         special = query.add_special_tokens is not False
         request = pb.TokenizeRequest(input=query.prompt, model_name=model, add_special_tokens=special)
         try:
-            return list((await self._call("Tokenize", request, pb.TokenizeResponse)).input_ids)
+            encoded, origin = await self._call("Tokenize", request, pb.TokenizeResponse)
+            return list(encoded.input_ids), origin
         except GatewayError as error:
             if not (error.is_unsupported and special):
                 raise
         # Tokenize fails where there are no offsets. Rendering needs none, but always adds special tokens.
         render = pb.RenderCompletionRequest(model_name=model, prompt=query.prompt)
-        return list((await self._call("RenderCompletion", render, pb.RenderCompletionResponse)).token_ids)
+        rendered, origin = await self._call("RenderCompletion", render, pb.RenderCompletionResponse)
+        return list(rendered.token_ids), origin
 
     async def _render_chat(self, query: ChatQuery, model: str) -> Tokenized:
         request = chat.write_request(query, model)
-        response = await self._call("RenderChatCompletion", request, pb.RenderChatCompletionResponse)
+        response, origin = await self._call("RenderChatCompletion", request, pb.RenderChatCompletionResponse)
         features = chat.read_features(response.features) if response.HasField("features") else None
         result = from_engine(query, list(response.token_ids), features=features)
-        if not chat.carries_all_of(query):
-            result.origin = "estimate"
+        result.origin = origin if chat.carries_all_of(query) else "estimate"
         return result
 
-    async def _call(self, method: str, request: Message, kind: type[Response]) -> Response:
+    async def _call(self, method: str, request: Message, kind: type[Response]) -> tuple[Response, Origin]:
         if self._channel is None:
             self._channel = grpc.aio.insecure_channel(self._address, _OPTIONS)
-        call: Any = self._channel.unary_unary(
+        send: Any = self._channel.unary_unary(
             f"/{SERVICE}/{method}", type(request).SerializeToString, kind.FromString
         )
+        call = send(request, timeout=LONGEST_CALL)
         try:
-            response = await call(request, timeout=LONGEST_CALL)
+            response = await call
         except grpc.aio.AioRpcError as error:
             raise read_status(error.code(), (error.details() or "")[:MAX_MESSAGE]) from None
         if response is None or not response.success:
             reason = "its answer is unreadable" if response is None else response.error_message
             raise read_status(grpc.StatusCode.UNKNOWN, reason[:MAX_MESSAGE])
-        return response  # type: ignore[no-any-return]
+        is_estimate = (SOURCE_HEADER, "estimate") in tuple(await call.trailing_metadata())
+        return response, "estimate" if is_estimate else "engine"

@@ -13,6 +13,8 @@ if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are
     from gateway.backends.base import Headers
     from gateway.text.offsets import Offsets
 
+SOURCE_HEADER = "x-gateway-token-source"
+
 
 class TokenSource(ABC):
     """One try per call, and failures are `GatewayError`s. `model` is the name that the backend knows."""
@@ -51,6 +53,9 @@ class TokenSource(ABC):
 
     async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         raise unsupported("Token offsets need a local `tokenizer` on this model.")
+
+    async def check_ids(self, tokens: list[int], param: str) -> None:  # noqa: B027
+        """Refuse ids outside the vocabulary, if that can be seen without a call."""
 
     async def close(self) -> None:  # noqa: B027
         """Free any connection of its own."""

@@ -188,3 +188,31 @@ async def test_other_requests_flow_while_a_million_tokens_are_counted(backend, g
     assert ((await running.get("/health")).status, (await running.chat(stream=True)).status) == (200, 200)
     may_finish.set()
     assert int((await large).headers["x-gateway-prompt-tokens"]) > 1_000_000
+
+
+async def test_ids_outside_a_local_vocabulary_are_not_rendered(gateway):
+    running = await gateway(LOCAL)
+    answer = await running.post("/v1/completions/render", {"prompt": [[1], [49152]]})
+    assert (answer.status, answer.error["param"]) == (400, "prompt")
+    assert (await running.post("/v1/completions/render", {"prompt": [49151]})).status == 200
+
+
+async def test_the_failures_of_a_borrowed_tokenizer_name_its_backend(backend, gateway):
+    lender, own = await backend(fails(401)), await backend(routes=tokenizes(7))
+    config = one_backend(own.url, "vllm", model={"tokenizer": "backend:lender", "attempts": 1})
+    config["backends"]["lender"] = {"type": "vllm", "url": lender.url}
+    config["models"]["alone"] = {"tokenizer": "backend:lender"}
+    config["models"]["two"] = {"targets": [{"backend": "b", "tokenizer": "backend:lender"}]}
+    config["models"]["two"]["targets"].append({"backend": "b", "weight": 0})
+    running = await gateway(config)
+
+    async def ask(model):
+        return await running.post("/tokenize", {"model": model, "prompt": "Hi"})
+
+    for model in ("m", "alone"):
+        answer = await ask(model)
+        assert (answer.status, answer.error["code"]) == (502, "backend_auth_failed")
+        assert "'lender'" in answer.error["message"]
+    assert (await ask("two")).json["tokens"] == [7]
+    await lender.stop()
+    assert "'lender'" in (await ask("m")).error["message"]

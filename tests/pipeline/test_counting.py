@@ -236,3 +236,36 @@ async def test_with_real_llamacpp_counts_usage_and_metrics_all_agree(llamacpp, g
             labels = {"gen_ai_operation_name": operation, "gen_ai_token_type": kind}
             total = sum(getattr(each, field) for each in used)
             assert await running.metric("gen_ai_client_token_usage_sum", **labels) == total
+
+
+async def test_prompts_chats_and_tools_each_have_their_own_verdict(backend, gateway):
+    fake = await backend()
+    running = await gateway(one_backend(fake.url, model=COUNTED))
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    bodies = [{"prompt": "Hello world"}, {"messages": HI}, {"messages": HI, "tools": tools}]
+
+    async def sources_after(*reported):
+        for _ in range(3):
+            for body, count in zip(bodies, reported, strict=True):
+                fake.handler = says(used=usage(count))
+                await running.post("/v1/completions" if "prompt" in body else "/v1/chat/completions", body)
+            fake.handler = says(used=usage(1))
+            await running.post("/v1/completions", {"prompt": [7]})
+        return [(await running.post("/tokenize", body)).headers["x-gateway-token-source"] for body in bodies]
+
+    assert await sources_after(2, HI_TOKENS, 99) == ["local", "local", "estimate"]
+    assert await sources_after(99, HI_TOKENS, HI_TOKENS) == ["estimate", "local", "local"]
+    assert await sources_after(2, 99, HI_TOKENS) == ["local", "estimate", "estimate"]
+    (target,) = (await running.get("/ui/status")).json["models"][0]["targets"]
+    assert target["tokens"]["distrusted"] == ["chats", "chats with tools"]
+
+
+async def test_completions_do_not_vouch_for_a_wrong_template_on_real_llamacpp(llamacpp, gateway, tmp_path):
+    (tmp_path / "wrong.jinja").write_text("{{ messages[0].content }}")
+    model = {**COUNTED, "chat_template": "wrong.jinja"}
+    running = await gateway(one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}, model))
+    for _ in range(3):
+        await running.chat(max_tokens=1)
+        await running.post("/v1/completions", {"prompt": "Hello", "max_tokens": 1})
+    answer = await running.post("/tokenize", {"messages": HI})
+    assert (answer.json["count"], answer.headers["x-gateway-token-source"]) == (HI_TOKENS, "engine")

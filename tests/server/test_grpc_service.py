@@ -15,8 +15,10 @@ from gateway.core.errors import SetupError
 from gateway.protocols.tokenization import tokenizer_pb2 as pb
 from gateway.server import grpc_service
 from tests.support.backend import free_port
+from tests.support.engines import LLAMACPP_KEY
 from tests.support.gateway import eventually, one_backend
-from tests.support.openai_backend import HI
+from tests.support.needs import SMOLLM2
+from tests.support.openai_backend import HI, fails, says, usage
 from tests.support.recordings import lookups, recordings
 from tests.support.tokenizers import write_bos_variant
 
@@ -260,3 +262,34 @@ async def test_a_grpc_source_may_come_up_after_the_gateway(serve, client_of, pat
         return (await client.post("/tokenize", {"prompt": "Hi"})).json.get("tokens") == [72, 105]
 
     await eventually(answers)
+
+
+async def test_ids_are_those_of_the_targets_engine(serve, gateway, llamacpp, path):
+    call = await serve(one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}, {"tokenizer": SMOLLM2}))
+    engine = await gateway(one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}))
+    client = await gateway({"models": {"m": {"tokenizer": f"grpc:unix:{path}"}}})
+    for body in ({"prompt": "Steps:\n\n1. a"}, {"messages": [*HI, {"role": "assistant", "content": "Yo"}]}):
+        expected = (await engine.post("/tokenize", body)).json["tokens"]
+        assert (await client.post("/tokenize", body)).json["tokens"] == expected
+    answer = await call("Tokenize", input="a\n\n1")
+    assert answer.offset_pairs == [0, 1, 1, 3, 3, 4]
+
+
+async def test_an_estimate_stays_one_through_grpc(serve, gateway, path):
+    await serve({"models": {"m": {"tokenizer": "characters"}, "exact": {"tokenizer": SMOLLM2}}})
+    client = await gateway({"models": {"*": {"tokenizer": f"grpc:unix:{path}"}}})
+    for model, source in (("m", "estimate"), ("exact", "engine")):
+        for body in ({"prompt": "Hi"}, {"messages": HI}):
+            answer = await client.post("/tokenize", {"model": model, **body})
+            assert (answer.status, answer.headers["x-gateway-token-source"]) == (200, source)
+
+
+async def test_distrusted_ids_do_not_stand_in_for_an_engine_that_failed(serve, backend):
+    fake = await backend(says(used=usage(99)), {"/tokenize": fails(503)})
+    call = await serve(one_backend(fake.url, "vllm", model={"tokenizer": SMOLLM2, "attempts": 1}))
+    assert (await call("RenderChatCompletion", messages=HI)).success
+    for _ in range(3):
+        await call.gateway.chat()
+    assert (await failure(call("RenderChatCompletion", messages=HI))).code() == StatusCode.UNAVAILABLE
+    over_http = await call.gateway.post("/tokenize", {"messages": HI})
+    assert over_http.headers["x-gateway-token-source"] == "estimate"

@@ -14,6 +14,7 @@ from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model, Target
 from gateway.routing.pool import Pool, Replica
 from gateway.telemetry.metrics import Metrics
+from gateway.tokens.agreement import Kind
 from gateway.tokens.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
@@ -23,6 +24,7 @@ class _Tokens(Struct):
     tokenizer: str | None = None
     trusted: bool | None = None
     """Only for local counts that a backend's usage can confirm."""
+    distrusted: list[Kind] = []
 
 
 def describe_status(snapshot: Snapshot, metrics: Metrics) -> dict[str, Any]:
@@ -52,7 +54,8 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
     if target.sources.tokenizer is None and _counts_chats(backend, target.model_for(requested)):
         tokens = _Tokens("provider")
     elif tokens is not None and tokens.source == "local":
-        tokens.trusted = target.sources.agreement.trusted
+        tokens.distrusted = sorted(target.sources.agreement.distrusted)
+        tokens.trusted = not tokens.distrusted
     return {
         "backend": backend.name,
         "type": backend.settings.type,

@@ -71,7 +71,9 @@ function targetCells(target, backends) {
 }
 
 function tokenCells({ window: limit, tokens }) {
-  return [number(limit ? whole(limit) : NONE), cell(sourceBadge(tokens), detail(tokens?.tokenizer))];
+  const doubts = tokens?.distrusted.length ? `for ${tokens.distrusted.join(", ")}` : null;
+  const source = cell(sourceBadge(tokens), detail(doubts), detail(tokens?.tokenizer));
+  return [number(limit ? whole(limit) : NONE), source];
 }
 
 function sourceBadge(tokens) {
