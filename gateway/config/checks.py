@@ -84,7 +84,7 @@ class _Checks:
         template_used = renders and not model.targets
         for index, target in enumerate(model.targets):
             here = (*place, "targets", index)
-            self._backend_named(
+            backend = self._backend_named(
                 target.backend, here if here in self._mistakes.written else (*here, "backend")
             )
             self._tokenizer(target.tokenizer, (*here, "tokenizer"))
@@ -95,6 +95,10 @@ class _Checks:
             template_used |= inherits and local
             if target.chat_template and not local:
                 self._refuse_template(here)
+            has_template = local and (target.chat_template or (inherits and model.chat_template))
+            if has_template and backend and backend.type == "embedded":
+                owner = here if target.chat_template else place
+                self._add((*owner, "chat_template"), "does not apply to a backend of the type embedded")
         if model.chat_template and not template_used:
             self._refuse_template(place)
 

@@ -4,15 +4,16 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from gateway.backends.embedded import model
+from gateway.backends.embedded.turns import TurnQueue
 from gateway.core.errors import GatewayError, SetupError
 
 SLOTS = 2
@@ -22,6 +23,9 @@ _LONG_PROMPT = 2048
 """Reading a prompt takes memory by the square of its length, so longer ones take turns."""
 _UNSEEDED = 2**32 - 1
 """The seed that CTranslate2 takes to mean none."""
+_DOCUMENT_START = 0
+"""`<|endoftext|>`. In int8, what the model predicts from its first position is noise, so a lone token gets
+this before it."""
 
 
 class Sampling(Struct, frozen=True):
@@ -32,24 +36,24 @@ class Sampling(Struct, frozen=True):
     """0 is no limit, and 1 is greedy."""
     repetition_penalty: float
     seed: int | None
+    """None for greedy sampling too, which needs none."""
 
 
 class Engine:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._generator = self._open(SLOTS)
-        self._threads = ThreadPoolExecutor(SLOTS, "embedded")
-        self._places = threading.Semaphore(SLOTS + MAX_WAITING)
-        self._seeding = threading.Lock()
-        self._long_prompt = threading.Lock()
+        self._queue = TurnQueue(SLOTS, MAX_WAITING)
 
     def submit(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> Future[None]:
         """`on_token` is called on another thread, and ends the generation by returning true."""
-        if not self._places.acquire(blocking=False):
+        turns = {"long prompt"} if len(prompt) > _LONG_PROMPT else set()
+        if sampling.seed is not None:
+            turns.add("seed")  # The process has only one.
+        job = self._queue.submit(partial(self._run, prompt, sampling, on_token), turns)
+        if job is None:
             message = f"The embedded model is busy: {MAX_WAITING} requests are already waiting."
             raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2, fault="status")
-        job = self._threads.submit(self._run, prompt, sampling, on_token)
-        job.add_done_callback(lambda _: self._places.release())
         return job
 
     def _open(self, slots: int) -> Any:
@@ -61,24 +65,24 @@ class Engine:
         )
 
     def _run(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> None:
-        turn = self._long_prompt if len(prompt) > _LONG_PROMPT else nullcontext()
-        with turn, self._generator_for(sampling) as generator:
+        if len(prompt) == 1:
+            prompt = [_DOCUMENT_START, *prompt]
+        with self._generator_for(sampling) as generator:
             _generate(generator, prompt, sampling, on_token)
 
     @contextmanager
     def _generator_for(self, sampling: Sampling) -> Iterator[Any]:
         import ctranslate2
 
-        if sampling.seed is None or sampling.top_k == 1:
+        if sampling.seed is None:
             yield self._generator
             return
         # A CTranslate2 thread reads the seed only once, so a seed takes a generator with a new thread.
-        with self._seeding:
-            ctranslate2.set_random_seed(sampling.seed % _UNSEEDED)
-            try:
-                yield self._open(1)
-            finally:
-                ctranslate2.set_random_seed(_UNSEEDED)
+        ctranslate2.set_random_seed(sampling.seed % _UNSEEDED)
+        try:
+            yield self._open(1)
+        finally:
+            ctranslate2.set_random_seed(_UNSEEDED)
 
 
 def _generate(generator: Any, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> None:

@@ -108,6 +108,8 @@ def _sampling(body: JsonObject, max_tokens: int) -> Sampling:
     seed: int | None = _field(body, "seed", int, None)
     if min(temperature, top_p) < _GREEDY_BELOW:
         temperature, top_p, top_k = 1.0, 1.0, 1
+    if top_k == 1:
+        seed = None
     return Sampling(
         max_tokens, temperature, top_p, top_k if 0 < top_k < _VOCABULARY_SIZE else 0, penalty, seed
     )

@@ -1,11 +1,13 @@
 """The real model, through the gateway and the official clients."""
 
 import asyncio
+import threading
 
 import aiohttp
 import pytest
 
 from gateway.backends.embedded import Embedded, engine, model
+from gateway.config.loading import ConfigError, build_config
 from gateway.config.schema import EmbeddedSettings
 from gateway.core.errors import SetupError
 from gateway.protocols.request import Api, Request
@@ -146,3 +148,33 @@ async def test_a_full_queue_refuses_until_its_clients_leave(gateway):
         return (await served.chat(max_tokens=1)).status == 200
 
     await eventually(is_served)
+
+
+async def test_a_prompt_of_one_token_is_continued_sensibly(served):
+    answer = await served.post("/v1/completions", {**GREEDY, "prompt": "Thank", "max_tokens": 2})
+    assert (answer.json["choices"][0]["text"], answer.json["usage"]["prompt_tokens"]) == (" you for", 1)
+
+
+async def test_a_request_that_waits_for_its_turn_holds_no_thread_and_can_leave():
+    shared, seen, release = await engine.shared_engine(), [], threading.Event()
+
+    def submit(seed, on_token):
+        return shared.submit([1, 2], engine.Sampling(1, 1.0, 1.0, 0, 1.0, seed), on_token)
+
+    try:
+        first, leaving, staying = submit(1, lambda _: release.wait()), submit(2, seen.append), submit(3, bool)
+        await asyncio.wait_for(asyncio.wrap_future(submit(None, bool)), 30)
+        assert leaving.cancel()
+    finally:
+        release.set()
+    await asyncio.gather(*map(asyncio.wrap_future, (first, staying)))
+    assert seen == []
+
+
+@pytest.mark.parametrize("on_target", [False, True])
+def test_a_chat_template_is_refused(tmp_path, on_target):
+    (tmp_path / "own.jinja").touch()
+    own = {"tokenizer": model.HUB_ID, "chat_template": str(tmp_path / "own.jinja")}
+    settings = {"targets": [{"backend": "b", **own}]} if on_target else {"targets": ["b"], **own}
+    with pytest.raises(ConfigError, match=r"chat_template.*embedded"):
+        build_config({**CONFIG, "models": {"m": settings}})
