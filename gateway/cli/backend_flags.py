@@ -61,20 +61,18 @@ class BackendFlags(ConfigSource):
         return (is_due and await self._look_up()) or await super().has_changed()
 
     def read(self, flags: Mapping[str, Any]) -> Config:
-        models: dict[str, dict[str, list[str]]] = {}
+        served: dict[str, list[str]] = {}
         for flag in self._backends:
             names = [name for model in flag.models or () for name in (model.id, model.alias) if name]
             for name in dict.fromkeys(names or ["*"]):
-                models.setdefault(name, {"targets": []})["targets"].append(flag.name)
+                served.setdefault(name, []).append(flag.name)
         providers = [flag.name for flag in self._backends if flag.name in PROVIDER_KEY_VARIABLES]
         if providers:
-            models["*"] = {"targets": providers[:1]}  # Their lists leave out aliases.
-        data: dict[str, dict[str, Any]] = {
-            "backends": {flag.name: flag.settings for flag in self._backends},
-            "models": models,
-        }
+            served["*"] = providers[:1]  # Their lists leave out aliases.
+        backends = {flag.name: flag.settings for flag in self._backends}
         if self._path is not None:
-            return load_config(self._path, flags, data)
+            return load_config(self._path, flags, backends, served)
+        data = {"backends": backends, "models": {name: {"targets": it} for name, it in served.items()}}
         listed = {model.id for flag in self._backends for model in flag.models or ()}
         return build_config({**data, "default_model": listed.pop() if len(listed) == 1 else None}, flags)
 

@@ -18,6 +18,7 @@ from gateway.core.batch import map_bounded
 from gateway.core.errors import SetupError
 
 COLUMNS = ("Model", "Backend", "Reachable", "Key accepted", "Model present", "Window", "Local counts")
+_NO_TARGET = (None,)
 _STYLES = {True: "green", False: "bold red", None: ""}
 
 
@@ -38,21 +39,21 @@ def run(arguments: Namespace) -> int:
 
 async def _examine_all(config: Config) -> list[Report]:
     async with local_pipeline(config) as pipeline:
-        targets = [(model, target) for model in pipeline.snapshot.catalog.models for target in model.targets]
+        models = pipeline.snapshot.catalog.models
+        targets = [(model, target) for model in models for target in model.targets or _NO_TARGET]
         return await map_bounded(lambda pair: examine(*pair), targets)
 
 
 def _show(reports: list[Report]) -> None:
-    if not reports:
-        return
     table = Table(*COLUMNS, box=box.SIMPLE_HEAD, pad_edge=False)
     for report in reports:
-        table.add_row(Text(report.model), Text(report.backend), *map(_cell, report.findings))
+        table.add_row(Text(report.model), Text(report.backend or "-"), *map(_cell, report.findings))
     Console(width=None if sys.stdout.isatty() else 240).print(table)
     for report in reports:
+        place = f"{report.model} on {report.backend}" if report.backend else report.model
         for finding in report.findings:
             if finding.detail:
-                print(printable(f"{report.model} on {report.backend}: {finding.detail}"))
+                print(printable(f"{place}: {finding.detail}"))
 
 
 def _cell(finding: Finding) -> Text:

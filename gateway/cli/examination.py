@@ -1,4 +1,4 @@
-"""What `gateway check` finds out about one target."""
+"""What `gateway check` finds out about one target, or about a model that has none."""
 
 import asyncio
 from dataclasses import dataclass
@@ -8,13 +8,15 @@ from typing import Any
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import is_pattern
-from gateway.core.tokens import Tokenized
+from gateway.core.tokens import PromptQuery, Tokenized
 from gateway.endpoints.generation import parse_chat
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.format import Payload
+from gateway.protocols.openai.queries import chat_query
 from gateway.routing.catalog import Model, Target
 from gateway.tokens.counter import Counter
 from gateway.tokens.prompts import conversation
+from gateway.tokens.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 PATIENCE = 60.0
@@ -55,7 +57,7 @@ UNKNOWN = Finding("unknown")
 @dataclass
 class Report:
     model: str
-    backend: str
+    backend: str | None
     reachable: Finding = Finding()
     key: Finding = Finding()
     present: Finding = Finding()
@@ -67,13 +69,18 @@ class Report:
         return self.reachable, self.key, self.present, self.window, self.counts
 
 
-async def examine(model: Model, target: Target) -> Report:
+async def examine(model: Model, target: Target | None) -> Report:
+    if target is None:
+        fault = await _try_tokenizer(model.sources.tokenizer, model.name)
+        window = Finding(str(model.settings.context_window or "unknown"))
+        return Report(model.name, None, window=window, counts=fault or Finding("works", True))
     backend, name = target.pool.backend, target.model_for(model.name)
-    report = Report(model.name, backend.name)
+    fault = await _try_tokenizer(target.sources.tokenizer, name)
+    report = Report(model.name, backend.name, counts=fault or Finding())
     try:
         async with asyncio.timeout(PATIENCE):
             await _look(report, backend, name, target.settings.context_window)
-            if report.present.ok is not False and not is_pattern(name):
+            if fault is None and report.present.ok is not False and not is_pattern(name):
                 report.counts = await _compare(target, name)
     except TimeoutError:
         report.reachable = Finding("no", False, f"it did not answer within {PATIENCE:g} s.")
@@ -87,6 +94,40 @@ async def examine(model: Model, target: Target) -> Report:
         else:
             report.reachable = Finding("no", False, error.message)
     return report
+
+
+async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | None:
+    """What keeps it from counting. It is tried alone, so that its faults are not put down to a backend."""
+    if tokenizer is None:
+        return None
+    if is_pattern(name) and not tokenizer.is_local:
+        return Finding()
+    try:
+        async with asyncio.timeout(PATIENCE):
+            await tokenizer.count(PromptQuery(prompt="Hello"), name, {})
+            refusal = await _refusal_of_every_chat(tokenizer, name)
+    except TimeoutError:
+        return Finding("failed", False, f"its tokenizer did not answer within {PATIENCE:g} s.")
+    except GatewayError as error:
+        return Finding("failed", False, error.message)
+    if refusal is None:
+        return None
+    if tokenizer.is_local:
+        return Finding("failed", False, f"its chat template fails on every probe. {refusal}")
+    # So does an engine whose model has no template, and needs none.
+    return Finding("no chats", None, f"its tokenizer refuses every chat. {refusal}")
+
+
+async def _refusal_of_every_chat(tokenizer: TokenSource, name: str) -> str | None:
+    refusals = []
+    for probe in PROBES.values():
+        try:
+            await tokenizer.count(chat_query(JsonObject(probe)), name, {})
+        except GatewayError as error:
+            if error.status != 400:
+                raise
+            refusals.append(error.message)
+    return refusals[0] if len(refusals) == len(PROBES) else None
 
 
 async def _look(report: Report, backend: Backend, name: str, configured_window: int | None) -> None:

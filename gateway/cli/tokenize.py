@@ -13,7 +13,7 @@ from rich.text import Text
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.cli.terminal import printable
 from gateway.config.loading import build_config, load_config
-from gateway.config.schema import Config
+from gateway.config.schema import Config, ModelSettings
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import best_match
 from gateway.endpoints.inspection import Inspect
@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _configuration(arguments: Namespace) -> tuple[Config, str]:
-    """Only the one model, so that no other's tokenizer is loaded."""
+    """Only the one model, so that no other's tokenizer is loaded or backend started."""
     if arguments.tokenizer is not None:
         if arguments.tokenizer.startswith("backend:"):
             raise SetupError("A backend: tokenizer needs its backend. Use --config FILE --model NAME.")
@@ -51,7 +51,18 @@ def _configuration(arguments: Namespace) -> tuple[Config, str]:
     name = arguments.model or config.default_model
     if name is None or (found := best_match(config.models, name)) is None:
         raise SetupError(f"--model must name one of: {', '.join(config.models)}.")
-    return config.model_copy(update={"models": {found: config.models[found]}, "store": None}), name
+    model = _without_fallbacks(config.models[found])
+    borrowed = {settings.tokenizer for settings in (model, *model.targets)}
+    used = {target.backend for target in model.targets}
+    backends = {key: it for key, it in config.backends.items() if key in used or f"backend:{key}" in borrowed}
+    return config.model_copy(update={"backends": backends, "models": {found: model}, "store": None}), name
+
+
+def _without_fallbacks(model: ModelSettings) -> ModelSettings:
+    """Only the targets that a token route would ask, for a request with no headers."""
+    first = min((target.priority for target in model.targets if target.when is None), default=None)
+    targets = [target for target in model.targets if first in (None, target.priority)]
+    return model.model_copy(update={"targets": targets})
 
 
 def _request(arguments: Namespace) -> dict[str, Any]:
@@ -59,7 +70,10 @@ def _request(arguments: Namespace) -> dict[str, Any]:
         sys.stdin.buffer.read() if arguments.text is None else arguments.text.encode(errors="surrogateescape")
     )
     if arguments.chat:
-        return JsonObject.parse(data).to_dict()
+        chat = JsonObject.parse(data).to_dict()
+        if chat.get("messages") is None:
+            raise SetupError('--chat takes a chat request, such as {"messages": [...]}.')
+        return chat
     try:
         return {"prompt": data.decode()}
     except UnicodeDecodeError as error:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -44,9 +45,27 @@ def with_files(config: Config, folder: Path, mistakes: Mistakes) -> Config:
 
 def with_defaults(config: Config) -> Config:
     models = {name: _handed_down(model) for name, model in config.models.items()}
-    [first, *others] = models
-    implied = None if others or is_pattern(first) else first
-    return config.model_copy(update={"models": models, "default_model": config.default_model or implied})
+    return config.model_copy(update={"models": models, "default_model": _default_model(config)})
+
+
+def with_targets(config: Config, served: Mapping[str, list[str]]) -> Config:
+    """Backends join each model as peers of its first targets. The file's own models stay as they are set."""
+    if not served:
+        return config
+    models = dict(config.models)
+    for name, backends in served.items():
+        if name in models and is_pattern(name):
+            continue  # Nothing says that these backends have the models that it stands for.
+        model = models.get(name) or ModelSettings()
+        known, first = {target.backend for target in model.targets}, first_priority(model)
+        added = [TargetSettings(backend=it, priority=first) for it in backends if it not in known]
+        models[name] = model.model_copy(update={"targets": [*model.targets, *added]})
+    return config.model_copy(update={"models": models, "default_model": _default_model(config)})
+
+
+def _default_model(config: Config) -> str | None:
+    names = list(config.models)
+    return config.default_model or (names[0] if len(names) == 1 and not is_pattern(names[0]) else None)
 
 
 def _handed_down(model: ModelSettings) -> ModelSettings:

@@ -60,6 +60,7 @@ def listing(*names, **fields):
         ),
         (["check", "--config", "absent.yaml"], None, "cannot be read"),
         (["tokenize", "--tokenizer", "characters", "--chat", "Hello"], None, "not valid JSON"),
+        (["tokenize", "--tokenizer", "characters", "--chat", '{"prompt": "x"}'], None, "a chat request"),
         (
             ["tokenize", "--config", "gateway.yaml", "--model", "x", "Hi"],
             one_backend("http://127.0.0.1:1"),
@@ -192,3 +193,52 @@ async def test_the_schema_tells_a_good_file_from_a_bad_one(command):
     validator = jsonschema.Draft202012Validator(json.loads((await command("schema"))[1]))
     assert validator.is_valid(one_backend("http://localhost:8000"))
     assert not validator.is_valid(one_backend("http://localhost:8000", backend={"timeot": 5}))
+
+
+async def test_a_backend_flag_leaves_the_files_models_as_they_are_set(backend, gateway_process):
+    own, added = await backend(says()), await backend(says(), listing("m", "other"))
+    config = one_backend(own.url, model={"tokenizer": SMOLLM2, "targets": [{"backend": "b", "priority": 2}]})
+    running = await gateway_process(config, "--backend", added.url)
+    answers = [await running.chat(model=None) for _ in range(40)]
+    assert {answer.headers["x-gateway-token-source"] for answer in answers} <= {"local", "estimate"}
+    assert own.requests and added.requests
+    assert (await running.chat(model="other")).status == 200
+
+
+async def test_a_backend_flag_does_not_take_the_files_catch_all(backend, gateway_process):
+    config = {**one_backend((await backend(says())).url), "models": {"*": {"targets": ["b"]}}}
+    running = await gateway_process(config, "--backend", f"http://127.0.0.1:{free_port()}")
+    answer = await running.chat()
+    assert (answer.status, answer.headers["x-gateway-attempts"]) == (200, "1")
+
+
+async def test_check_tries_each_tokenizer_on_its_own(command, llamacpp, tmp_path):
+    (tmp_path / "broken.jinja").write_text("{{ messages[0].content.nope() }}")
+    config = one_backend(llamacpp, "llamacpp", {"api_key": LLAMACPP_KEY}, {"tokenizer": "backend:lender"})
+    config["backends"]["lender"] = {"type": "llamacpp", "url": llamacpp, "api_key": "a-wrong-key"}
+    config["models"] |= {
+        "broken": {"tokenizer": SMOLLM2, "chat_template": "broken.jinja", "targets": ["b"]},
+        "alone": {"tokenizer": "backend:lender"},
+        "fine": {"tokenizer": SMOLLM2},
+    }
+    status, output = await command("check", config=config)
+    assert status == 1
+    assert [line.split() for line in output.splitlines() if re.match(r" *[a-z]+  ", line)] == [
+        ["m", "b", "yes", "yes", "yes", "2048", "failed"],
+        ["broken", "b", "yes", "yes", "yes", "2048", "failed"],
+        ["alone", "-", "-", "-", "-", "unknown", "failed"],
+        ["fine", "-", "-", "-", "-", "unknown", "works"],
+    ]
+    assert "m on b: The tokenizer's backend 'lender' refused" in output
+    assert "broken on b: its chat template fails" in output
+
+
+async def test_tokenize_starts_only_the_backends_that_it_asks(command, backend, tmp_path):
+    lender = await backend({"count": 1, "tokens": [7]})
+    targets = [{"backend": "b", "tokenizer": "backend:lender"}, {"backend": "tiny", "priority": 1}]
+    config = one_backend(lender.url, model={"targets": targets})
+    config["backends"] |= {"tiny": {"type": "embedded"}, "lender": {"type": "vllm", "url": lender.url}}
+    no_cache = {"XDG_CACHE_HOME": str(tmp_path / "gateway.yaml")}  # The embedded model could not start.
+    arguments = ["--config", "gateway.yaml", "--model", "m", "--json", "Hi"]
+    status, output = await command("tokenize", *arguments, config=config, env=no_cache)
+    assert (status, json.loads(output)["tokens"]) == (0, [7])
