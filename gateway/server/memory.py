@@ -3,11 +3,30 @@
 import asyncio
 import ctypes
 import gc
+import os
 import time
 
-TIDY_INTERVAL = 10.0
+COLLECTION_INTERVAL = 10.0
 _REST_PER_PAUSE = 1000
 """With thousands of streams open a collection takes longer, and then it is made less often."""
+
+_MALLOC_OPTIONS = {
+    # What one thread frees is of no use to another's arena, and under the interpreter's lock one is enough.
+    "MALLOC_ARENA_MAX": (-8, 1),
+    # Large bodies reuse freed memory. Faulting in fresh pages would hold that lock for tens of milliseconds.
+    "MALLOC_MMAP_THRESHOLD_": (-3, 32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": (-1, 128 * 2**20),
+}
+"""glibc's variable for each, which has the last word, and the arguments of `mallopt`."""
+
+
+def tune_the_allocator() -> None:
+    """Before the first thread starts."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        for variable, arguments in _MALLOC_OPTIONS.items():
+            if variable not in os.environ:
+                libc.mallopt(*arguments)
 
 
 def spare_the_collector() -> None:
@@ -16,15 +35,12 @@ def spare_the_collector() -> None:
     gc.set_threshold(5000, 10, 10)
 
 
-async def keep_tidying() -> None:
-    """A cancelled request or a failed export leaves a cycle that holds its body. Python counts objects and
-    not bytes, so it would let those pile up; and glibc would keep the gaps that they leave for ever."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+async def keep_collecting() -> None:
+    """A failed export leaves a cycle that holds its batch. Python counts objects and not bytes, so it
+    would let those pile up for minutes."""
     pause = 0.0
     while True:
-        await asyncio.sleep(max(TIDY_INTERVAL, pause * _REST_PER_PAUSE))
+        await asyncio.sleep(max(COLLECTION_INTERVAL, pause * _REST_PER_PAUSE))
         started = time.thread_time()
         gc.collect()
         pause = time.thread_time() - started
-        if trim is not None:
-            await asyncio.to_thread(trim, 0)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
-from gateway.server.memory import keep_tidying, spare_the_collector
+from gateway.server.memory import keep_collecting, spare_the_collector
 from gateway.server.reloading import ConfigSource, reloads
 from gateway.server.service import Service
 
@@ -38,7 +38,7 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
             report(config)
 
     serving = asyncio.create_task(serve())
-    tidying = asyncio.create_task(keep_tidying())
+    collecting = asyncio.create_task(keep_collecting())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
     loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
@@ -49,7 +49,7 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         logger.info("Stopping. Requests under way have %g s to finish.", service.config.server.drain)
         loop.add_signal_handler(signal.SIGINT, service.interrupt)
     finally:
-        tidying.cancel()
+        collecting.cancel()
         await service.stop(service.config.server.drain)
 
 
