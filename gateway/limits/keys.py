@@ -26,7 +26,16 @@ class Limits(Struct, frozen=True):
 class Key:
     """A client's key, without its secret."""
 
-    __slots__ = ("_models", "admin", "budget", "full_headers", "is_limited", "limits", "meters_tokens", "name")
+    __slots__ = (
+        "_models",
+        "admin",
+        "budget",
+        "full_headers",
+        "is_limited",
+        "limits",
+        "meters_tokens",
+        "name",
+    )
 
     def __init__(self, name: str, settings: KeySettings) -> None:
         self.name = name

@@ -33,7 +33,7 @@ class Limiter:
             try:
                 await decision
             except BaseException:
-                lease.release(0, 0.0)  # A cancellation can arrive just after the grant.
+                lease.settle(0, 0.0)  # A cancellation can arrive just after the grant.
                 raise
         return lease
 
@@ -53,9 +53,7 @@ class Lease(Reservation):
         whole, held = claim_for(self.key, demand), self.held
         limit = self.key.limits.tokens_per_minute
         if limit is not None and whole.least_tokens > limit:
-            error = exceeds_token_limit(whole.least_tokens, limit)
-            error.headers.update(self.headers)
-            raise error
+            raise exceeds_token_limit(whole.least_tokens, limit)
         more = Claim(0)
         if whole.least_tokens > held.tokens:
             more.least_tokens = whole.least_tokens - held.tokens
@@ -66,13 +64,11 @@ class Lease(Reservation):
         if (more.least_tokens or more.least_usd) and (decision := self.store.reserve(self, more)):
             await decision
 
-    async def settle(self, tokens: int, cost: float) -> None:
-        """`release`, and wait until other gateways can see it. Cancellation ends only the wait."""
-        if (stored := self.release(tokens, cost)) is not None:
-            await stored
+    def settle(self, tokens: int, cost: float) -> Awaitable[None] | None:
+        """Charge what was used in place of the reservation. Only the first call counts.
 
-    def release(self, tokens: int, cost: float) -> Awaitable[None] | None:
-        """Charge what was used in place of the reservation. Only the first call counts."""
+        What is returned ends when other gateways can see that. Cancelling it ends only the wait.
+        """
         key = self.key
         if self.released or not key.is_limited:
             return None

@@ -57,8 +57,8 @@ class Pipeline:
             self.active.discard(task)
             self.telemetry.finish(call.record)
             # Before the last byte, so that the client's next request finds its reservation gone.
-            if call.lease is not None:
-                await call.lease.settle(call.used_tokens, call.used_usd)
+            if call.lease is not None and (stored := call.lease.settle(call.used_tokens, call.used_usd)):
+                await stored
         return outcome
 
     async def call(self, endpoint: TokenEndpoint[Any], caller: Caller) -> Any:

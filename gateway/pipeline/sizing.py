@@ -79,7 +79,7 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
     job = Job(payload, target.settings.price, payload.max_tokens if request.choices else 0)
     tokenizer = target.sources.tokenizer
     is_metered = call.key is not None and call.key.meters_tokens
-    if is_metered and payload.body.get("background"):
+    if is_metered and request.api is Api.RESPONSES and payload.body.get("background"):
         raise unsupported(
             "A background response reports no usage, and this key's use is limited.", "background"
         )

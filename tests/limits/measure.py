@@ -14,7 +14,7 @@ from gateway.routing.affinity import affinity
 from gateway.routing.balance import by_prefix
 from gateway.wire.json_object import JsonObject
 from tests.bench.prefix_simulation import View
-from tests.support.limits import key
+from tests.support.limits import key, settle
 from tests.support.redis import RedisServer
 
 
@@ -38,7 +38,7 @@ def limited_request(limiter):
 
     async def action():
         lease = await limiter.admit(team, Demand(prompt=250, max_output=100))
-        await lease.settle(300, 0.0)
+        await settle(lease, 300, 0.0)
 
     return action
 

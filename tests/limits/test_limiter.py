@@ -11,7 +11,7 @@ from gateway.core.errors import GatewayError
 from gateway.limits import account
 from gateway.limits.ledger import Window
 from gateway.limits.limiter import Demand, Limiter
-from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, tokens_left, use
+from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, settle, tokens_left, use
 
 
 @pytest.fixture(params=["memory", "redis"])
@@ -60,8 +60,8 @@ async def test_prompt_and_every_choice_are_reserved_then_replaced_by_usage(limit
     error = await refusal(limiter.admit(team, Demand(prompt=301)))
     assert (error.code, error.retry_after) == ("rate_limit_exceeded", 1)
     assert "300 of its 1000" in error.message
-    await lease.settle(150, 0.0)
-    await lease.settle(150, 0.0)
+    await settle(lease, 150, 0.0)
+    await settle(lease, 150, 0.0)
     assert await tokens_left(limiter, team) == 850
 
 
@@ -77,7 +77,7 @@ async def test_concurrency_is_released_exactly_once(limiter):
     team = key(concurrent=2)
     first, _ = await limiter.admit(team, Demand()), await limiter.admit(team, Demand())
     assert "2 concurrent" in (await refusal(limiter.admit(team, Demand()))).message
-    await asyncio.gather(first.settle(0, 0.0), first.settle(0, 0.0))
+    await asyncio.gather(settle(first, 0, 0.0), settle(first, 0, 0.0))
     await limiter.admit(team, Demand())
     await refusal(limiter.admit(team, Demand()))
 
@@ -91,7 +91,7 @@ async def test_keys_are_apart_and_a_reload_changes_limits_but_not_usage(limiter)
 async def test_a_key_without_limits_is_always_admitted(limiter):
     lease = await limiter.admit(key(), Demand(prompt=10**9))
     await lease.grow(Demand(prompt=10**10))
-    await lease.settle(10**9, 5.0)
+    await settle(lease, 10**9, 5.0)
     assert lease.headers == {}
 
 
@@ -110,7 +110,7 @@ async def test_an_estimate_over_the_limit_or_budget_reserves_all_of_it(limiter):
     team = key(tokens_per_minute=100, usd=1)
     lease = await limiter.admit(team, Demand(5000, False, 10, price=CENT_A_TOKEN))
     assert lease.headers["x-ratelimit-remaining-tokens"] == "0"
-    await lease.settle(40, 0.4)
+    await settle(lease, 40, 0.4)
     assert await tokens_left(limiter, team) == 60
 
 
@@ -120,8 +120,8 @@ async def test_without_a_maximum_the_rest_is_reserved_and_excess_is_debt(limiter
     second = await limiter.admit(team, Demand(10, True, None))
     assert [lease.headers["x-ratelimit-remaining-tokens"] for lease in (first, second)] == ["466", "0"]
     await refusal(limiter.admit(team, Demand(10, True, None)))
-    await first.settle(4000, 0.0)
-    await second.settle(0, 0.0)
+    await settle(first, 4000, 0.0)
+    await settle(second, 0, 0.0)
     assert (await refusal(limiter.admit(team, Demand(1)))).retry_after == 60
     clock.advance(60)
     assert await tokens_left(limiter, team) == 1500
@@ -144,7 +144,7 @@ async def test_a_request_longer_than_the_window_counts_until_a_minute_after_it_e
     lease = await limiter.admit(team, Demand(10, True, 80))
     clock.advance(500)
     await refusal(limiter.admit(team, Demand(11)))
-    await lease.settle(90, 0.0)
+    await settle(lease, 90, 0.0)
     clock.advance(59)
     await refusal(limiter.admit(team, Demand(11)))
     clock.advance(1)
@@ -171,7 +171,7 @@ async def test_growing_takes_the_difference_or_nothing(limiter):
     assert (await refusal(lease.grow(Demand(101)))).code == "exceeds_token_limit"
     assert (await refusal(lease.grow(Demand(60, price=Price(input=20_000))))).code == "budget_exceeded"
     assert await tokens_left(limiter, team) == 20
-    await lease.settle(5, 0.0)
+    await settle(lease, 5, 0.0)
     await lease.grow(Demand(60))
     assert await tokens_left(limiter, team) == 65
 
@@ -181,7 +181,7 @@ async def test_a_budget_reserves_and_can_be_spent_to_the_last_cent(limiter):
     leases = [await limiter.admit(team, cents(10)) for _ in range(3)]
     error = await refusal(limiter.admit(team, cents(1)))
     assert (error.status, error.code, error.retry_after) == (429, "budget_exceeded", 1)
-    await leases[0].settle(4, 0.04)
+    await settle(leases[0], 4, 0.04)
     assert "$0.06 of its budget of $0.3" in (await refusal(limiter.admit(team, cents(7)))).message
     await limiter.admit(team, cents(6))
 
@@ -249,7 +249,7 @@ async def test_cancellation_at_any_point_leaks_nothing(limiter, steps):
             await asyncio.Event().wait()
         finally:
             charged = 7
-            await lease.settle(7, 0.0)
+            await settle(lease, 7, 0.0)
 
     task = asyncio.create_task(request())
     for _ in range(steps * 2):
@@ -274,7 +274,7 @@ async def test_no_minute_serves_more_than_the_limit(limiter, clock, seed):
         clock.advance(chance.choice([0, 0.25, 0.25, 1, 5]))
         if running and chance.random() < 0.4:
             lease, start, tokens = running.pop(chance.randrange(len(running)))
-            await lease.settle(tokens, 0.0)
+            await settle(lease, tokens, 0.0)
             served.append((start, clock.now, tokens))
             continue
         tokens = chance.randint(1, 200)
@@ -303,7 +303,7 @@ async def test_retry_after_is_neither_early_nor_late(limiter, clock, seed):
             await refusal(limiter.admit(team, demand))
             clock.advance(1)
             lease = await limiter.admit(team, demand)
-        await lease.settle(demand.prompt, 0.0)
+        await settle(lease, demand.prompt, 0.0)
     assert waits
 
 

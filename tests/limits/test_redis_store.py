@@ -12,7 +12,7 @@ from gateway.limits import redis_link, redis_store
 from gateway.limits.account import LEASE
 from gateway.limits.limiter import Demand, Limiter
 from tests.support.gateway import eventually
-from tests.support.limits import cents, key, refusal, tokens_left, use
+from tests.support.limits import cents, key, refusal, settle, tokens_left, use
 from tests.support.redis import PASSWORD
 
 
@@ -27,7 +27,7 @@ async def test_gateways_share_every_limit(redis_limiter, redis):
     results = await asyncio.gather(*burst, return_exceptions=True)
     leases = [result for result in results if not isinstance(result, GatewayError)]
     assert len(leases) == 50 and redis.holds_reservations()
-    await asyncio.gather(*(lease.settle(60, 2.0) for lease in leases))
+    await asyncio.gather(*(settle(lease, 60, 2.0) for lease in leases))
     assert not redis.holds_reservations()
     assert await tokens_left(one, team) == await tokens_left(other, team) == 2000
     assert (await refusal(redis_limiter().admit(team, cents(1)))).code == "budget_exceeded"
@@ -52,7 +52,7 @@ async def test_a_request_costs_two_calls_and_a_burst_shares_them(redis_limiter, 
     before = redis.script_calls()
     lease = await limiter.admit(team, cents(10))
     await lease.grow(cents(10))
-    await lease.settle(10, 0.1)
+    await settle(lease, 10, 0.1)
     assert redis.script_calls() - before == 2
     await asyncio.gather(*(use(limiter, team) for _ in range(200)))
     assert redis.script_calls() - before == 4
@@ -108,7 +108,7 @@ async def test_a_client_that_leaves_during_admission_frees_the_store(redis_limit
 
 async def test_closing_hands_over_a_charge_that_nobody_waited_for(redis_limiter):
     limiter, team = redis_limiter(), key(tokens_per_minute=100)
-    (await limiter.admit(team, Demand(50))).release(30, 0.0)
+    (await limiter.admit(team, Demand(50))).settle(30, 0.0)
     await limiter.close()
     assert await tokens_left(redis_limiter(), team) == 70
 
@@ -117,7 +117,7 @@ async def test_a_timeout_after_the_script_ran_leaks_and_doubles_nothing(redis_li
     limiter, team = redis_limiter("deny"), key(tokens_per_minute=100, usd=1)
     lease = await limiter.admit(team, cents(20))
     with redis.frozen():
-        _, error = await asyncio.gather(lease.settle(15, 0.25), refusal(limiter.admit(team, cents(50))))
+        _, error = await asyncio.gather(settle(lease, 15, 0.25), refusal(limiter.admit(team, cents(50))))
     assert (error.status, error.code) == (503, "store_unavailable")
     await recovery(caplog)
     assert not redis.holds_reservations()
@@ -137,7 +137,7 @@ async def test_only_the_first_request_of_an_outage_waits(redis_limiter, redis, c
     # What was used meanwhile is charged, and what is still running counts.
     other = redis_limiter()
     assert "concurrent" in (await refusal(other.admit(team, Demand()))).message
-    await running.settle(0, 0.0)
+    await settle(running, 0, 0.0)
     assert await tokens_left(other, team) == 60
     assert "$0.375 of" in (await refusal(other.admit(team, cents(38)))).message
 
@@ -195,7 +195,7 @@ async def test_a_sum_that_is_no_number_is_an_outage_for_its_key_alone(redis_limi
     lease, month = await limiter.admit(team, cents(1)), redis.keys("*:spent:*")[0]
     redis.client.delete(month)
     redis.client.rpush(month, *mistake) if isinstance(mistake, list) else redis.client.set(month, mistake)
-    await lease.settle(0, 0.25)
+    await settle(lease, 0, 0.25)
     assert (await refusal(limiter.admit(team, cents(1)))).code == "store_unavailable"
     await use(limiter, other)
     assert (await refusal(limiter.admit(other, Demand()))).status == 429

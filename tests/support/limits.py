@@ -25,12 +25,18 @@ async def refusal(call):
     return caught.value
 
 
+async def settle(lease, tokens, usd):
+    """And wait until other gateways can see it, as the pipeline does."""
+    if stored := lease.settle(tokens, usd):
+        await stored
+
+
 async def use(limiter, key, tokens=0, usd=0.0):
     """One whole request."""
-    await (await limiter.admit(key, Demand())).settle(tokens, usd)
+    await settle(await limiter.admit(key, Demand()), tokens, usd)
 
 
 async def tokens_left(limiter, key):
     lease = await limiter.admit(key, Demand())
-    await lease.settle(0, 0.0)
+    await settle(lease, 0, 0.0)
     return int(lease.headers["x-ratelimit-remaining-tokens"])
