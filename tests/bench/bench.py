@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from time import perf_counter
 
 from tests.bench.backend import Backend
@@ -15,7 +16,7 @@ from tests.bench.client import Client, Failure
 from tests.bench.process import CACHE, Process, free_port
 from tests.bench.profiling import profiled
 from tests.bench.proxies import Proxy
-from tests.bench.results import Figures
+from tests.bench.results import CPU, Figures
 
 CONCURRENCY = 32
 QUICK = 0.3
@@ -84,6 +85,18 @@ class Bench:
                 for column, value in measured.items() if turn else ():
                     figures[name].setdefault(column, []).append(value)
         return figures
+
+    async def in_turns(
+        self, costs: dict[str, Callable[[], Awaitable[float]]], turns: int
+    ) -> dict[str, float]:
+        """The means of short bursts that alternate, for costs that differ by less than the machine drifts."""
+        rows = [[await cost() for cost in costs.values()] for _ in range(round(turns * self.effort))]
+        return dict(zip(costs, map(mean, zip(*rows, strict=True)), strict=True))
+
+    async def together(self, trial: Trial) -> Figures:
+        """The rounds of one trial that gives every row's CPU."""
+        measured = (await self.interleave({"all": trial}))["all"]
+        return {name: {CPU: values} for name, values in measured.items()}
 
     def chats(self, size: int, seconds: float, **options) -> Iterator[Chat]:
         """New chats until the time is up."""

@@ -176,10 +176,14 @@ async def soak(bench: Bench) -> Result:
         async with bench.run(gateway("soaking", counts=True, key=LIMITS, collector=collector)) as running:
             samples, answered = await _soak(bench, running, seconds)
     # Medians of a twentieth of the run each, since the queue of spans fills and empties.
-    tenth, half = len(samples) // 10, len(samples) // 40 + 1
-    early, late = median(samples[tenth - half : tenth + half]), median(samples[-2 * half :])
+    reach = len(samples) // 40 + 1
+    early, halfway, late = (
+        median(samples[middle - reach : middle + reach])
+        for middle in (len(samples) // 10, len(samples) // 2, len(samples) - reach)
+    )
     row = {
         "Early, MB": [early],
+        "Halfway, MB": [halfway],
         "At the end, MB": [late],
         "Peak, MB": [max(samples)],
         "Answers checked": [answered],

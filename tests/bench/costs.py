@@ -1,8 +1,8 @@
 """Scenarios that compare what a request or an event costs."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from functools import partial
-from statistics import mean
 from time import perf_counter
 
 from tests.bench.bench import (
@@ -82,16 +82,9 @@ async def next_turn(bench: Bench) -> Result:
         turns = [bench.writer.next_turn(chat) for chat in (earlier if is_continued else unseen)]
         return await cpu_per_request(running, turns)
 
-    async def trial(running: Running) -> dict:
-        # The two alternate within a round, since the machine's speed drifts by more than they can differ.
-        pairs = [
-            (await cost(running, True), await cost(running, False)) for _ in range(round(12 * bench.effort))
-        ]
-        return dict(zip(("next turn", "new"), map(mean, zip(*pairs, strict=True)), strict=True))
-
     async with bench.run(COUNTING) as running:
-        both = (await bench.interleave({"both": partial(trial, running)}))["both"]
-    figures = {name: {CPU: costs} for name, costs in both.items()}
+        costs = {"next turn": partial(cost, running, True), "new": partial(cost, running, False)}
+        figures = await bench.together(partial(bench.in_turns, costs, 12))
     method = "128 KB conversations, whose earlier turn the gateway has just counted, or has never seen."
     claim = "CPU, times a new one's (1, and 5% for noise)"
     return Result(method, figures, [Target(claim, ratios(figures, CPU, "next turn", "new"), 1.05)])
@@ -145,10 +138,21 @@ async def limits(bench: Bench) -> Result:
     """Limits in memory on requests, tokens and concurrency."""
     limited, keyed = gateway("with limits", key=LIMITS), gateway("with a key", key={})
 
-    async def trial(running: Running) -> dict:
-        return {CPU: await cpu_per_request(running, bench.chats(SMALL, 2))}
+    async def cost(running: Running, client: Client) -> float:
+        before = running.process.cpu()
+        answered = await saturate(client, (bench.writer.chat() for _ in range(400)))
+        return (running.process.cpu() - before) / answered
 
-    figures = await bench.compare([limited, keyed, GATEWAY], trial)
+    async def trial() -> dict:
+        # New processes in every round: two of one configuration can differ by 3% for as long as they run.
+        async with bench.run_all(limited, keyed, GATEWAY) as running, AsyncExitStack() as clients:
+            costs = {
+                each.proxy.name: partial(cost, each, clients.enter_context(each.client())) for each in running
+            }
+            await bench.in_turns(costs, 3)  # To warm them up.
+            return await bench.in_turns(costs, 20)
+
+    figures = await bench.together(trial)
     method = (
         "1 KB chats under a key with limits on requests, tokens and concurrency, a key without, and no key."
     )
