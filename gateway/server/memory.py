@@ -10,6 +10,8 @@ COLLECTION_INTERVAL = 10.0
 _REST_PER_PAUSE = 1000
 """With thousands of streams open a collection takes longer, and then it is made less often."""
 
+_LIBC = ctypes.CDLL(None)
+_IS_GLIBC = hasattr(_LIBC, "gnu_get_libc_version")
 _MALLOC_OPTIONS = {
     # What one thread frees is of no use to another's arena, and under the interpreter's lock one is enough.
     "MALLOC_ARENA_MAX": (-8, 1),
@@ -22,17 +24,17 @@ _MALLOC_OPTIONS = {
 
 def tune_the_allocator() -> None:
     """Before the first thread starts."""
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "gnu_get_libc_version"):
-        for variable, arguments in _MALLOC_OPTIONS.items():
-            if variable not in os.environ:
-                libc.mallopt(*arguments)
+    for variable, arguments in _MALLOC_OPTIONS.items():
+        if _IS_GLIBC and variable not in os.environ:
+            _LIBC.mallopt(*arguments)
 
 
-def spare_the_collector() -> None:
-    """What is loaded by now stays for good, so collections need not walk it."""
+def settle_in() -> None:
+    """What is loaded by now stays for good, so collections need not walk it. What loading freed can go."""
     gc.freeze()
     gc.set_threshold(5000, 10, 10)
+    if _IS_GLIBC:
+        _LIBC.malloc_trim(0)
 
 
 async def keep_collecting() -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
-from gateway.server.memory import keep_collecting, spare_the_collector
+from gateway.server.memory import keep_collecting, settle_in
 from gateway.server.reloading import ConfigSource, reloads
 from gateway.server.service import Service
 
@@ -32,7 +32,7 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
 
     async def serve() -> None:
         await service.start()
-        spare_the_collector()
+        settle_in()
         report(service.config)
         async for config in reloads(service, source, reload_asked):
             report(config)
