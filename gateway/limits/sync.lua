@@ -47,9 +47,11 @@ if report.day ~= math.floor(now / DAY) or report.number <= receipt.number then
 end
 
 -- Nor while an operator has set a sum to something else. The charge then waits in the caller's totals.
-for _, key in pairs(spent_keys) do
+local spent = {}
+for period, key in pairs(spent_keys) do
   local text = redis.pcall('GET', key) or '0'
-  if type(text) ~= 'string' or not (text:find('^[%d.eE+-]+$') and math.abs(tonumber(text) or 1e308) < 1e308) then
+  spent[period] = type(text) == 'string' and text:find('^[%d.eE+-]+$') and tonumber(text)
+  if not spent[period] or math.abs(spent[period]) >= 1e308 then
     return cmsgpack.pack({now = now, applied = false, unreadable = key})
   end
 end
@@ -67,13 +69,11 @@ if new_tokens > 0 then
   add_to_window(tokens_key, tokens, new_tokens)
   token_total = token_total + new_tokens
 end
-local spent = {}
-for period, key in pairs(spent_keys) do
-  if new_usd > 0 then
-    redis.call('INCRBYFLOAT', key, string.format('%.17g', new_usd))
+if new_usd > 0 then
+  for period, key in pairs(spent_keys) do
+    spent[period] = tonumber(redis.call('INCRBYFLOAT', key, string.format('%.17g', new_usd)))
     redis.call('EXPIRE', key, SPENT_SECONDS)
   end
-  spent[period] = tonumber(redis.call('GET', key) or 0)
 end
 
 local function add(sum, part)

@@ -16,13 +16,14 @@ from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.routing.catalog import Target
 from gateway.routing.plan import Balancer, Plan
 from gateway.routing.route import Route, generation_routes
+from gateway.tokens.source import SOURCE_HEADER
 from gateway.wire.http import HttpResponse
 
 _ATTEMPT_HEADERS = (
     "x-gateway-backend-request-id",
     "x-gateway-max-tokens",
     "x-gateway-prompt-tokens",
-    "x-gateway-token-source",
+    SOURCE_HEADER,
 )
 
 
