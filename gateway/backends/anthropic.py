@@ -12,7 +12,7 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpRequest, HttpResponse
 
@@ -40,7 +40,7 @@ class Anthropic(ProviderBackend):
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
         translator = AnthropicTranslator()
-        self.formats = {Api.MESSAGES: MessagesRelay(), Api.CHAT: translator, Api.RESPONSES: translator}
+        self.codecs = {Api.MESSAGES: MessagesRelay(), Api.CHAT: translator, Api.RESPONSES: translator}
         self._root = self.base_path.removesuffix("/v1") + "/v1"
         self._betas = self.headers.pop("anthropic-beta", None)
 
@@ -59,7 +59,7 @@ class Anthropic(ProviderBackend):
     async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
         return await super().generate_once(payload, _headers_for(payload, headers))
 
-    def counts(self, payload: Payload) -> bool:
+    def can_count(self, payload: Payload) -> bool:
         return True
 
     async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:

@@ -9,8 +9,8 @@ from gateway.backends.openai import OpenAI
 from gateway.config.schema import AzureSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
-from gateway.protocols.format import Payload
-from gateway.protocols.openai.hosted import HOSTED_FORMATS
+from gateway.protocols.codec import Payload
+from gateway.protocols.openai.hosted import HOSTED_CODECS
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpResponse
 
@@ -24,7 +24,7 @@ class Azure(CloudBackend, OpenAI):
         super().__init__(name, settings, http)
         self.use_credentials(azure_credentials)
         self.has_tokenizer = False
-        self.formats = {**self.formats, **HOSTED_FORMATS}
+        self.codecs = {**self.codecs, **HOSTED_CODECS}
         self.root = self.base_path.removesuffix("/v1").removesuffix("/openai") + "/openai"
         self._version = None if settings.api_version in ("v1", "preview") else settings.api_version
         # Of the dated versions, only the previews have Responses.
@@ -37,7 +37,7 @@ class Azure(CloudBackend, OpenAI):
 
     def path(self, payload: Payload) -> str:
         path = super().path(payload)
-        if self._version is None or payload.format.api is Api.RESPONSES:
+        if self._version is None or payload.codec.api is Api.RESPONSES:
             return path
         return f"{self.root}/deployments/{path_segment(payload.model)}{path.removeprefix(self.api_path)}"
 

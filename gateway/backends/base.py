@@ -17,10 +17,10 @@ from yarl import URL
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response, invalid_request, unsupported
 from gateway.core.tokens import Tokenized
+from gateway.protocols.codec import BackendCodec, Payload
 from gateway.protocols.errors import MALFORMED, MAX_MESSAGE, malformed_answer, read_error
-from gateway.protocols.format import Format, Payload
 from gateway.protocols.request import Api, Request
-from gateway.text.styles import VLLM, RenderStyle
+from gateway.tokenization.styles import VLLM, RenderStyle
 from gateway.wire.http import HttpClient, HttpRequest, HttpResponse, Server, Timeouts
 from gateway.wire.json_object import JsonObject
 
@@ -43,7 +43,7 @@ class ModelInfo(msgspec.Struct):
 class Backend(ABC):
     provider: str
     """Its `gen_ai.provider.name`."""
-    formats: Mapping[Api, Format]
+    codecs: Mapping[Api, BackendCodec]
     """How it serves each client API. One that is missing is `unsupported`."""
     default_url: str | None = None
     render_style: RenderStyle = VLLM
@@ -85,7 +85,7 @@ class Backend(ABC):
     # Generating
 
     def encode(self, request: Request, model: str, edits: BodyEdits | None = None) -> Payload:
-        format = self.formats.get(request.api)
+        format = self.codecs.get(request.api)
         if format is None:
             api = request.api.name.lower()
             raise unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {api}.")
@@ -109,7 +109,7 @@ class Backend(ABC):
 
     # Counting and looking
 
-    def counts(self, payload: Payload) -> bool:
+    def can_count(self, payload: Payload) -> bool:
         """Whether the provider has a count API for this payload."""
         return False
 
@@ -158,7 +158,7 @@ class Backend(ABC):
         response = await self.http.send(request)
         if 200 <= response.status < 300:
             return response
-        raise self.scrub(await self._failure(response))
+        raise self.redact(await self._failure(response))
 
     async def call(
         self, method: str, path: str, body: object = None, *, into: type[T], headers: Headers | None = None
@@ -187,7 +187,7 @@ class Backend(ABC):
         secrets = [word for word in (*words, self.base_query) if len(word) >= _SHORTEST_SECRET]
         return [self.api_key, *secrets] if self.api_key else secrets
 
-    def scrub(self, error: GatewayError) -> GatewayError:
+    def redact(self, error: GatewayError) -> GatewayError:
         """Make an error that quotes the backend safe to pass on."""
         for secret in self.secrets():
             for field in ("message", "code", "type", "param"):
@@ -222,7 +222,7 @@ def path_segment(model: str) -> str:
 
 def _edited(payload: Payload, edits: BodyEdits) -> JsonObject:
     """An edit to one spelling of the token maximum covers them all, or a client could get round it."""
-    spellings = {path[0] for path in payload.format.max_tokens_paths if len(path) == 1}
+    spellings = {path[0] for path in payload.codec.max_tokens_paths if len(path) == 1}
     removed, defaults = set(edits.remove), edits.defaults
     if spellings & (removed | edits.set.keys()):
         removed |= spellings

@@ -20,8 +20,8 @@ from gateway.protocols.bedrock.errors import read_bedrock_error
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
 from gateway.protocols.bedrock.models import foundation_model
 from gateway.protocols.bedrock.translator import ConverseTranslator
+from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
-from gateway.protocols.format import Payload
 from gateway.protocols.request import CHAT_APIS, Api
 from gateway.protocols.values import without_none
 from gateway.wire.http import HttpClient, HttpResponse
@@ -58,7 +58,7 @@ class _Bedrock(CloudBackend):
     def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
         return read_bedrock_error(response.status, response.headers.get("x-amzn-errortype", ""), body)
 
-    def counts(self, payload: Payload) -> bool:
+    def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
     def _model_path(self, model: str, action: str) -> str:
@@ -80,14 +80,14 @@ class _Bedrock(CloudBackend):
 class Converse(_Bedrock):
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {
+        self.codecs = {
             **dict.fromkeys(CHAT_APIS, ConverseTranslator()),
             Api.EMBEDDINGS: Embeddings(bedrock_embedder),
         }
 
     def path(self, payload: Payload) -> str:
-        if isinstance(payload.format, Embeddings):
-            return self._model_path(payload.model, payload.format.embedder_of(payload.model).action)
+        if isinstance(payload.codec, Embeddings):
+            return self._model_path(payload.model, payload.codec.embedder_of(payload.model).action)
         return self._model_path(payload.model, "converse-stream" if payload.request.stream else "converse")
 
     async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
@@ -98,7 +98,7 @@ class Converse(_Bedrock):
 class ClaudeOnBedrock(_Bedrock):
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {**dict.fromkeys(CHAT_APIS, InvokeTranslator()), Api.MESSAGES: InvokeRelay()}
+        self.codecs = {**dict.fromkeys(CHAT_APIS, InvokeTranslator()), Api.MESSAGES: InvokeRelay()}
         self._betas = self.headers.pop("anthropic-beta", "")
 
     def path(self, payload: Payload) -> str:

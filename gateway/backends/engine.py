@@ -16,11 +16,11 @@ from gateway.backends.base import Backend, Headers, ModelInfo
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, bad_backend_response, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.protocols.format import Format, Payload
+from gateway.protocols.codec import BackendCodec, Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api
-from gateway.text.media import has_media
+from gateway.tokenization.media import has_media
 from gateway.wire.http import HttpClient
 from gateway.wire.json_object import JsonObject
 
@@ -55,7 +55,7 @@ class _Listing(Struct):
     data: list[_Listed]
 
 
-def engine_formats(translator: Format | None = None) -> dict[Api, Format]:
+def engine_codecs(translator: BackendCodec | None = None) -> dict[Api, BackendCodec]:
     """Engines serve Messages and Responses too, but each with faults that their chat API is free of."""
     translator = translator or OpenAIChatTranslator()
     relays = {api: OpenAIRelay(api) for api in (Api.CHAT, Api.COMPLETIONS, Api.EMBEDDINGS)}
@@ -78,11 +78,11 @@ class Engine(Backend):
     # Generating
 
     def path(self, payload: Payload) -> str:
-        return self.api_path + _PATHS[payload.format.api]
+        return self.api_path + _PATHS[payload.codec.api]
 
     def adjust(self, payload: Payload) -> JsonObject:
         body = payload.body
-        given = [name for name in self.max_tokens_fields.get(payload.format.api, ()) if name in body]
+        given = [name for name in self.max_tokens_fields.get(payload.codec.api, ()) if name in body]
         if len(given) < 2:
             return body
         maximum = next((value for value in map(body.get, given) if value is not None), None)

@@ -10,8 +10,8 @@ from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.answers import Count
+from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
-from gateway.protocols.format import Payload
 from gateway.protocols.gemini.embeddings import studio_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
@@ -44,7 +44,7 @@ class Gemini(ProviderBackend):
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {
+        self.codecs = {
             **dict.fromkeys(CHAT_APIS, GeminiTranslator("gemini")),
             Api.EMBEDDINGS: Embeddings(studio_embedder),
         }
@@ -59,7 +59,7 @@ class Gemini(ProviderBackend):
     def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
         return read_google_error(response.status, body)
 
-    def counts(self, payload: Payload) -> bool:
+    def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
     async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
@@ -92,8 +92,8 @@ class Gemini(ProviderBackend):
 
 
 def gemini_method(payload: Payload) -> str:
-    if isinstance(payload.format, Embeddings):
-        return payload.format.embedder_of(payload.model).action
+    if isinstance(payload.codec, Embeddings):
+        return payload.codec.embedder_of(payload.model).action
     return "streamGenerateContent?alt=sse" if payload.request.stream else "generateContent"
 
 

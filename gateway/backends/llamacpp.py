@@ -11,18 +11,18 @@ from gateway.backends.engine import (
     OneModelEngine,
     TokenIds,
     chat_fields,
-    engine_formats,
+    engine_codecs,
     from_engine,
     positive,
 )
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.protocols.format import Format, Payload
+from gateway.protocols.codec import BackendCodec, Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.request import Api
-from gateway.text.chat.final_message import check_for_llamacpp
-from gateway.text.ids import check_id_range
-from gateway.text.styles import LLAMACPP
+from gateway.tokenization.chat.final_message import check_for_llamacpp
+from gateway.tokenization.ids import check_id_range
+from gateway.tokenization.styles import LLAMACPP
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
@@ -72,7 +72,7 @@ class _Properties(Struct):
     default_generation_settings: _Defaults | None = None
 
 
-def _relay(api: Api) -> Format:
+def _relay(api: Api) -> BackendCodec:
     relay = OpenAIRelay(api, usage_per_choice=True)
     relay.max_tokens_paths = (("n_predict",), ("max_completion_tokens",), ("max_tokens",))
     return relay
@@ -80,7 +80,7 @@ def _relay(api: Api) -> Format:
 
 class LlamaCpp(OneModelEngine):
     provider = "llamacpp"
-    formats = engine_formats() | {api: _relay(api) for api in (Api.CHAT, Api.COMPLETIONS)}
+    codecs = engine_codecs() | {api: _relay(api) for api in (Api.CHAT, Api.COMPLETIONS)}
     render_style = LLAMACPP
     always_tokenizes = True
     max_tokens_fields = {  # noqa: RUF012
@@ -92,7 +92,7 @@ class LlamaCpp(OneModelEngine):
         body = payload.body
         if "n_cmpl" in body and body.get("n_cmpl") not in (None, body.get("n") or 1):
             raise invalid_request("Give the number of choices as n, not as n_cmpl.", "n_cmpl")
-        if field := _FIELD_OF_IDS.get(payload.format.api):
+        if field := _FIELD_OF_IDS.get(payload.codec.api):
             _check_prompt_ids(body, field)
         return super().adjust(payload)
 

@@ -9,8 +9,8 @@ from gateway.backends.base import ModelInfo
 from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
+from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
-from gateway.protocols.format import Payload
 from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.embeddings import OllamaEmbedder
 from gateway.protocols.ollama.translator import OllamaTranslator
@@ -40,7 +40,7 @@ class Ollama(ProviderBackend):
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {
+        self.codecs = {
             **dict.fromkeys(CHAT_APIS, OllamaTranslator()),
             Api.COMPLETIONS: OllamaCompletions(),
             Api.EMBEDDINGS: Embeddings(lambda model: OllamaEmbedder()),

@@ -3,15 +3,15 @@
 import msgspec
 
 from gateway.backends.base import Headers
-from gateway.backends.engine import engine_formats, lacks_route
+from gateway.backends.engine import engine_codecs, lacks_route
 from gateway.backends.provider import ProviderBackend
 from gateway.backends.vllm import VllmCompatible
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
+from gateway.protocols.codec import Payload
 from gateway.protocols.errors import MALFORMED, malformed_answer
-from gateway.protocols.format import Payload
-from gateway.protocols.openai.hosted import HOSTED_FORMATS
+from gateway.protocols.openai.hosted import HOSTED_CODECS
 from gateway.protocols.request import Api
 from gateway.protocols.responses.relay import ResponsesRelay
 from gateway.wire.http import HttpClient
@@ -32,17 +32,17 @@ class OpenAI(ProviderBackend, VllmCompatible):
         self.api_path = self.base_path or "/v1"
         is_hosted = self.server.host == _HOST or self.server.host.endswith(f".{_HOST}")
         self.has_tokenizer = not is_hosted
-        self.formats = {
-            **engine_formats(),
-            **(HOSTED_FORMATS if is_hosted else {}),
+        self.codecs = {
+            **engine_codecs(),
+            **(HOSTED_CODECS if is_hosted else {}),
             Api.RESPONSES: ResponsesRelay(),
         }
 
     def health_path(self) -> str:
         return f"{self.api_path}/models"
 
-    def counts(self, payload: Payload) -> bool:
-        return payload.format.api is Api.RESPONSES
+    def can_count(self, payload: Payload) -> bool:
+        return payload.codec.api is Api.RESPONSES
 
     async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
         try:

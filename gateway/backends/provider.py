@@ -10,8 +10,8 @@ from gateway.backends.batches import embed_in_batches
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
+from gateway.protocols.codec import BackendCodec, Payload
 from gateway.protocols.embeddings import Embeddings
-from gateway.protocols.format import Format, Payload
 from gateway.protocols.remedies import Remedies, Remedy
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
@@ -26,11 +26,11 @@ class ProviderBackend(Backend):
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self._learned: dict[tuple[Format, str], Remedies] = {}
+        self._learned: dict[tuple[BackendCodec, str], Remedies] = {}
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        if isinstance(payload.format, Embeddings):
-            return await embed_in_batches(self, payload, payload.format, headers)
+        if isinstance(payload.codec, Embeddings):
+            return await embed_in_batches(self, payload, payload.codec, headers)
         return await self._with_remedies(self.generate_once, payload, headers)
 
     async def count(self, payload: Payload, headers: Headers) -> Tokenized:
@@ -45,16 +45,16 @@ class ProviderBackend(Backend):
     async def _with_remedies(
         self, send: Callable[[Payload, Headers], Awaitable[T]], payload: Payload, headers: Headers
     ) -> T:
-        key = (payload.format, payload.model)
+        key = (payload.codec, payload.model)
         applied = self._learned.get(key, ())
-        body = payload.format.refit(payload)
+        body = payload.codec.refit(payload)
         for known in applied:
             body = known.change(body)
         while True:
             try:
                 answer = await send(payload if body is payload.body else replace(payload, body=body), headers)
             except GatewayError as error:
-                untried = [remedy for remedy in payload.format.remedies if remedy not in applied]
+                untried = [remedy for remedy in payload.codec.remedies if remedy not in applied]
                 if (found := _remedy_for(error, untried, body)) is None:
                     raise
                 remedy, body = found
@@ -64,7 +64,7 @@ class ProviderBackend(Backend):
                     self._learn(key, applied)
                 return answer
 
-    def _learn(self, key: tuple[Format, str], remedies: Remedies) -> None:
+    def _learn(self, key: tuple[BackendCodec, str], remedies: Remedies) -> None:
         if lasting := tuple(remedy for remedy in remedies if remedy.is_learned):
             self._learned[key] = lasting
         if len(self._learned) > _MAX_MODELS_REMEMBERED:

@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Headers
-from gateway.backends.engine import OneModelEngine, TokenIds, chat_fields, engine_formats, from_engine
+from gateway.backends.engine import OneModelEngine, TokenIds, chat_fields, engine_codecs, from_engine
 from gateway.core.errors import unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.text.ids import check_id_range
-from gateway.text.styles import SGLANG
+from gateway.tokenization.ids import check_id_range
+from gateway.tokenization.styles import SGLANG
 
 
 class _Tokens(Struct):
@@ -24,7 +24,7 @@ class _Text(Struct):
 
 class Sglang(OneModelEngine):
     provider = "sglang"
-    formats = engine_formats()
+    codecs = engine_codecs()
     render_style = SGLANG
     always_tokenizes = True
 

@@ -10,8 +10,8 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
+from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
-from gateway.protocols.format import Payload
 from gateway.protocols.gemini.embeddings import vertex_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
@@ -43,7 +43,7 @@ class _Vertex(CloudBackend):
     def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
         return read_google_error(response.status, body)
 
-    def counts(self, payload: Payload) -> bool:
+    def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
     def _model_path(self, model: str, method: str) -> str:
@@ -56,7 +56,7 @@ class GeminiOnVertex(_Vertex):
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {
+        self.codecs = {
             **dict.fromkeys(CHAT_APIS, GeminiTranslator("vertex")),
             Api.EMBEDDINGS: Embeddings(vertex_embedder),
         }
@@ -76,7 +76,7 @@ class ClaudeOnVertex(_Vertex):
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.formats = {**dict.fromkeys(CHAT_APIS, AnthropicTranslator()), Api.MESSAGES: MessagesRelay()}
+        self.codecs = {**dict.fromkeys(CHAT_APIS, AnthropicTranslator()), Api.MESSAGES: MessagesRelay()}
         self._betas = self.headers.pop("anthropic-beta", "")
 
     def path(self, payload: Payload) -> str:

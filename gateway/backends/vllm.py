@@ -11,7 +11,7 @@ from gateway.backends.engine import (
     Engine,
     TokenIds,
     chat_fields,
-    engine_formats,
+    engine_codecs,
     from_engine,
     positive,
 )
@@ -19,8 +19,8 @@ from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.protocols.request import Api
-from gateway.text.ids import check_id_range, not_in_vocabulary
-from gateway.text.media import has_media
+from gateway.tokenization.ids import check_id_range, not_in_vocabulary
+from gateway.tokenization.media import has_media
 from gateway.wire.http import HttpClient
 
 _LAST_BYTE_ID = 255
@@ -143,7 +143,7 @@ class VllmCompatible(Engine):
 class Vllm(VllmCompatible):
     provider = "vllm"
     always_tokenizes = True
-    formats = engine_formats()
+    codecs = engine_codecs()
     detokenize_options: Mapping[str, bool] = {}
     max_tokens_fields: Mapping[Api | None, Sequence[str]] = {}
     """It chooses between the two fields just as the gateway does."""

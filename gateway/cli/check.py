@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gateway.cli.examination import Finding, Report, examine
+from gateway.cli.diagnostics import Finding, Report, examine
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.cli.terminal import printable
 from gateway.config.loading import load_config

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Collection, Iterable
 
 from gateway.config import values
-from gateway.config.completion import first_priority, is_hugging_face
-from gateway.config.mistakes import Mistakes, Place, offer, spell
+from gateway.config.defaults import first_priority, is_hugging_face
+from gateway.config.errors import Mistakes, Place, offer, spell
 from gateway.config.schema import BackendSettings, Config, KeySettings, ModelSettings
 from gateway.core.hosts import is_loopback
 from gateway.core.patterns import is_pattern, matches

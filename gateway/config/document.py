@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from gateway.config.mistakes import Mistakes, Place
+from gateway.config.errors import Mistakes, Place
 from gateway.config.values import Unquoted
 
 EXTENSION_PREFIX = "x-"

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config.checks import check
-from gateway.config.completion import with_defaults, with_files, with_targets
+from gateway.config.defaults import with_defaults, with_files, with_targets
 from gateway.config.document import read_document
 from gateway.config.editor_schema import json_schema
-from gateway.config.mistakes import ConfigError, Mistakes
+from gateway.config.errors import ConfigError, Mistakes
 from gateway.config.schema import Config
 from gateway.config.validation import validate
 

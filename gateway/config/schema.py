@@ -37,6 +37,8 @@ class ServerSettings(Settings):
     """How many processes serve. With several, limits need a store."""
     max_body: values.Size = 64 * 2**20
     """The largest request body, before and after decompression, such as 64MiB."""
+    max_buffered: values.Size = 2**30
+    """The request and answer bytes that one worker holds at once, after decompression."""
     upload_timeout: Duration = 30.0
     """How long a client may pause while sending a body."""
     drain: values.DurationOrZero = 30.0

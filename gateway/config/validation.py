@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.mistakes import Mistakes, Place, nearest, offer
+from gateway.config.errors import Mistakes, Place, nearest, offer
 from gateway.config.schema import BackendSettings, Config
 
 _STAND_IN = "?"

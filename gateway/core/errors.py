@@ -82,6 +82,10 @@ def request_too_large(limit: int) -> GatewayError:
     return GatewayError(413, message, code="request_too_large")
 
 
+def overloaded(reason: str) -> GatewayError:
+    return GatewayError(503, f"The gateway is overloaded: {reason}.", code="overloaded", retry_after=1)
+
+
 def backend_unreachable(reason: str) -> GatewayError:
     return GatewayError(
         502, f"The backend could not be reached: {reason}.", code="backend_unreachable", fault="connect"

@@ -14,7 +14,7 @@ LARGE_BODY = 2**19
 _threads = ThreadPoolExecutor(2, "large-body")
 
 
-async def sized(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+async def offload_if_large(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
     """Run work whose cost grows with `size` bytes: on the loop when small, in a thread when not."""
     if size < LARGE_BODY:
         return work(*arguments)

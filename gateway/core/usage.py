@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
+TOKEN_TYPES = ("input", "output", "cached_input", "cache_write", "reasoning")
+
 
 class Usage(Struct, gc=False):
-    """What a backend reported. None means unknown, which is not zero.
+    """The tokens that a request used. None means unknown, which is not zero.
 
     `input` includes both cache counts, and `output` includes `reasoning`.
     """
@@ -14,7 +16,13 @@ class Usage(Struct, gc=False):
     cached_input: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+    estimated: bool = False
+    """The backend did not report all of it, and the gateway filled in the rest."""
 
     @property
     def total(self) -> int:
         return (self.input or 0) + (self.output or 0)
+
+    def by_type(self) -> dict[str, int]:
+        """The counts that are known."""
+        return {name: count for name in TOKEN_TYPES if (count := getattr(self, name)) is not None}

@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
+from gateway.counting.counter import Counter
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.request import Api, Request
 from gateway.telemetry.record import Operation
-from gateway.tokens.counter import Counter
 from gateway.wire.json_object import JsonObject
 
 Question = TypeVar("Question")
@@ -25,7 +25,7 @@ class GenerationEndpoint:
     operation: Operation
     api: Api
     parse: Callable[[JsonObject], Request]
-    dialect: Dialect = error_body
+    format_error: Dialect = error_body
 
 
 @dataclass(slots=True)
@@ -41,7 +41,7 @@ class TokenEndpoint(ABC, Generic[Question]):
     path: str
     operation: Operation = "tokenize"
     api: Api | None = None
-    dialect: Dialect = error_body
+    format_error: Dialect = error_body
 
     @abstractmethod
     def parse(self, body: JsonObject) -> Question: ...

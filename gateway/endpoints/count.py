@@ -7,12 +7,12 @@ from msgspec import Raw
 
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
+from gateway.counting.counter import Counter
+from gateway.counting.prompts import conversation
 from gateway.endpoints.base import GenerationEndpoint, TokenAnswer, TokenEndpoint
 from gateway.endpoints.generation import MESSAGES, RESPONSES
 from gateway.protocols.request import Request
-from gateway.text.estimate import estimate_tokens
-from gateway.tokens.counter import Counter
-from gateway.tokens.prompts import conversation
+from gateway.tokenization.estimate import estimate_tokens
 from gateway.wire.json_object import JsonObject
 
 
@@ -39,7 +39,9 @@ class Count(TokenEndpoint[Request]):
         return TokenAnswer({**self.envelope, "input_tokens": result.count}, [result])
 
 
-COUNT_MESSAGES = Count("/v1/messages/count_tokens", api=MESSAGES.api, dialect=MESSAGES.dialect, of=MESSAGES)
+COUNT_MESSAGES = Count(
+    "/v1/messages/count_tokens", api=MESSAGES.api, format_error=MESSAGES.format_error, of=MESSAGES
+)
 COUNT_RESPONSES = Count(
     "/v1/responses/input_tokens",
     api=RESPONSES.api,

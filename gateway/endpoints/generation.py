@@ -1,6 +1,7 @@
 """Chat, completions, embeddings, Messages and Responses. Only what the gateway acts on is checked."""
 
 from gateway.core.errors import invalid_request
+from gateway.counting.prompts import as_batch
 from gateway.endpoints.base import GenerationEndpoint
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.anthropic.errors import error_body as anthropic_error_body
@@ -8,7 +9,6 @@ from gateway.protocols.fields import Fields
 from gateway.protocols.openai.client import OpenAIChatClient
 from gateway.protocols.request import Api, Request
 from gateway.protocols.responses.client import ResponsesClient
-from gateway.tokens.prompts import as_batch
 from gateway.wire.json_object import JsonObject
 
 _CHAT_CLIENT, _MESSAGES_CLIENT, _RESPONSES_CLIENT = OpenAIChatClient(), MessagesClient(), ResponsesClient()

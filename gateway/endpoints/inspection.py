@@ -8,12 +8,12 @@ from typing import Any
 from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
+from gateway.counting.counter import Counter
+from gateway.counting.prompts import conversation
 from gateway.endpoints.base import TokenAnswer
 from gateway.endpoints.tokenize import Prompts, Tokenize
 from gateway.protocols.request import Request
-from gateway.text.estimate import estimate_tokens
-from gateway.tokens.counter import Counter
-from gateway.tokens.prompts import conversation
+from gateway.tokenization.estimate import estimate_tokens
 from gateway.wire.json_object import JsonObject
 
 MAX_REMOTE_TOKENS = 1024

@@ -8,12 +8,12 @@ from typing import Any, Generic
 from gateway.core.batch import map_bounded
 from gateway.core.errors import context_length_exceeded, invalid_request, unsupported
 from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.counting.counter import Counter
+from gateway.counting.prompts import as_batch
 from gateway.endpoints.base import Question, TokenAnswer, TokenEndpoint
 from gateway.endpoints.tokenize import check_sequences, parse_conversation, parse_prompts, tokenize_chat
 from gateway.protocols.fields import Fields
 from gateway.protocols.request import Request
-from gateway.tokens.counter import Counter
-from gateway.tokens.prompts import as_batch
 from gateway.wire.json_object import JsonObject
 
 Prompt = PromptQuery | list[int]

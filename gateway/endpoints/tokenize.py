@@ -6,14 +6,14 @@ from typing import Any
 from gateway.core.batch import map_bounded
 from gateway.core.errors import invalid_request, unsupported
 from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.counting.counter import Counter, Detail
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.generation import parse_chat
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.queries import chat_query
 from gateway.protocols.request import Request
-from gateway.text.chat.request import require_generation_prompt_off
-from gateway.text.ids import check_id_range
-from gateway.tokens.counter import Counter, Detail
+from gateway.tokenization.chat.request import require_generation_prompt_off
+from gateway.tokenization.ids import check_id_range
 from gateway.wire.json_object import JsonObject
 
 MAX_BATCH = 4096

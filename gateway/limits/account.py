@@ -8,8 +8,8 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
+from gateway.auth.keys import WINDOW, Key
 from gateway.limits.claim import Claim
-from gateway.limits.keys import WINDOW, Key
 from gateway.limits.ledger import ROUNDING, Bucket, Held, Ledger, periods
 
 FORMAT = "gateway:v1"

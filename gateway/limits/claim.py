@@ -6,8 +6,8 @@ from math import inf
 
 from msgspec import Struct
 
+from gateway.auth.keys import Key
 from gateway.config.schema import Price
-from gateway.limits.keys import Key
 from gateway.limits.price import highest_cost
 
 DEFAULT_OUTPUT = 1024

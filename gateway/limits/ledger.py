@@ -13,9 +13,9 @@ from math import ceil
 
 from msgspec import Struct
 
+from gateway.auth.keys import WINDOW, Key
 from gateway.core.errors import GatewayError
 from gateway.limits.claim import Claim
-from gateway.limits.keys import WINDOW, Key
 
 ROUNDING = 1e-9
 """USD by which a sum of floats may exceed a budget, so that 3 x 0.1 fits in 0.3."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 
+from gateway.auth.keys import Key
 from gateway.config.schema import StoreSettings
 from gateway.core.extras import require_extra
 from gateway.limits.claim import Claim, Demand, claim_for
-from gateway.limits.keys import Key
 from gateway.limits.ledger import Held, exceeds_token_limit
 from gateway.limits.store import MemoryStore, Reservation, Store
 

@@ -9,8 +9,8 @@ from collections.abc import Awaitable
 
 from msgspec import Struct
 
+from gateway.auth.keys import Key
 from gateway.limits.claim import Claim
-from gateway.limits.keys import Key
 from gateway.limits.ledger import Held, Ledger
 
 

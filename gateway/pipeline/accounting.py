@@ -19,9 +19,9 @@ def account(call: Call, route: Route, job: Job, answer: bytes | None) -> None:
     if answer is not None and usage is not None and usage.input is not None:
         route.target.pool.windows.follow(route.model)
         if job.local_tokens is not None:
-            route.target.sources.agreement.note(job.kind, job.local_tokens, usage.input)
+            route.target.sources.trust.note(job.kind, job.local_tokens, usage.input)
             call.metrics.count_check(call.model.name, route.backend.name, job.local_tokens == usage.input)
-        if job.payload.request.choices > 1 and job.payload.format.usage_per_choice and not record.stream:
+        if job.payload.request.choices > 1 and job.payload.codec.usage_per_choice and not record.stream:
             record.usage, usage = _of_all_choices(job, usage, answer)
     elif answer is None and call.codec is not None:
         usage = record.usage = _so_far(call, job, usage, None)
@@ -56,6 +56,6 @@ def _so_far(call: Call, job: Job, reported: Usage | None, answer: bytes | None) 
     if job.max_tokens is not None:
         output = min(output, job.max_tokens * job.payload.request.choices)
     prompt = job.prompt_tokens() if usage.input is None else usage.input
-    if job.payload.format.usage_per_choice and job.payload.request.choices > 1:
+    if job.payload.codec.usage_per_choice and job.payload.request.choices > 1:
         prompt = max(prompt or 0, job.exact_prompt_tokens or 0) or None  # Some may not have reported yet.
     return replace(usage, input=prompt, output=max(output, usage.output or 0))

@@ -8,8 +8,8 @@ from typing import Protocol
 
 import msgspec
 
+from gateway.auth.keys import Key
 from gateway.core.errors import GatewayError
-from gateway.limits.keys import Key
 from gateway.limits.limiter import Demand, Lease
 from gateway.pipeline.snapshot import Snapshot
 from gateway.protocols.stream import StreamCodec
@@ -17,6 +17,7 @@ from gateway.routing.catalog import Model
 from gateway.routing.route import Route
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
+from gateway.telemetry.trace import Trace
 
 _OUTCOME_OF_CODE: dict[str | None, str] = {
     "backend_timeout": "timeout",
@@ -89,6 +90,7 @@ class Call:
         "record",
         "requested",
         "snapshot",
+        "trace",
         "unsent",
         "upstream_headers",
         "used_tokens",
@@ -100,13 +102,13 @@ class Call:
     """The model's name as the client sent it."""
 
     def __init__(
-        self, client: Client, snapshot: Snapshot, metrics: Metrics, record: Record, upstream: dict[str, str]
+        self, client: Client, snapshot: Snapshot, metrics: Metrics, record: Record, trace: Trace
     ) -> None:
         self.client = client
         self.snapshot = snapshot
         self.metrics = metrics
         self.record = record
-        self.upstream_headers = upstream
+        self.trace, self.upstream_headers = trace, trace.headers
         self.headers = {"x-request-id": record.request_id}
         self.key: Key | None = None
         self.lease: Lease | None = None
@@ -116,6 +118,10 @@ class Call:
         self.outlet: Outlet | None = None
         """Once there is one, nothing is retried and errors are events."""
         self.unsent: list[bytes] = []
+
+    def keep_output(self, data: bytes) -> None:
+        if self.trace.output is not None:
+            self.trace.output.add(data)
 
     async def admit(self, demand: Demand) -> None:
         if self.key is not None and self.key.is_limited:
@@ -145,7 +151,7 @@ class Attempt:
         metrics.in_flight(backend.name, -1)
         metrics.attempt(backend.name, "success" if error is None else _outcome(error))
         if isinstance(error, GatewayError):
-            backend.scrub(error)
+            backend.redact(error)
 
 
 def _outcome(error: BaseException) -> str:

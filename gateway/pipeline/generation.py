@@ -4,7 +4,8 @@ import asyncio
 from functools import partial
 
 from gateway.core.errors import GatewayError, unsupported
-from gateway.core.offload import sized
+from gateway.core.offload import offload_if_large
+from gateway.counting.source import SOURCE_HEADER
 from gateway.pipeline.accounting import account
 from gateway.pipeline.call import Attempt, Call
 from gateway.pipeline.sizing import Job, prepare
@@ -16,7 +17,6 @@ from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.routing.catalog import Target
 from gateway.routing.plan import Balancer, Plan
 from gateway.routing.route import Route, generation_routes
-from gateway.tokens.source import SOURCE_HEADER
 from gateway.wire.http import HttpResponse
 
 _ATTEMPT_HEADERS = (
@@ -121,7 +121,7 @@ def _content_type(response: HttpResponse, expected: str) -> str:
 async def _read(call: Call, job: Job, response: HttpResponse) -> bytes:
     body = await response.read()
     try:
-        reply = await sized(len(body), job.payload.format.reply, job.payload, body)
+        reply = await offload_if_large(len(body), job.payload.codec.reply, job.payload, body)
     except MALFORMED as error:
         raise malformed_answer(error) from None
     call.record.response_model, call.record.usage = reply.model, reply.usage
@@ -132,7 +132,7 @@ async def _read(call: Call, job: Job, response: HttpResponse) -> bytes:
 async def _stream(call: Call, job: Job, response: HttpResponse) -> bytes:
     call.headers["content-type"] = _content_type(response, "text/event-stream")
     try:
-        codec = call.codec = job.payload.format.stream(job.payload, job.exact_prompt_tokens)
+        codec = call.codec = job.payload.codec.stream(job.payload, job.exact_prompt_tokens)
         try:
             return await StreamPump(call, response, codec).run()
         finally:

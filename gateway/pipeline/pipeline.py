@@ -12,7 +12,7 @@ import msgspec
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.headers import to_forward
-from gateway.core.offload import sized
+from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, TokenEndpoint, requested_model
 from gateway.pipeline.call import Call, Caller, Client, Outcome
 from gateway.pipeline.generation import generate
@@ -45,7 +45,7 @@ class Pipeline:
         try:
             outcome = Outcome(call.headers, await self._answer(endpoint, call))
             call.record.status = 200
-            call.record.keep_output(outcome.body)
+            call.keep_output(outcome.body)
         except asyncio.CancelledError:
             if not self._interrupted:
                 raise
@@ -55,7 +55,7 @@ class Pipeline:
             outcome = _failed(endpoint, call, _presentable(error, call.record))
         finally:
             self.active.discard(task)
-            self.telemetry.finish(call.record)
+            self.telemetry.finish(call.record, call.trace)
             # Before the last byte, so that the client's next request finds its reservation gone.
             if call.lease is not None and (stored := call.lease.settle(call.used_tokens, call.used_usd)):
                 await stored
@@ -66,7 +66,7 @@ class Pipeline:
         outcome = await self.serve(endpoint, caller)
         if outcome.error is not None:
             raise outcome.error
-        return await sized(len(outcome.body), msgspec.json.decode, outcome.body)
+        return await offload_if_large(len(outcome.body), msgspec.json.decode, outcome.body)
 
     def interrupt(self) -> None:
         """End every request that is under way with an error."""
@@ -84,10 +84,11 @@ class Pipeline:
             client=client.address,
             started=monotonic(),
         )
-        upstream = self.telemetry.begin(record, headers)
+        trace = self.telemetry.begin(endpoint.operation, headers)
+        upstream = trace.headers
         upstream.update(to_forward(headers, FORWARDED_HEADERS))
         upstream["x-request-id"] = record.request_id
-        return Call(client, self.snapshot, self.telemetry.metrics, record, upstream)
+        return Call(client, self.snapshot, self.telemetry.metrics, record, trace)
 
     async def _answer(self, endpoint: Endpoint, call: Call) -> bytes:
         client, snapshot, record = call.client, call.snapshot, call.record
@@ -95,7 +96,7 @@ class Pipeline:
             call.key, record.key = key, key.name
 
         data = await client.read_body(snapshot.config.server.max_body)
-        requested, question = await sized(len(data), _parse, endpoint, data, record)
+        requested, question = await offload_if_large(len(data), _parse, endpoint, data, record)
         requested = requested or snapshot.catalog.default
         if requested is None:
             raise invalid_request("The request names no model, and there is no default_model.", "model")
@@ -126,9 +127,9 @@ def _failed(endpoint: Endpoint, call: Call, error: GatewayError) -> Outcome:
     # Its traceback would keep the request's frames, and so its body, alive until the next collection.
     call.record.status, call.record.error = error.status, error.with_traceback(None)
     if call.outlet is not None and call.codec is not None:
-        call.record.keep_output(b"".join(call.unsent))
+        call.keep_output(b"".join(call.unsent))
         return Outcome(call.headers, b"".join(call.unsent) + call.codec.write_error(error), error)
-    return Outcome(call.headers, msgspec.json.encode(endpoint.dialect(error)), error)
+    return Outcome(call.headers, msgspec.json.encode(endpoint.format_error(error)), error)
 
 
 def _presentable(error: Exception, record: Record) -> GatewayError:

@@ -11,17 +11,17 @@ from msgspec import Struct
 from gateway.config.schema import Price
 from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
-from gateway.core.offload import LARGE_BODY, sized
+from gateway.core.offload import LARGE_BODY, offload_if_large
 from gateway.core.tokens import Origin, Tokenized
+from gateway.counting.counter import Counter
+from gateway.counting.prompts import Prompt, guess, prompts
+from gateway.counting.source import SOURCE_HEADER, TokenSource
+from gateway.counting.trust import Kind, kind_of
 from gateway.limits.claim import Demand, longest_prompt
 from gateway.pipeline.call import Call
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.request import Api, Request
 from gateway.routing.route import Route
-from gateway.tokens.agreement import Kind, kind_of
-from gateway.tokens.counter import Counter
-from gateway.tokens.prompts import Prompt, guess, prompts
-from gateway.tokens.source import SOURCE_HEADER, TokenSource
 
 GUESS_MARGIN = 2
 """A guess is seldom more than this many times too low..."""
@@ -75,7 +75,7 @@ class Job(Struct):
 async def prepare(call: Call, request: Request, route: Route) -> Job:
     """Raises if the target cannot serve the request. Only an exact count can show that it does not fit."""
     target, size = route.target, request.body.size
-    payload = await sized(size, route.backend.encode, request, route.model, target.settings.body)
+    payload = await offload_if_large(size, route.backend.encode, request, route.model, target.settings.body)
     job = Job(payload, target.settings.price, payload.max_tokens if request.choices else 0)
     tokenizer = target.sources.tokenizer
     is_metered = call.key is not None and call.key.meters_tokens
@@ -96,9 +96,9 @@ async def prepare(call: Call, request: Request, route: Route) -> Job:
         job.headers["x-gateway-prompt-tokens"] = str(sum(job.count.each))
         job.headers[SOURCE_HEADER] = job.count.origin
     elif is_metered:
-        job.count = _guess(payload) if size < LARGE_BODY else await sized(size, _guess, payload)
-    request.body.shed()
-    job.payload.body.shed()
+        job.count = _guess(payload) if size < LARGE_BODY else await offload_if_large(size, _guess, payload)
+    request.body.drop_decoded()
+    job.payload.body.drop_decoded()
     return job
 
 
@@ -112,7 +112,7 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
         return await source.count(prompt, route.model, call.upstream_headers)
 
     try:
-        batch = await sized(payload.request.body.size, prompts, payload)
+        batch = await offload_if_large(payload.request.body.size, prompts, payload)
         if not batch or (len(batch) > MAX_REMOTE_PROMPTS and not source.is_local):
             return
         counting = map_bounded(count, batch)
@@ -127,7 +127,7 @@ async def _count_with(source: TokenSource, job: Job, call: Call, route: Route) -
         is_one_text = len(batch) == 1 and type(batch[0]) is not list  # Ids match whatever the tokenizer.
         if is_one_text and payload.request.choices and not _may_be_truncated(payload.request):
             job.local_tokens = results[0].count
-        if job.kind in route.target.sources.agreement.distrusted:
+        if job.kind in route.target.sources.trust.distrusted:
             job.count.origin = "estimate"
 
 
@@ -143,7 +143,7 @@ async def _needs_exact_count(job: Job, window: int | None, call: Call, route: Ro
         window_room = window - ((job.max_tokens or 0) if may_move_or_clamp else 0)
     if size < window_room and size < limit_room:  # A token is at least a byte.
         return False
-    each = (job.count or await sized(size, _guess, payload)).each
+    each = (job.count or await offload_if_large(size, _guess, payload)).each
     margin = SAFE_GUESS_MARGIN if is_cheap else GUESS_MARGIN
     return max(each) * margin >= window_room or sum(each) * margin >= limit_room
 
@@ -167,7 +167,7 @@ async def _count_exactly(job: Job, call: Call, route: Route) -> None:
     sources, payload = route.target.sources, job.payload
     if sources.tokenizer is not None and not sources.tokenizer.is_local:
         await _count_with(sources.tokenizer, job, call, route)
-    elif route.backend.counts(payload):
+    elif route.backend.can_count(payload):
         counter = Counter(sources, route.backend, route.model, None, call.upstream_headers, None)
         with contextlib.suppress(GatewayError, TimeoutError):
             async with asyncio.timeout(REMOTE_PATIENCE):

@@ -5,21 +5,21 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
+from gateway.auth.keys import Keyring
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config, ModelSettings, StoreSettings, TargetSettings, TokenSettings
 from gateway.core.errors import SetupError
 from gateway.core.patterns import is_pattern
-from gateway.limits.keys import Keyring
+from gateway.counting.cache import AnswerCache
+from gateway.counting.counter import Sources
+from gateway.counting.sources import TokenSources
+from gateway.counting.trust import CountTrust
 from gateway.limits.limiter import Limiter
 from gateway.routing.catalog import Catalog, Model, Target
 from gateway.routing.pool import Pool
 from gateway.telemetry.metrics import Metrics
-from gateway.text.styles import VLLM
-from gateway.tokens.agreement import Agreement
-from gateway.tokens.cache import AnswerCache
-from gateway.tokens.counter import Sources
-from gateway.tokens.sources import TokenSources
+from gateway.tokenization.styles import VLLM
 from gateway.wire.client import create_client
 
 WINDOW_PATIENCE = 2.0
@@ -85,7 +85,7 @@ class _ModelBuilder:
         self._pools = pools
         self._backends = {name: pool.backend for name, pool in pools.items()}
         self._agreements = {
-            _counting(model.name, target.settings): target.sources.agreement
+            _counting(model.name, target.settings): target.sources.trust
             for model in (previous.catalog.models if previous else ())
             for target in model.targets
         }
@@ -95,7 +95,7 @@ class _ModelBuilder:
         for target in settings.targets:
             pool = self._pools[target.backend]
             sources = await self._sources(name, target, pool.backend)
-            sources.agreement = self._agreements.get(_counting(name, target), sources.agreement)
+            sources.trust = self._agreements.get(_counting(name, target), sources.trust)
             targets.append(Target(target, pool, sources))
         own = await self._sources(name, TokenSettings() if targets else settings, None)
         return Model(name, settings, targets, own)
@@ -111,7 +111,7 @@ class _ModelBuilder:
                 tokenizer = await self.sources.open(source, settings.chat_template, style, self._backends)
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
-        return Sources(tokenizer, self.sources.of_backend, Agreement(f"the model {model!r}{where}"))
+        return Sources(tokenizer, self.sources.of_backend, CountTrust(f"the model {model!r}{where}"))
 
 
 def _counting(model: str, target: TargetSettings) -> tuple[object, ...]:

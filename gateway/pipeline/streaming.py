@@ -111,8 +111,8 @@ class StreamPump:
             self._wake()
             return
         self._last_write = monotonic()
-        if self._record.output is not None:
-            self._record.output.add(output)
+        if self._call.trace.output is not None:
+            self._call.trace.output.add(output)
         elif self._record.first_token is not None:
             self._write_directly = self._outlet.write
         if self._outlet.write(output):

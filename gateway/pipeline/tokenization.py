@@ -5,16 +5,16 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError
-from gateway.core.offload import sized
+from gateway.core.offload import offload_if_large
 from gateway.core.usage import Usage
+from gateway.counting.counter import Counter
+from gateway.counting.source import SOURCE_HEADER
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.limits.limiter import Demand
 from gateway.pipeline.call import Attempt, Call
 from gateway.routing.balance import weighted
 from gateway.routing.plan import Plan
 from gateway.routing.route import Route, token_routes
-from gateway.tokens.counter import Counter
-from gateway.tokens.source import SOURCE_HEADER
 
 
 async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> bytes:
@@ -22,7 +22,7 @@ async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> b
     try:
         answer = await _ask(call, endpoint, question)
     except GatewayError as error:
-        answer = await sized(
+        answer = await offload_if_large(
             call.record.body.size if call.record.body else 0, endpoint.fall_back, question, error
         )
     count = sum(result.count for result in answer.results)
@@ -30,7 +30,7 @@ async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> b
         call.record.tokenized, call.record.usage = answer.results, Usage(input=count)
         call.headers["x-gateway-prompt-tokens"] = str(count)
         call.headers[SOURCE_HEADER] = answer.results[0].origin
-    return await sized(count, msgspec.json.encode, answer.json)
+    return await offload_if_large(count, msgspec.json.encode, answer.json)
 
 
 async def _ask(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> TokenAnswer:

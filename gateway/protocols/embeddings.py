@@ -11,7 +11,7 @@ from msgspec import Meta, Raw, Struct
 
 from gateway.core.errors import bad_backend_response, invalid_request, unsupported
 from gateway.core.usage import Usage
-from gateway.protocols.format import Format, Payload, Reply
+from gateway.protocols.codec import BackendCodec, Payload, Reply
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json
@@ -66,7 +66,7 @@ class _Answer(Struct):
     usage: _Usage
 
 
-class Embeddings(Format):
+class Embeddings(BackendCodec):
     """A payload holds the first call's body. `Batches` makes the others, and the answer."""
 
     def __init__(self, embedder_of: Callable[[str], Embedder]) -> None:

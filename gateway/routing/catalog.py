@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from gateway.auth.keys import Key
 from gateway.config.schema import ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
 from gateway.core.patterns import best_match, is_pattern
-from gateway.limits.keys import Key
+from gateway.counting.counter import Sources
 from gateway.routing.pool import Pool
-from gateway.tokens.counter import Sources
 
 MAX_MODEL_NAME = 2048
 """Long enough for a Bedrock ARN."""

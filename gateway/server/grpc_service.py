@@ -12,18 +12,18 @@ from urllib.parse import unquote
 import grpc
 
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response
-from gateway.core.offload import sized
+from gateway.core.offload import offload_if_large
 from gateway.core.tokens import PromptQuery
+from gateway.counting.counter import Counter
+from gateway.counting.source import SOURCE_HEADER
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.pipeline.call import Caller
 from gateway.pipeline.pipeline import Pipeline
 from gateway.protocols.errors import MALFORMED
-from gateway.protocols.tokenization import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
-from gateway.protocols.tokenization import tokenizer_pb2 as pb
-from gateway.protocols.tokenization.status import status_code
-from gateway.tokens.counter import Counter
-from gateway.tokens.source import SOURCE_HEADER
+from gateway.protocols.grpc_tokenizer import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
+from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
+from gateway.protocols.grpc_tokenizer.status import status_code
 from gateway.wire.json_object import JsonObject
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -209,7 +209,7 @@ async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.
     if request.add_generation_prompt and not request.continue_final_message:
         # Clients always set it, and here it means the same as unset, which no engine refuses.
         request.ClearField("add_generation_prompt")
-    answer = await run(RENDER_CHAT, await sized(request.ByteSize(), chat.read_request, request))
+    answer = await run(RENDER_CHAT, await offload_if_large(request.ByteSize(), chat.read_request, request))
     try:
         features = chat.write_features(answer["features"]) if answer["features"] else None
     except MALFORMED:

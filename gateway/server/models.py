@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from gateway.limits.keys import Key
+from gateway.auth.keys import Key
 from gateway.routing.catalog import Catalog, Model
 
 _STARTED = int(time.time())

@@ -19,3 +19,10 @@ def error_response(error: GatewayError, body: bytes, headers: dict[str, str]) ->
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
     return web.Response(status=error.status, body=body, headers=headers)
+
+
+def closing_if_unread(request: web.BaseRequest, response: web.Response) -> web.Response:
+    # The rest of an upload would be read as the next request. A 503 sends the client to another gateway.
+    if response.status == 503 or not request.content.is_eof():
+        response.force_close()
+    return response

@@ -12,7 +12,7 @@ from gateway.config.schema import Config
 from gateway.core.extras import require_extra
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.snapshot import Snapshot, Snapshots
-from gateway.server.front import Front
+from gateway.server.http_handler import HttpHandler
 from gateway.server.http_server import LAST_WRITES_TIMEOUT, Handler, HttpServer
 from gateway.server.sockets import Listeners, open_listeners
 from gateway.telemetry.telemetry import Telemetry
@@ -36,7 +36,9 @@ class Service:
         self._is_first_worker = is_first_worker
         self._telemetry = Telemetry(access_log=config.server.access_log, shared_dir=metrics_dir)
         self._snapshots = Snapshots(self._telemetry.metrics)
-        self._front = Front(config.server.host, self._telemetry.metrics, self._listeners.admin is not None)
+        self._front = HttpHandler(
+            config.server.host, self._telemetry.metrics, self._listeners.admin is not None
+        )
         self._pipeline: Pipeline | None = None
         self._grpc: GrpcService | None = None
         self._servers: list[HttpServer] = []

@@ -24,7 +24,7 @@ from gateway.server.reloading import ConfigSource
 from gateway.server.service import Service
 from gateway.server.sockets import Listeners
 from gateway.server.worker import SIGNALS, run_worker
-from gateway.telemetry.cells import worker_died
+from gateway.telemetry.series_store import worker_died
 
 RESTART_INTERVAL = 1.0
 EXIT_GRACE = 10.0

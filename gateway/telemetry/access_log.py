@@ -9,8 +9,6 @@ import threading
 from datetime import UTC, datetime
 from queue import SimpleQueue
 
-from msgspec.structs import asdict
-
 from gateway.telemetry.record import Record
 
 MAX_TEXT = 200
@@ -74,7 +72,11 @@ def _line(record: Record, trace_id: str | None) -> str:
         "stream": record.stream or None,
         "duration_ms": round(1000 * (record.ended - record.started), 1),
         "first_token_ms": record.first_token and round(1000 * (record.first_token - record.started), 1),
-        **{f"{kind}_tokens": count for kind, count in (asdict(record.usage) if record.usage else {}).items()},
+        **{
+            f"{kind}_tokens": count
+            for kind, count in (record.usage.by_type() if record.usage else {}).items()
+        },
+        "usage_estimated": True if record.usage and record.usage.estimated else None,
         "cost_usd": record.cost and round(record.cost, 9),
         "trace_id": trace_id,
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from gateway.telemetry.cells import Key
+from gateway.telemetry.series_store import Key
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
-from gateway.telemetry.cells import Table
 from gateway.telemetry.record import Record
+from gateway.telemetry.series_store import Table
 
 MAX_NAMES = 64
 """For each configured model and operation: a count may succeed under a name that no backend serves."""

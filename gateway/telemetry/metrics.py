@@ -9,26 +9,24 @@ from operator import add
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import astuple
-
 from gateway.core.usage import Usage
 from gateway.telemetry import families
-from gateway.telemetry.cells import Cells, Key, Table, open_counters, open_gauges
 from gateway.telemetry.families import CONTENT_TYPE, Family
 from gateway.telemetry.labels import UNKNOWN, ModelLabels, Names
 from gateway.telemetry.record import CLIENT_LEFT, Record
+from gateway.telemetry.series_store import Cells, Key, Table, open_counters, open_gauges
 
 __all__ = ["CONTENT_TYPE", "Metrics"]
 
 ANONYMOUS = "anonymous"
 
-_TOKEN_TYPES = Usage.__struct_fields__
 _CONSUMING = frozenset({"chat", "text_completion", "embeddings"})
 _MAX_CACHED = 4096
 
 # Series that Prometheus never sees as they are.
 _TOTALS, _TOTAL_FIELDS = "totals", ("requests", "errors", "input_tokens", "output_tokens", "cost_usd")
 _BACKEND = "backend"
+_RELOAD_FAILED = "reload failed"
 _OPEN_CALLS, _DOWN, _LISTED = range(3)
 
 
@@ -75,6 +73,9 @@ class Metrics:
 
     def spans_dropped(self, reason: str, count: int) -> None:
         self._counters.cells((families.SPANS_DROPPED.name, reason))[0] += count
+
+    def config_reloaded(self, succeeded: bool) -> None:
+        self._gauges.cells((_RELOAD_FAILED,))[0] = not succeeded
 
     def loop_lag(self, seconds: float) -> None:
         self._lag[0] = seconds
@@ -164,12 +165,11 @@ class _Meter:
             self._time_stream(record, record.first_token)
 
     def _count_tokens(self, usage: Usage) -> None:
-        for kind, count in zip(_TOKEN_TYPES, astuple(usage), strict=True):
-            if count is not None:
-                histogram, by_key = self._tokens.get(kind) or self._token_cells(kind)
-                _sample(histogram, families.TOKEN_USAGE, count)
-                if by_key is not None:
-                    by_key[0] += count
+        for kind, count in usage.by_type().items():
+            histogram, by_key = self._tokens.get(kind) or self._token_cells(kind)
+            _sample(histogram, families.TOKEN_USAGE, count)
+            if by_key is not None:
+                by_key[0] += count
         if self._consumes:
             self._totals[2] += usage.input or 0
             self._totals[3] += usage.output or 0

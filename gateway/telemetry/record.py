@@ -1,6 +1,6 @@
-"""All that telemetry knows about one request. The pipeline fills it in along the way."""
+"""A finished request, as the pipeline hands it to metrics, spans and the access log."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -8,7 +8,6 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.request import Api
-from gateway.telemetry.output import KeptOutput
 from gateway.wire.json_object import JsonObject
 
 Operation: TypeAlias = Literal["chat", "text_completion", "embeddings", "tokenize", "detokenize"]
@@ -53,11 +52,3 @@ class Record(Struct, kw_only=True):
     """USD, when the target has a price."""
     tokenized: list[Tokenized] | None = None
     """The answers of a token route, one per prompt."""
-
-    span: Any = None
-    output: KeptOutput | None = None
-    """What the client was sent, a JSON body or SSE, when there is a span to show it."""
-
-    def keep_output(self, data: bytes) -> None:
-        if self.output is not None:
-            self.output.add(data)

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from gateway.core.headers import to_forward
 from gateway.telemetry.access_log import AccessLog
 from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.record import Record
+from gateway.telemetry.record import Operation, Record
+from gateway.telemetry.trace import Trace
 
 if TYPE_CHECKING:
     from gateway.telemetry.spans.tracing import Tracing
@@ -47,17 +48,17 @@ class Telemetry:
         await asyncio.to_thread(self._log.close)
         self.metrics.close()
 
-    def begin(self, record: Record, headers: Mapping[str, str]) -> dict[str, str]:
-        """Open a request's span, if tracing is on. Returns the trace headers for the backend."""
+    def begin(self, operation: Operation, headers: Mapping[str, str]) -> Trace:
+        """Open a request's span, if tracing is on."""
         received = to_forward(headers, self._trace_headers)
-        return received if self._tracing is None else self._tracing.begin(record, received, headers)
+        return Trace(received) if self._tracing is None else self._tracing.begin(operation, received, headers)
 
-    def finish(self, record: Record) -> None:
+    def finish(self, record: Record, trace: Trace) -> None:
         """Report a request, however it ended. Never raises."""
         record.ended = record.ended or time.monotonic()
         try:
             self.metrics.observe(record)
-            trace_id = self._tracing.finish(record) if self._tracing and record.span else None
+            trace_id = self._tracing.finish(record, trace) if self._tracing and trace.span else None
             if self.access_log:
                 self._log.add(record, trace_id)
         except Exception:

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
-from gateway.text.loading import load_tokenizer
-from gateway.text.stream import StreamDetokenizer
-from gateway.text.styles import LLAMACPP, SGLANG, VLLM
+from gateway.counting.local import LocalSource
+from gateway.counting.source import TokenSource
+from gateway.tokenization.loading import load_tokenizer
+from gateway.tokenization.stream import StreamDetokenizer
+from gateway.tokenization.styles import LLAMACPP, SGLANG, VLLM
 from gateway.tokens.errors import ConfigurationError, InvalidInputError, public_errors
-from gateway.tokens.local import LocalSource
-from gateway.tokens.source import TokenSource
 from gateway.tokens.tokenizer import Tokenizer
 
 T = TypeVar("T")

@@ -14,10 +14,10 @@ from gateway.backends.vllm import Vllm
 from gateway.config.schema import BackendSettings, TimeoutSettings
 from gateway.core import retry
 from gateway.core.errors import GatewayError
-from gateway.tokens.cache import AnswerCache
+from gateway.counting.cache import AnswerCache
+from gateway.counting.remote import CachedSource, EngineSource
+from gateway.counting.source import TokenSource
 from gateway.tokens.errors import BackendTimeoutError, ConfigurationError, public_errors
-from gateway.tokens.remote import CachedSource, EngineSource
-from gateway.tokens.source import TokenSource
 from gateway.tokens.tokenizer import Tokenizer
 from gateway.wire.client import create_client
 

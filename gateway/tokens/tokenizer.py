@@ -10,8 +10,8 @@ import msgspec
 
 from gateway.core.batch import map_bounded
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query
+from gateway.counting.source import TokenSource
 from gateway.tokens.errors import InvalidInputError, UnsupportedError
-from gateway.tokens.source import TokenSource
 
 T = TypeVar("T")
 

@@ -75,7 +75,7 @@ class JsonObject:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
         return value
 
-    def shed(self) -> None:
+    def drop_decoded(self) -> None:
         """Drop the decoded copies, which a stream would otherwise keep for as long as it runs."""
         self._decoded.clear()
 

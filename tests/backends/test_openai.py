@@ -6,9 +6,9 @@ import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import PromptQuery
+from gateway.counting.sources import TokenSources
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.request import Api, Request
-from gateway.tokens.sources import TokenSources
 from gateway.wire.json_object import JsonObject
 from tests.support.openai_backend import HI
 from tests.support.recordings import adapter, recordings
@@ -44,7 +44,7 @@ async def test_a_response_is_counted_by_the_provider(cleanup, backend):
 
     counted = await engine.count(payload, {})
 
-    assert engine.counts(payload)
+    assert engine.can_count(payload)
     assert (counted.count, counted.origin, json.loads(counted.provider_answer)) == (8, "provider", answer)
     assert fake.requests[0].json == {"model": "gpt", "input": "Hi"}
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gateway.text.base import TextTokenizer
+from gateway.tokenization.base import TextTokenizer
 from tests.support.gateway import one_backend, several_backends
 from tests.support.needs import SMOLLM2
 from tests.support.openai_backend import HI, fails, says

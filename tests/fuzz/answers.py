@@ -6,9 +6,9 @@ import re
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.protocols.codec import Translator
 from gateway.protocols.embeddings import Batches
 from gateway.protocols.errors import MALFORMED
-from gateway.protocols.format import Translator
 from gateway.wire.http import HttpResponse, Timeouts
 from tests.fuzz import answer_seeds
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
@@ -36,8 +36,8 @@ _MADE_UP = re.compile(rb'[0-9a-f]{24,}|"(created|created_at|completed_at)":\d+')
 
 def _payloads(backend, stream):
     requests = {api: request_of(api, body | {"stream": stream}) for api, body in _BODIES.items()}
-    formats = BACKENDS[backend][0].formats
-    return {api: payload_of(backend, request) for api, request in requests.items() if request.api in formats}
+    codecs = BACKENDS[backend][0].codecs
+    return {api: payload_of(backend, request) for api, request in requests.items() if request.api in codecs}
 
 
 def _sometimes_damaged(data, random):
@@ -52,7 +52,7 @@ def check_error(error):
         isinstance(text, str | None) for text in (error.code, error.type, error.param)
     )
     for api in ("chat", "messages"):
-        msgspec.json.encode(ENDPOINTS[api].dialect(error))
+        msgspec.json.encode(ENDPOINTS[api].format_error(error))
 
 
 def check_report(model, usage):
@@ -69,13 +69,13 @@ def check_failure(kind, value, random):
     status = random.choice((400, 403, 429, 500, 599))
     response = HttpResponse(status, {"x-amzn-errortype": "a#ThrottlingException:b"}, None, Timeouts(), 0.0)
     for backend, _ in BACKENDS.values():
-        check_error(backend.scrub(backend.read_error(response, body)))
+        check_error(backend.redact(backend.read_error(response, body)))
 
 
 def check_embeddings(backend, value, random):
     encoding = random.choice(("float", "base64"))
     payload = payload_of(backend, request_of("embeddings", {"input": "Hi", "encoding_format": encoding}))
-    batches = Batches(payload, payload.format.embedder_of(payload.model))
+    batches = Batches(payload, payload.codec.embedder_of(payload.model))
     try:
         batches.add(0, _sometimes_damaged(encode(value), random), {})
     except GatewayError as error:
@@ -83,7 +83,7 @@ def check_embeddings(backend, value, random):
     except MALFORMED:
         pass
     else:
-        reply = payload.format.reply(payload, batches.answer())
+        reply = payload.codec.reply(payload, batches.answer())
         check_report(reply.model, reply.usage)
         assert len(json.loads(reply.body)["data"]) == 1
 
@@ -92,14 +92,14 @@ def check_plain(backend, value, random):
     body = _sometimes_damaged(encode(value), random)
     for api, payload in _payloads(backend, stream=False).items():
         try:
-            reply = payload.format.reply(payload, body)
+            reply = payload.codec.reply(payload, body)
         except GatewayError as error:
             check_error(error)
         except MALFORMED:
             pass
         else:
             check_report(reply.model, reply.usage)
-            if isinstance(payload.format, Translator):
+            if isinstance(payload.codec, Translator):
                 _VALIDATORS[api](json.loads(reply.body))
             else:
                 assert reply.body == body or json.loads(reply.body)
@@ -120,12 +120,12 @@ def check_stream(backend, events, random):
         check_report(codec.model, codec.usage)
         if codec.error:
             check_error(codec.error)
-        if isinstance(payload.format, Translator):
+        if isinstance(payload.codec, Translator):
             _check_events(api, output, codec.finished)
 
 
 def _pumped(payload, reads):
-    codec, output = payload.format.stream(payload, None), b""
+    codec, output = payload.codec.stream(payload, None), b""
     for read in reads:
         output += codec.feed(read)
         if codec.finished or codec.error:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.counting.prompts import guess, prompts
 from gateway.endpoints import registry
 from gateway.endpoints.base import TokenEndpoint
 from gateway.routing.affinity import affinity
-from gateway.tokens.prompts import guess, prompts
 from gateway.wire.json_object import JsonObject
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
 from tests.fuzz.mutation import encode
@@ -25,7 +25,7 @@ def may_be_refused(api):
         yield
     except GatewayError as error:
         assert 400 <= error.status < 500
-        msgspec.json.encode(ENDPOINTS[api].dialect(error))
+        msgspec.json.encode(ENDPOINTS[api].format_error(error))
 
 
 def check(api, body, random):
@@ -45,10 +45,10 @@ def check_payload(name, payload):
     assert BACKENDS[name][0].path(payload).isascii()
     assert all(guess(prompt) >= 0 for prompt in prompts(payload))
     assert (payload.max_tokens or 0) >= 0
-    if payload.format.max_tokens_paths:
+    if payload.codec.max_tokens_paths:
         assert payload.with_max_tokens(7).max_tokens == 7
     if payload.request.stream:
-        payload.format.stream(payload, None).write_error(GatewayError(502, "It broke."))
+        payload.codec.stream(payload, None).write_error(GatewayError(502, "It broke."))
 
 
 REQUESTS = JsonTarget(check, SEEDS)

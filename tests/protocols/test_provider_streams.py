@@ -9,7 +9,7 @@ import pytest
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
 from gateway.protocols.bedrock.translator import ConverseTranslator
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.gemini.translator import GeminiTranslator
 from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.translator import OllamaTranslator

@@ -12,7 +12,7 @@ import pytest
 from grpc import StatusCode
 
 from gateway.core.errors import SetupError
-from gateway.protocols.tokenization import tokenizer_pb2 as pb
+from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
 from gateway.server import grpc_service
 from tests.support.backend import free_port
 from tests.support.engines import LLAMACPP_KEY

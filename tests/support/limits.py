@@ -2,9 +2,9 @@
 
 import pytest
 
+from gateway.auth.keys import Key
 from gateway.config.schema import KeySettings, Price
 from gateway.core.errors import GatewayError
-from gateway.limits.keys import Key
 from gateway.limits.limiter import Demand
 
 CENT_A_TOKEN = Price(input=10_000, output=10_000)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gateway.core.errors import SetupError
 from gateway.core.tokens import ChatQuery
-from gateway.text import files
-from gateway.text.loading import load_tokenizer
+from gateway.tokenization import files
+from gateway.tokenization.loading import load_tokenizer
 from tests.support.needs import ROOT, SMOLLM2, missing
 
 BOS_TEMPLATE = ROOT / "tests/data/engines/smollm2-bos.jinja"

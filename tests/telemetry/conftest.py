@@ -38,11 +38,11 @@ def span_of(collector, record):
     async def export(request, answer, headers=None, **fields):
         telemetry = Telemetry(access_log=False)
         finished = record(stream=isinstance(answer, list), **fields)
-        telemetry.begin(finished, headers or {})
+        trace = telemetry.begin(finished.operation, headers or {})
         finished.body = JsonObject.parse(json.dumps(request).encode())
         for piece in answer if finished.stream else [json.dumps(answer).encode()]:
-            finished.keep_output(piece)
-        telemetry.finish(finished)
+            trace.output.add(piece)
+        telemetry.finish(finished, trace)
         try:
             return await collector.next_span()
         finally:

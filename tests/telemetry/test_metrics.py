@@ -8,9 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.core.usage import Usage
-from gateway.telemetry.cells import worker_died
 from gateway.telemetry.labels import MAX_NAMES
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.series_store import worker_died
 from gateway.telemetry.telemetry import Telemetry
 
 DURATION = "gen_ai_server_request_duration_seconds"

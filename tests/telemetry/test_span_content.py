@@ -15,7 +15,7 @@ from gateway.telemetry.record import Record
 from gateway.telemetry.spans.attributes import Content
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.folding import fold
-from gateway.telemetry.spans.hiding import Hiding
+from gateway.telemetry.spans.redaction import Hiding
 from gateway.wire.json_object import JsonObject
 from tests.support.backend import sse
 from tests.support.openai_backend import HI, chunk, chunks, completion

@@ -14,7 +14,7 @@ from gateway.telemetry.spans.building import SpanBuilder
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.encoding import encode_spans
 from gateway.telemetry.spans.exporting import MAX_QUEUED_BYTES
-from gateway.telemetry.spans.hiding import Hiding
+from gateway.telemetry.spans.redaction import Hiding
 from gateway.telemetry.telemetry import Telemetry
 from gateway.wire.json_object import JsonObject
 from tests.support.collector import set_tracing_environment

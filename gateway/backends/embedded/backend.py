@@ -9,11 +9,11 @@ from gateway.backends.embedded.generation import Generation
 from gateway.backends.embedded.request import read_task
 from gateway.config.schema import BackendSettings
 from gateway.core.extras import require_extra
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api
-from gateway.text.loading import load_tokenizer
+from gateway.tokenization.loading import load_tokenizer
 from gateway.wire.http import HttpClient, HttpResponse
 
 _MODEL = ModelInfo(model.NAME, model.CONTEXT_WINDOW)
@@ -28,7 +28,7 @@ class Embedded(Backend):
         require_extra("embedded", "ctranslate2", "safetensors")
         super().__init__(name, settings, http)
         translator = OpenAIChatTranslator()
-        self.formats = {
+        self.codecs = {
             Api.CHAT: OpenAIRelay(Api.CHAT),
             Api.COMPLETIONS: OpenAIRelay(Api.COMPLETIONS),
             Api.MESSAGES: translator,
@@ -40,10 +40,10 @@ class Embedded(Backend):
         self._tokenizer = await asyncio.to_thread(load_tokenizer, model.HUB_ID)
 
     def path(self, payload: Payload) -> str:
-        return "/v1/chat/completions" if payload.format.api is Api.CHAT else "/v1/completions"
+        return "/v1/chat/completions" if payload.codec.api is Api.CHAT else "/v1/completions"
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        is_chat = payload.format.api is Api.CHAT
+        is_chat = payload.codec.api is Api.CHAT
         task = await asyncio.to_thread(read_task, payload.body, is_chat, self._tokenizer)
         return Generation(self._engine, self._tokenizer, task, self.timeouts).response
 

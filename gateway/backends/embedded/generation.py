@@ -14,7 +14,7 @@ from gateway.backends.embedded.engine import Engine
 from gateway.backends.embedded.request import Task
 from gateway.core.errors import bad_backend_response
 from gateway.protocols.openai.relay import DONE
-from gateway.text.base import TextTokenizer
+from gateway.tokenization.base import TextTokenizer
 from gateway.wire.http import HttpResponse, Timeouts
 from gateway.wire.sse import sse
 

@@ -10,7 +10,7 @@ from gateway.backends.embedded.model import CONTEXT_WINDOW
 from gateway.core.errors import GatewayError, context_length_exceeded, invalid_request, unsupported
 from gateway.core.tokens import PromptQuery
 from gateway.protocols.openai.queries import chat_query, flag
-from gateway.text.base import TextTokenizer
+from gateway.tokenization.base import TextTokenizer
 from gateway.wire.json_object import JsonObject
 
 T = TypeVar("T")

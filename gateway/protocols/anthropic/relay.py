@@ -7,7 +7,7 @@ from gateway.protocols.anthropic.history import clean_history
 from gateway.protocols.anthropic.remedies import RELAYED
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
-from gateway.protocols.format import Payload, Relay
+from gateway.protocols.codec import Payload, Relay
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.frames import Frame, Framer

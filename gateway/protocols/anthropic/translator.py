@@ -5,7 +5,7 @@ from gateway.protocols.anthropic.answer_reader import MessagesReader, read_answe
 from gateway.protocols.anthropic.remedies import TRANSLATED
 from gateway.protocols.anthropic.request_writer import write_request
 from gateway.protocols.anthropic.thinking import refit_budget
-from gateway.protocols.format import Payload, Translator
+from gateway.protocols.codec import Payload, Translator
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json

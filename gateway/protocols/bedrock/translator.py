@@ -7,7 +7,7 @@ from gateway.protocols.bedrock.claude import REMEDIES, change_settings
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.protocols.bedrock.mixed_turns import MIXED_TURNS
 from gateway.protocols.bedrock.request_writer import write_request
-from gateway.protocols.format import Payload, Translator
+from gateway.protocols.codec import Payload, Translator
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 from gateway.wire.event_stream import EventStreamFramer

@@ -1,7 +1,7 @@
 """Every chat API, on Gemini."""
 
 from gateway.core.chat import Answer, Chat, Issuer
-from gateway.protocols.format import Translator
+from gateway.protocols.codec import Translator
 from gateway.protocols.gemini.answer_reader import GeminiFramer, GeminiReader, read_answer
 from gateway.protocols.gemini.remedies import REMEDIES
 from gateway.protocols.gemini.request_writer import write_request

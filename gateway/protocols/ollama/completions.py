@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, bad_backend_response, invalid_request, unsupported
+from gateway.protocols.codec import BackendCodec, Payload, Reply
 from gateway.protocols.fields import Fields
-from gateway.protocols.format import Format, Payload, Reply
 from gateway.protocols.ollama.answer_reader import Line, read_line
 from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, NEVER_CUT
 from gateway.protocols.openai.errors import error_body
@@ -38,7 +38,7 @@ _REFUSED: dict[str, tuple[Any, ...]] = {
 }
 
 
-class OllamaCompletions(Format):
+class OllamaCompletions(BackendCodec):
     max_tokens_paths = MAX_TOKENS_PATHS
 
     def encode(self, request: Request, model: str) -> JsonObject:

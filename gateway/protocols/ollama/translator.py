@@ -1,7 +1,7 @@
 """Every chat API, on Ollama's `/api/chat`."""
 
 from gateway.core.chat import Answer, Chat
-from gateway.protocols.format import Translator
+from gateway.protocols.codec import Translator
 from gateway.protocols.ollama.answer_reader import OllamaReader, read_answer
 from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, write_request
 from gateway.protocols.remedies import Remedies, Remedy, dropping

@@ -1,6 +1,6 @@
 """The chat formats of OpenAI's and Azure's own APIs, which have none of the engines' extensions."""
 
-from gateway.protocols.format import Format
+from gateway.protocols.codec import BackendCodec
 from gateway.protocols.openai.history import clean_hosted_history
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
@@ -11,7 +11,7 @@ class _HostedRelay(OpenAIRelay):
     clean_history = staticmethod(clean_hosted_history)
 
 
-HOSTED_FORMATS: dict[Api, Format] = {
+HOSTED_CODECS: dict[Api, BackendCodec] = {
     Api.CHAT: _HostedRelay(Api.CHAT),
     Api.MESSAGES: OpenAIChatTranslator(hosted=True),
 }

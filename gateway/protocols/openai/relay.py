@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.usage import Usage
+from gateway.protocols.codec import Payload, Relay
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.format import Payload, Relay
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage

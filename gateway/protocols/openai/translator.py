@@ -1,7 +1,7 @@
 """Messages and Responses clients on a backend that speaks chat completions."""
 
 from gateway.core.chat import Answer, Chat
-from gateway.protocols.format import Translator
+from gateway.protocols.codec import Translator
 from gateway.protocols.openai.answer_reader import ChunkReader, read_answer
 from gateway.protocols.openai.relay import MAX_TOKENS_PATHS
 from gateway.protocols.openai.remedies import REMEDIES

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
+from gateway.protocols.codec import Payload, Relay
 from gateway.protocols.errors import MALFORMED, error_from_json
-from gateway.protocols.format import Payload, Relay
 from gateway.protocols.openai.history import clean_list, with_plain_id
 from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response

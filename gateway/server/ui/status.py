@@ -9,13 +9,13 @@ from yarl import URL
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Origin
+from gateway.counting.source import TokenSource
+from gateway.counting.trust import Kind
 from gateway.endpoints.generation import parse_chat
 from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model, Target
 from gateway.routing.pool import Pool, Replica
 from gateway.telemetry.metrics import Metrics
-from gateway.tokens.agreement import Kind
-from gateway.tokens.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 
@@ -54,7 +54,7 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
     if target.sources.tokenizer is None and _counts_chats(backend, target.model_for(requested)):
         tokens = _Tokens("provider")
     elif tokens is not None and tokens.source == "local":
-        tokens.distrusted = sorted(target.sources.agreement.distrusted)
+        tokens.distrusted = sorted(target.sources.trust.distrusted)
         tokens.trusted = not tokens.distrusted
     return {
         "backend": backend.name,
@@ -80,7 +80,7 @@ def _tokens(source: TokenSource | None, name: str | None) -> _Tokens | None:
 def _counts_chats(backend: Backend, model: str) -> bool:
     chat = parse_chat(JsonObject({"messages": [{"role": "user", "content": "Hi"}]}))
     try:
-        return backend.counts(backend.encode(chat, model))
+        return backend.can_count(backend.encode(chat, model))
     except GatewayError:
         return False
 

@@ -10,8 +10,16 @@ from gateway.protocols.request import Api
 from gateway.telemetry.record import Operation, Record
 from gateway.telemetry.spans.capture import MAX_VALUES, Capture, decode
 from gateway.telemetry.spans.folding import fold
-from gateway.telemetry.spans.hiding import REDACTED, Hiding, masked, without_images
-from gateway.telemetry.spans.loose import Json, as_list, as_object, as_objects, as_text, index_of, to_json
+from gateway.telemetry.spans.json_access import (
+    Json,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    index_of,
+    to_json,
+)
+from gateway.telemetry.spans.redaction import REDACTED, Hiding, masked, without_images
 from gateway.telemetry.spans.turns import Turn, finish_reason, input_turns, output_turns
 
 Value: TypeAlias = str | bool | int | float | list[float]

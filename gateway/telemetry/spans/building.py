@@ -14,7 +14,7 @@ from gateway.telemetry.record import CLIENT_LEFT, Operation
 from gateway.telemetry.spans.attributes import Content, Value, outline
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.encoding import SCOPE
-from gateway.telemetry.spans.hiding import REDACTED, Hiding
+from gateway.telemetry.spans.redaction import REDACTED, Hiding
 
 # Collectors refuse a gRPC message of over 4 MiB unless they are told otherwise.
 MAX_SPAN = 3 * 2**20

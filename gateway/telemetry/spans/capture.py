@@ -31,10 +31,10 @@ class Capture(Struct, kw_only=True):
     size: int
 
     @classmethod
-    def of(cls, record: Record) -> Capture:
+    def of(cls, record: Record, output: KeptOutput) -> Capture:
         request = b"" if record.body is None else bytes(record.body)
-        output, error = record.output or KeptOutput(), record.error
-        slim = replace(record, body=None, output=None, error=None, tokenized=None, span=None)
+        error = record.error
+        slim = replace(record, body=None, error=None, tokenized=None)
         for name in "original_model", "request_model", "response_model":
             if model := getattr(slim, name):
                 setattr(slim, name, model[:256])

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.protocols.request import Api
 from gateway.telemetry.spans.capture import decode
-from gateway.telemetry.spans.loose import Json, as_object, as_objects, as_text, index_of
+from gateway.telemetry.spans.json_access import Json, as_object, as_objects, as_text, index_of
 from gateway.wire.sse import SseFramer
 
 _GROWING = frozenset(

@@ -13,12 +13,13 @@ from opentelemetry.trace import format_trace_id, set_span_in_context
 
 from gateway.core.errors import SetupError
 from gateway.telemetry.output import KeptOutput
-from gateway.telemetry.record import Record
+from gateway.telemetry.record import Operation, Record
 from gateway.telemetry.spans.building import NAMES, OpenSpan, SpanBuilder
 from gateway.telemetry.spans.capture import Capture
 from gateway.telemetry.spans.encoding import SCOPE
 from gateway.telemetry.spans.exporting import ExportQueue, create_exporter
-from gateway.telemetry.spans.hiding import Hiding
+from gateway.telemetry.spans.redaction import Hiding
+from gateway.telemetry.trace import Trace
 
 SESSION_HEADER = "agent-session-id"
 MAX_SESSION = 256
@@ -37,27 +38,24 @@ class Tracing:
         builder = SpanBuilder(Hiding.from_environment(), resource)
         self._queue = ExportQueue([create_exporter(name) for name in exporters], builder, dropped)
 
-    def begin(
-        self, record: Record, trace_headers: dict[str, str], headers: Mapping[str, str]
-    ) -> dict[str, str]:
+    def begin(self, operation: Operation, trace_headers: dict[str, str], headers: Mapping[str, str]) -> Trace:
         parent = self._propagator.extract(trace_headers, Context()) if trace_headers else Context()
-        start_time = time.time_ns() - round((time.monotonic() - record.started) * 1e9)
-        span = self._tracer.start_span(NAMES[record.operation], parent, start_time=start_time)
-        if isinstance(span, ReadableSpan):
-            session = headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None
-            record.span = OpenSpan(span.context, span.parent, start_time, session)
-            record.output = KeptOutput()
+        start_time = time.time_ns()
+        span = self._tracer.start_span(NAMES[operation], parent, start_time=start_time)
         upstream: dict[str, str] = {}
         self._propagator.inject(upstream, set_span_in_context(span, parent))
         if "baggage" in upstream:
             # The SDK would escape an entry's properties into its value.
             upstream["baggage"] = trace_headers.get("baggage", upstream["baggage"])
-        return upstream
+        if not isinstance(span, ReadableSpan):
+            return Trace(upstream)
+        session = headers.get(SESSION_HEADER, "")[:MAX_SESSION] or None
+        return Trace(upstream, OpenSpan(span.context, span.parent, start_time, session), KeptOutput())
 
-    def finish(self, record: Record) -> str:
+    def finish(self, record: Record, trace: Trace) -> str:
         """Queue the span of a record that has one. Returns its trace's id."""
-        span: OpenSpan = record.span
-        self._queue.put(span, Capture.of(record))
+        span: OpenSpan = trace.span
+        self._queue.put(span, Capture.of(record, trace.output or KeptOutput()))
         return format_trace_id(span.context.trace_id)
 
     async def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.protocols.request import Api
-from gateway.telemetry.spans.loose import Json, as_list, as_object, as_objects, as_text, to_json
+from gateway.telemetry.spans.json_access import Json, as_list, as_object, as_objects, as_text, to_json
 
 IMAGE_TYPES = ("image_url", "image", "input_image", "computer_screenshot")
 

@@ -10,7 +10,7 @@ from gateway.core.usage import Usage
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api, Request
 from gateway.wire.json_object import JsonObject

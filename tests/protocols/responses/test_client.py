@@ -17,7 +17,7 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.protocols.answers import answer_from
-from gateway.protocols.format import Payload
+from gateway.protocols.codec import Payload
 from gateway.protocols.openai import transcript
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.request import Api

@@ -1,0 +1,228 @@
+"""What `gateway check` finds out about one target, or about a model that has none."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from gateway.backends.base import Backend
+from gateway.core.errors import GatewayError
+from gateway.core.patterns import is_pattern
+from gateway.core.tokens import PromptQuery, Tokenized
+from gateway.counting.counter import Counter
+from gateway.counting.prompts import conversation
+from gateway.counting.source import TokenSource
+from gateway.endpoints.generation import parse_chat
+from gateway.protocols.codec import Payload
+from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.openai.queries import chat_query
+from gateway.routing.catalog import Model, Target
+from gateway.wire.json_object import JsonObject
+
+PATIENCE = 60.0
+
+_WEATHER = {
+    "name": "weather",
+    "description": "Today's weather <in °C> & wind",
+    "parameters": {"type": "object", "properties": {"zone": {"type": "string"}, "city": {"type": "string"}}},
+}
+PROBES: dict[str, dict[str, Any]] = {
+    "one turn": {"messages": [{"role": "user", "content": "Hello"}]},
+    "a history": {
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": "Größe 12345?\n\n    def f(x): return x"},
+            {"role": "assistant", "content": "It's 42 🙂"},
+            {"role": "user", "content": "日本語で"},
+        ]
+    },
+    "tools": {
+        "messages": [{"role": "user", "content": "Weather in Oslo?"}],
+        "tools": [{"type": "function", "function": _WEATHER}],
+    },
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    word: str = "-"
+    ok: bool | None = None
+    detail: str | None = None
+
+
+YES = Finding("yes", True)
+UNKNOWN = Finding("unknown")
+
+
+@dataclass
+class Report:
+    model: str
+    backend: str | None
+    reachable: Finding = Finding()
+    key: Finding = Finding()
+    present: Finding = Finding()
+    window: Finding = Finding()
+    counts: Finding = Finding()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.reachable, self.key, self.present, self.window, self.counts
+
+
+async def examine(model: Model, target: Target | None) -> Report:
+    if target is None:
+        fault = await _try_tokenizer(model.sources.tokenizer, model.name)
+        window = Finding(str(model.settings.context_window or "unknown"))
+        return Report(model.name, None, window=window, counts=fault or Finding("works", True))
+    backend, name = target.pool.backend, target.model_for(model.name)
+    fault = await _try_tokenizer(target.sources.tokenizer, name)
+    report = Report(model.name, backend.name, counts=fault or Finding())
+    try:
+        async with asyncio.timeout(PATIENCE):
+            await _look(report, backend, name, target.settings.context_window)
+            if fault is None and report.present.ok is not False and not is_pattern(name):
+                report.counts = await _compare(target, name)
+    except TimeoutError:
+        report.reachable = Finding("no", False, f"it did not answer within {PATIENCE:g} s.")
+    except GatewayError as error:
+        if error.status in (401, 403) or error.code == "backend_auth_failed":
+            report.reachable, report.key = YES, Finding("no", False, "it refused the gateway's credentials.")
+        elif report.reachable.ok and report.present == Finding():
+            report.present = Finding("failed", False, error.message)
+        elif report.reachable.ok:
+            report.counts = Finding("failed", False, error.message)
+        else:
+            report.reachable = Finding("no", False, error.message)
+    return report
+
+
+async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | None:
+    """What keeps it from counting. It is tried alone, so that its faults are not put down to a backend."""
+    if tokenizer is None:
+        return None
+    if is_pattern(name) and not tokenizer.is_local:
+        return Finding()
+    try:
+        async with asyncio.timeout(PATIENCE):
+            await tokenizer.count(PromptQuery(prompt="Hello"), name, {})
+            refusal = await _refusal_of_every_chat(tokenizer, name)
+    except TimeoutError:
+        return Finding("failed", False, f"its tokenizer did not answer within {PATIENCE:g} s.")
+    except GatewayError as error:
+        return Finding("failed", False, error.message)
+    if refusal is None:
+        return None
+    if tokenizer.is_local:
+        return Finding("failed", False, f"its chat template fails on every probe. {refusal}")
+    # So does an engine whose model has no template, and needs none.
+    return Finding("no chats", None, f"its tokenizer refuses every chat. {refusal}")
+
+
+async def _refusal_of_every_chat(tokenizer: TokenSource, name: str) -> str | None:
+    refusals = []
+    for probe in PROBES.values():
+        try:
+            await tokenizer.count(chat_query(JsonObject(probe)), name, {})
+        except GatewayError as error:
+            if error.status != 400:
+                raise
+            refusals.append(error.message)
+    return refusals[0] if len(refusals) == len(PROBES) else None
+
+
+async def _look(report: Report, backend: Backend, name: str, configured_window: int | None) -> None:
+    listed = await backend.models()
+    if listed is None:
+        await backend.probe()
+    report.reachable, report.key = YES, UNKNOWN if listed is None else YES
+    window = None
+    if not is_pattern(name):
+        if listed is None:
+            report.key, report.present = await _try_counting(backend, name)
+        elif await backend.model(name) is not None:
+            report.present, window = YES, await backend.context_window(name)
+        else:
+            names = ", ".join(model.id for model in listed[:10]) or "none"
+            report.present = Finding("no", False, f"it does not list {name!r}. It lists: {names}.")
+    report.window = Finding(str(configured_window or window or "unknown"))
+    if configured_window and window and configured_window > window:
+        detail = f"context_window is {configured_window}, but the backend's window is {window}."
+        report.window = Finding(str(configured_window), None, detail)
+
+
+async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:
+    """The key and the model, as a count shows them on a provider that lists no models."""
+    payload = backend.encode(parse_chat(JsonObject(PROBES["one turn"])), name)
+    if not backend.can_count(payload):
+        return UNKNOWN, UNKNOWN
+    try:
+        await backend.count(payload, {})
+    except GatewayError as error:
+        if error.status == 404:
+            return YES, Finding("no", False, error.message)
+        if error.status != 400:  # Not every model can be counted.
+            raise
+        return UNKNOWN, UNKNOWN
+    return YES, YES
+
+
+async def _compare(target: Target, name: str) -> Finding:
+    tokenizer, backend = target.sources.tokenizer, target.pool.backend
+    if tokenizer is None:
+        return Finding()
+    counter = Counter(target.sources, backend, name, None, {}, None)
+    compared = 0
+    for label, probe in PROBES.items():
+        try:
+            request = parse_chat(JsonObject({**probe, "model": name, "max_completion_tokens": 1}))
+            payload = backend.encode(request, name, target.settings.body)
+            ours = await tokenizer.tokenize(conversation(request, payload), name, {})
+            if ours.origin == "estimate":
+                continue
+            theirs = await _backend_tokens(counter, backend, payload)
+        except GatewayError as error:
+            if error.status == 400:  # Not every model takes a system message, or tools.
+                continue
+            raise
+        if theirs is not None and (difference := await _difference(ours, theirs, counter)):
+            return Finding("differ", False, f"for {label}, {difference}")
+        compared += theirs is not None
+    return Finding("equal", True) if compared else Finding("estimates")
+
+
+async def _backend_tokens(counter: Counter, backend: Backend, payload: Payload) -> Tokenized | None:
+    try:
+        return await counter.ask_backend(payload.request, payload, "tokenize")
+    except GatewayError as error:
+        if not error.is_unsupported:
+            raise
+    # It cannot count, so generate one token and read the usage.
+    try:
+        usage = payload.codec.reply(payload, await (await backend.generate(payload, {})).read()).usage
+    except MALFORMED as error:
+        raise malformed_answer(error) from None
+    return Tokenized(count=usage.input, origin="engine") if usage and usage.input is not None else None
+
+
+async def _difference(ours: Tokenized, theirs: Tokenized, counter: Counter) -> str | None:
+    counts = f"the gateway counts {ours.count} tokens and the backend {theirs.count}."
+    if ours.tokens is None or theirs.tokens is None:
+        return None if ours.count == theirs.count else counts
+    for position, (here, there) in enumerate(zip_longest(ours.tokens, theirs.tokens)):
+        if here != there:
+            before = await _text(counter, ours.tokens[max(0, position - 5) : position])
+            here, there = await _named(counter, here), await _named(counter, there)
+            place = f"The first token that differs is at {position}, after {before!r}"
+            return f"{counts} {place}: {here} in the gateway, {there} in the backend."
+    return None
+
+
+async def _named(counter: Counter, token: int | None) -> str:
+    return "the end" if token is None else f"{token} {await _text(counter, [token])!r}"
+
+
+async def _text(counter: Counter, tokens: list[int]) -> str:
+    try:
+        return await counter.detokenize(tokens, False)
+    except GatewayError:
+        return "?"

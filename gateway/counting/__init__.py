@@ -1,0 +1,1 @@
+"""Which source counts a prompt, the cache of its answers, and trust in local counts."""

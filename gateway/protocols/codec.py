@@ -1,0 +1,194 @@
+"""The backend's half of an exchange: a request is relayed to it, or translated for it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from gateway.core.chat import Answer, Chat, ToolCall
+from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.usage import Usage
+from gateway.protocols.errors import error_from_json
+from gateway.protocols.remedies import Remedies
+from gateway.protocols.request import Api, Request
+from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
+from gateway.protocols.tool_names import RenamedCalls, renamed, short_names, with_short_names
+from gateway.protocols.values import Json
+from gateway.wire.frames import Framer
+from gateway.wire.json_object import JsonObject
+from gateway.wire.lenient import decode_leniently
+from gateway.wire.sse import SseFramer
+
+
+@dataclass(slots=True)
+class Payload:
+    """What one backend is sent for a request. Counting and generating both start from it."""
+
+    request: Request
+    codec: BackendCodec
+    model: str
+    body: JsonObject
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The maximum that the backend will read."""
+        for path in self.codec.max_tokens_paths:
+            if (value := self.body.get(path[0])) is None:
+                continue
+            for name in path[1:]:
+                value = value.get(name) if isinstance(value, dict) else None
+            if isinstance(value, (int, float)):
+                return int(value) if value >= 0 else None
+        return None
+
+    def with_max_tokens(self, maximum: int) -> Payload:
+        paths = self.codec.max_tokens_paths
+        body = self.body
+        for path in [path for path in paths if path[0] in body] or paths[-1:]:
+            change: Any = maximum
+            for name in reversed(path):
+                change = {name: change}
+            body = body.merged(change)
+        return replace(self, body=body)
+
+
+class Reply(msgspec.Struct, gc=False):
+    """A plain answer, ready for the client."""
+
+    body: bytes
+    model: str | None
+    usage: Usage | None
+
+
+class BackendCodec(ABC):
+    """How one client API is served on a backend's wire."""
+
+    api: Api | None = None
+    """The API on the wire, when clients speak it too."""
+    max_tokens_paths: tuple[tuple[str, ...], ...] = ()
+    """Where a body may state its token maximum. The first that it has is the one that counts."""
+    usage_per_choice = False
+    """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
+    remedies: Remedies = ()
+
+    def framer(self) -> Framer:
+        return SseFramer()
+
+    def refit(self, payload: Payload) -> JsonObject:
+        """The body, with what depends on its token maximum put right, since that may have been lowered."""
+        return payload.body
+
+    @abstractmethod
+    def encode(self, request: Request, model: str) -> JsonObject: ...
+
+    @abstractmethod
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        """Read a plain 200. It may raise a `GatewayError`, or one of `MALFORMED`."""
+
+    @abstractmethod
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec: ...
+
+
+class _Watched(msgspec.Struct, gc=False):
+    model: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+_decode_watched = msgspec.json.Decoder(_Watched).decode
+
+
+class Relay(BackendCodec):
+    """Serves an API on a backend that speaks it: bytes pass, and are only watched."""
+
+    @abstractmethod
+    def clean_history(self, body: JsonObject) -> JsonObject:
+        """Take out what the gateway hid in earlier, translated answers."""
+
+    @abstractmethod
+    def read_usage(self, usage: Any) -> Usage | None: ...
+
+    def read_failure(self, error: Any) -> GatewayError:
+        return error_from_json({"error": error})
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        body = self.clean_history(request.body)
+        return body if body.get("model") == model else body.changed({"model": model})
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        try:
+            answer = _decode_watched(body)
+        except ValueError:
+            answer = decode_leniently(body, _Watched)
+        if answer.error:
+            raise self.read_failure(answer.error)
+        return Reply(body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage))
+
+
+class Translator(BackendCodec):
+    """Serves every chat API on a backend that speaks another, through the neutral form."""
+
+    can_forbid_parallel_calls = False
+    """A backend that cannot has its first call passed on alone, when the client allows only one."""
+    limits_tool_names = False
+    """Names that are too long for it are shortened, and restored in its answer."""
+
+    @abstractmethod
+    def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
+        """What the backend cannot do, and would change the answer, is an `unsupported` error.
+
+        Its `param` is the field's name in chat completions.
+        """
+
+    @abstractmethod
+    def read_answer(self, answer: Json, model: str) -> Answer:
+        """`model` is the one that was asked for, for backends that name none."""
+
+    @abstractmethod
+    def stream_reader(self, model: str) -> StreamReader: ...
+
+    def encode(self, request: Request, model: str) -> JsonObject:
+        chat = request.chat()
+        if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
+            raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
+        if self.limits_tool_names:
+            chat = with_short_names(chat)
+        try:
+            return JsonObject(self.write_request(chat, model, request.stream))
+        except GatewayError as error:
+            param = request.client().field_name(error.param or "messages", request.body)
+            message = f"{param}: {error.message}"  # Anthropic's errors have no other place for it.
+            raise GatewayError(error.status, message, code=error.code, param=param) from None
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        value = msgspec.json.decode(body, type=Json)
+        if value.get("error"):
+            raise error_from_json(value)
+        answer = self.read_answer(value, payload.model)
+        if self._drops_later_calls(payload):
+            first = next((part for part in answer.parts if isinstance(part, ToolCall)), None)
+            answer.parts = [part for part in answer.parts if part is first or not isinstance(part, ToolCall)]
+        if names := self._long_names(payload):
+            answer.parts = renamed(answer.parts, names)
+        written = payload.request.client().write_answer(payload.request, answer)
+        return Reply(msgspec.json.encode(written), answer.model, answer.usage)
+
+    def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
+        writer = payload.request.client().stream_writer(payload.request, prompt_tokens)
+        reader = self.stream_reader(payload.model)
+        if self._drops_later_calls(payload):
+            reader = FirstCallOnly(reader)
+        if names := self._long_names(payload):
+            reader = RenamedCalls(reader, names)
+        return TranslatedStream(self.framer(), reader, writer)
+
+    def _drops_later_calls(self, payload: Payload) -> bool:
+        return not self.can_forbid_parallel_calls and payload.request.chat().parallel_tool_calls is False
+
+    def _long_names(self, payload: Payload) -> dict[str, str]:
+        """By the short names that the backend knows."""
+        names = short_names(payload.request.chat()) if self.limits_tool_names else {}
+        return {short: long for long, short in names.items()}

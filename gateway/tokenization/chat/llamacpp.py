@@ -1,0 +1,140 @@
+"""A chat as llama.cpp's server hands it to a template."""
+
+import json
+from datetime import datetime
+from itertools import dropwhile
+from os.path import commonprefix
+
+from gateway.core.errors import invalid_request
+from gateway.core.tokens import ChatQuery
+from gateway.tokenization.chat import request
+from gateway.tokenization.chat.llamacpp_probes import Abilities, probe
+from gateway.tokenization.chat.request import Json, Prompt
+from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
+from gateway.tokenization.media import without_media
+
+_TEXT_FIELDS = {"text": "text"}
+
+
+def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
+    request.require_generation_prompt_off(query)
+    template = templates.tool_use if query.tools else templates.default
+    abilities = template.finding(probe)
+    given, media = without_media(query.messages)
+    # A final assistant message is continued whatever the request says.
+    continues = bool(given) and (query.continue_final_message or given[-1]["role"] == "assistant")
+    final = given.pop() if continues else None
+    if continues and given and given[-1]["role"] == "assistant" and not query.continue_final_message:
+        raise invalid_request("llama.cpp refuses a chat that ends with two assistant messages.", "messages")
+    messages = [_message(message, abilities) for message in given]
+    if not abilities.system_role:
+        messages = _fold_system_message(messages)
+    variables = _variables(template, abilities, query, messages)
+    if final is not None:
+        text = _render_continuing(template, variables, final)
+    elif query.add_generation_prompt is False:
+        text = template.render(variables)
+    else:
+        text = template.render({**variables, "add_generation_prompt": True})
+    if template.tokenizer_adds_bos:
+        text = text.removeprefix(template.named_tokens["bos_token"])
+    return Prompt(text, exact=_is_exact(abilities, given, final), media=media)
+
+
+def _render_continuing(template: ChatTemplate, variables: Json, final: Json) -> str:
+    """The earlier messages, what a generation prompt would change at their end, and the final one's text."""
+    closed = template.render(variables)
+    prefill = _as_string(_checked(final.get("content") or ""), "\n\n")
+    if not (prefill or final.get("tool_calls") or final.get("reasoning_content")):
+        return closed
+    opened = template.render({**variables, "add_generation_prompt": True})
+    shared = closed if opened.startswith(closed) else commonprefix([closed, opened])  # noqa: RUF071
+    return closed + opened[len(shared) :] + prefill
+
+
+def _is_exact(abilities: Abilities, messages: list[Json], final: Json | None) -> bool:
+    # The server writes and moves reasoning by rules of its own for each family of models.
+    if final is not None and abilities.reasoning:
+        return False
+    if abilities.own_reasoning_field and any("reasoning_content" in message for message in messages):
+        return False
+    contents = (message.get("content") for message in messages)
+    return not (abilities.content_in_doubt and any(isinstance(c, list) and len(c) > 1 for c in contents))
+
+
+def _variables(template: ChatTemplate, abilities: Abilities, query: ChatQuery, messages: list[Json]) -> Json:
+    variables: Json = {name: template.named_tokens.get(name, "") for name in ("bos_token", "eos_token")}
+    variables["enable_thinking"] = abilities.reasoning
+    if abilities.reads_date:
+        today = datetime.now()
+        variables.update(datetime=f"{today:%b %d %Y}", date_string=f"{today:%d %b %Y}")
+    if query.tools:
+        variables["tools"] = [_tool(tool) for tool in query.tools]
+    return {**variables, **(query.chat_template_kwargs or {}), "messages": messages}
+
+
+def _tool(tool: Json) -> Json:
+    given = request.function_of(tool, "tools")
+    function = {
+        "name": given["name"],
+        "description": given.get("description", ""),
+        "parameters": given.get("parameters", {}),
+    }
+    return {"type": "function", "function": function}
+
+
+def _message(given: Json, abilities: Abilities) -> Json:
+    if "content" not in given and "tool_calls" not in given:
+        raise invalid_request("Each message needs content or tool_calls.", "messages")
+    role = "system" if given["role"] == "developer" else given["role"]
+    message = {"role": role, "content": _content(given.get("content") or "", abilities)}
+    if len(given) == 2 and "content" in given:
+        return message
+    message.update(
+        (name, given[name]) for name in ("reasoning_content", "name", "tool_call_id") if given.get(name)
+    )
+    if calls := request.tool_calls_of(given):
+        message["tool_calls"] = [_tool_call(call, abilities) for call in calls]
+    return message
+
+
+def _content(content: str | list[Json], abilities: Abilities) -> str | list[Json]:
+    if isinstance(content, str):
+        only_parts = abilities.parts and not abilities.strings
+        return [{"type": "text", "text": content}] if only_parts else content
+    parts = _checked(content)
+    return _as_string(parts) if abilities.strings and not abilities.parts else parts
+
+
+def _checked(content: str | list[Json]) -> str | list[Json]:
+    if isinstance(content, str):
+        return content
+    return [{"type": "text", "text": request.text_of(part, _TEXT_FIELDS)} for part in content]
+
+
+def _as_string(content: str | list[Json], separator: str = "\n") -> str:
+    if isinstance(content, str):
+        return content
+    return separator.join(dropwhile(lambda text: not text, (part["text"] for part in content)))
+
+
+def _tool_call(call: Json, abilities: Abilities) -> Json:
+    given = request.function_of(call, "messages")
+    arguments = given.get("arguments")
+    if abilities.object_arguments:
+        arguments = request.parse_arguments(arguments)
+    elif not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+    shaped = {"type": "function", "function": {"name": given["name"], "arguments": arguments}}
+    return {**shaped, "id": call["id"]} if call.get("id") else shaped
+
+
+def _fold_system_message(messages: list[Json]) -> list[Json]:
+    """For a template that would not print a leading system message, it goes in front of the next."""
+    if not messages or messages[0]["role"] != "system":
+        return messages
+    if len(messages) == 1:
+        return []
+    system, following, *rest = messages
+    content = f"{_as_string(system['content'])}\n{_as_string(following['content'])}"
+    return [{**following, "content": content}, *rest]

@@ -1,0 +1,54 @@
+"""A compiled chat template."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from jinja2 import TemplateError, TemplateSyntaxError
+
+from gateway.core.errors import SetupError, invalid_request
+from gateway.tokenization.chat import sandbox
+from gateway.tokenization.haste import TooCostlyError
+
+T = TypeVar("T")
+
+_BASE_SECONDS = 0.5
+_SECONDS_PER_MESSAGE = 0.001
+_MAX_SECONDS = 10.0
+
+
+class ChatTemplate:
+    def __init__(self, source: str, named_tokens: dict[str, str], tokenizer_adds_bos: bool) -> None:
+        self.source = source
+        self.named_tokens = named_tokens
+        self.tokenizer_adds_bos = tokenizer_adds_bos
+        self._findings: dict[Callable[[ChatTemplate], Any], Any] = {}
+        try:
+            self._render = sandbox.compile_template(source)
+        except TemplateSyntaxError as error:
+            raise SetupError(f"line {error.lineno} of the chat template: {error.message}") from error
+        except (SyntaxError, RecursionError) as error:
+            raise SetupError(f"the chat template cannot be compiled: {error}") from error
+
+    def render(self, variables: dict[str, Any]) -> str:
+        seconds = min(_BASE_SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"]), _MAX_SECONDS)
+        try:
+            return self._render(variables, seconds)
+        except TooCostlyError:
+            raise
+        except Exception as error:  # A template is a program, and can fail in any way that Python can.
+            cause = str(error) if isinstance(error, TemplateError) else f"{type(error).__name__}: {error}"
+            cause = cause[:500].encode(errors="replace").decode()
+            raise invalid_request(f"The chat template refused this request: {cause}", "messages") from None
+
+    def finding(self, examine: Callable[["ChatTemplate"], T]) -> T:
+        """What `examine` says of this template, worked out once."""
+        if examine not in self._findings:
+            self._findings[examine] = examine(self)
+        found: T = self._findings[examine]
+        return found
+
+
+class ChatTemplates(NamedTuple):
+    default: ChatTemplate
+    tool_use: ChatTemplate
+    """For requests with tools. Few models have one that is not `default`."""

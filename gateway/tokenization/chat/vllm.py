@@ -1,0 +1,217 @@
+"""A chat as vLLM, and transformers inside it, hand it to a template."""
+
+from typing import Any
+
+from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.tokens import ChatQuery
+from gateway.tokenization.chat import request
+from gateway.tokenization.chat.content_format import vllm_passes_parts
+from gateway.tokenization.chat.request import Json, Prompt
+from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
+from gateway.tokenization.media import without_media
+
+_TEXT_FIELDS = {
+    "text": "text",
+    "refusal": "refusal",
+    "thinking": "thinking",
+    "tool_reference": "name",
+}
+_DROPPED_PART_FIELDS = frozenset({"type", "closed", "prompt_cache_breakpoint", *_TEXT_FIELDS.values()})
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_RESERVED_KWARGS = frozenset(
+    {"chat_template", "messages", "conversation"}
+    | {"tokenize", "padding", "max_length", "tokenizer_kwargs", "return_dict", "return_tensors"}
+)
+_BILLING_HEADER = "x-anthropic-billing-header"
+_END_MARK = "CONTINUE_FINAL_MESSAGE_TAG"
+"""Templates can measure or search their text, so the mark has to be the one that transformers uses."""
+
+
+def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
+    request.require_messages(query)
+    request.require_generation_prompt_off(query)
+    options = _options(query)
+    template = templates.default if options["tools"] is None else templates.tool_use
+    messages, media = _messages(query.messages, template)
+    variables = {**template.named_tokens, **options, "messages": messages}
+    if query.continue_final_message:
+        return Prompt(_render_open_ended(template, variables), media=media)
+    return Prompt(template.render(variables), media=media)
+
+
+def _messages(given: list[Json], template: ChatTemplate) -> tuple[list[Json], int]:
+    """The messages as the template gets them, and how many media parts were left out."""
+    as_parts = template.finding(vllm_passes_parts)
+    if not as_parts and request.is_plain(given):
+        system = (message["content"] for message in given if message["role"] == "system")
+        if not any(text.startswith(_BILLING_HEADER) for text in system):
+            return [{"role": message["role"], "content": message["content"]} for message in given], 0
+    given, media = without_media(given)
+    messages = [_message(message, as_parts) for message in given]
+    if "developer" in [m["role"] for m in messages] and not template.finding(_knows_developer):
+        messages = _developer_as_system(messages)
+    return messages, media
+
+
+def _options(query: ChatQuery) -> Json:
+    """The template's variables, other than its messages and special tokens."""
+    tools = [_tool(tool) for tool in query.tools] if query.tools else None
+    options: Json = {"tools": tools, "documents": None}
+    kwargs = query.chat_template_kwargs or {}
+    if kwargs:
+        given = {name: value for name, value in kwargs.items() if value not in (None, "auto")}
+        if reserved := sorted(_RESERVED_KWARGS & given.keys()):
+            message = f"chat_template_kwargs cannot set {', '.join(reserved)}."
+            raise invalid_request(message, "chat_template_kwargs")
+        options.update(given)
+    if (documents := query.extra.get("documents")) is not None:
+        options["documents"] = _documents(documents)
+    if (effort := query.extra.get("reasoning_effort")) is not None:
+        if effort not in _EFFORTS:
+            message = f"reasoning_effort must be one of: {', '.join(_EFFORTS)}."
+            raise invalid_request(message, "reasoning_effort")
+        options["reasoning_effort"] = effort
+        if "enable_thinking" not in kwargs:
+            options["enable_thinking"] = effort != "none"
+    options["add_generation_prompt"] = query.add_generation_prompt is not False
+    return options
+
+
+def _documents(documents: Any) -> Any:
+    if isinstance(documents, list) and all(
+        isinstance(document, dict) and all(isinstance(value, str) for value in document.values())
+        for document in documents
+    ):
+        return documents
+    raise invalid_request("documents must be a list of objects whose values are strings.", "documents")
+
+
+def _tool(tool: Json) -> Json:
+    given = request.function_of(tool, "tools")
+    description, parameters = given.get("description"), given.get("parameters")
+    if not isinstance(description, str | None) or not isinstance(parameters, dict | None):
+        raise invalid_request("A tool's description must be a string, and its parameters an object.", "tools")
+    function = {"name": given["name"], "description": description, "parameters": parameters}
+    shaped = {"type": "function", "function": function}
+    if tool.get("defer_loading") is not None:
+        shaped["defer_loading"] = tool["defer_loading"]
+    if given.get("strict") is not None:
+        function["strict"] = given["strict"]
+    for holder in (tool, given):
+        if holder.get("defer_loading") is not None:
+            function["defer_loading"] = holder["defer_loading"]
+    return shaped
+
+
+def _message(given: Json, as_parts: bool) -> Json:
+    role = given["role"]
+    message = {"role": role, "content": _content(given, as_parts)}
+    if len(given) == 2 and "content" in given:
+        return message
+    if role == "assistant":
+        if calls := request.tool_calls_of(given):
+            message["tool_calls"] = [_tool_call(call) for call in calls]
+        reasoning = given.get("reasoning")
+        if reasoning is None:
+            reasoning = given.get("reasoning_content")
+        if reasoning is not None:
+            message = {"thinking": reasoning, **message, "reasoning": reasoning}
+            message["reasoning_content"] = reasoning
+    elif role == "tool" and given.get("tool_call_id") is not None:
+        message["tool_call_id"] = given["tool_call_id"]
+    if not isinstance(given.get("name", ""), str):
+        raise invalid_request("A message's name must be a string.", "messages")
+    message.update((name, given[name]) for name in ("name", "task") if isinstance(given.get(name), str))
+    if role == "developer" and given.get("tools") is not None:
+        message["tools"] = given["tools"]
+    return message
+
+
+def _content(message: Json, as_parts: bool) -> str | list[Json]:
+    role, content = message["role"], message.get("content")
+    if role == "assistant":
+        if not content and isinstance(refusal := message.get("refusal"), str) and refusal:
+            content = refusal
+    elif content is None and "content" in message and role != "function":
+        raise invalid_request("Only an assistant's message may have null content.", "messages")
+    if isinstance(content, str):
+        if not as_parts and not content.startswith(_BILLING_HEADER):
+            return content
+        content = [{"type": "text", "text": content}]
+    parts = [_part(part) for part in content or ()]
+    if role == "system":
+        parts = _without_billing_header(parts)
+    if as_parts and (role != "tool" or any(part["type"] != "text" for part in parts)):
+        return parts
+    texts = [part["text"] if "text" in part else part["name"] for part in parts]
+    return "\n".join(texts if as_parts else filter(None, texts))
+
+
+def _part(part: Json) -> Json:
+    text = request.text_of(part, _TEXT_FIELDS)
+    if part["type"] == "tool_reference":
+        return {"type": "tool_reference", "name": text}
+    extra = {name: value for name, value in part.items() if name not in _DROPPED_PART_FIELDS}
+    return {"type": "text", "text": text, **extra}
+
+
+def _without_billing_header(parts: list[Json]) -> list[Json]:
+    kept = []
+    for part in parts:
+        if not part.get("text", "").startswith(_BILLING_HEADER):
+            kept.append(part)
+        elif rest := part["text"].partition("\n")[2]:
+            kept.append({**part, "text": rest})
+    return kept
+
+
+def _tool_call(call: Json) -> Json:
+    """The order of keys shows wherever a template prints a call as JSON."""
+    function = request.function_of(call, "messages")
+    if not all(
+        isinstance(value, str) for value in (call.get("id"), call.get("type"), function.get("arguments"))
+    ):
+        raise invalid_request("A tool call needs an id, a type, and its arguments as a string.", "messages")
+    try:
+        arguments = request.parse_arguments(function["arguments"])
+    except GatewayError:
+        arguments = None
+    shaped = {"arguments": None, "name": None, **function}
+    shaped["arguments"] = arguments if isinstance(arguments, dict) else {}
+    return {"id": None, "function": None, "type": None, **call} | {"function": shaped}
+
+
+def _knows_developer(template: ChatTemplate) -> bool:
+    return '"developer"' in template.source or "'developer'" in template.source
+
+
+def _developer_as_system(messages: list[Json]) -> list[Json]:
+    """Developers become the system, which then speaks once, at the start."""
+    system = [message for message in messages if message["role"] in ("system", "developer")]
+    others = [message for message in messages if message["role"] not in ("system", "developer")]
+    if len(system) == 1 and system[0] is messages[0]:
+        first = {name: value for name, value in system[0].items() if name != "tools"}
+        return [{**first, "role": "system"}, *others]
+    texts = [_joined(message["content"]) for message in system]
+    return [{"role": "system", "content": "\n\n".join(filter(None, texts))}, *others]
+
+
+def _joined(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
+
+
+def _render_open_ended(template: ChatTemplate, variables: Json) -> str:
+    """Render up to the end of the last message's text, which is found by marking it."""
+    holder, field = variables["messages"][-1], "content"
+    if isinstance(holder[field], list):
+        holder, field = next((part for part in reversed(holder[field]) if "text" in part), None), "text"
+    if holder is None:
+        raise invalid_request("The final message has no text to continue.", "continue_final_message")
+    final = holder[field]
+    holder[field] = f"{final}{_END_MARK} "
+    text, mark, rest = template.render(variables).rpartition(_END_MARK)
+    if not mark or final.strip() not in text:
+        message = "The chat template does not print the final message, so it cannot be continued."
+        raise invalid_request(message, "continue_final_message")
+    # A template that trimmed the space after the mark would have trimmed the message's own.
+    return text if rest.startswith(" ") else text.rstrip()
