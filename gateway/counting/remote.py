@@ -110,6 +110,7 @@ class CachedSource(TokenSource):
         self, call: Callable[..., Awaitable[Tokenized]], query: Query, model: str, headers: Headers
     ) -> Tokenized:
         if has_media(query):
+            self.calls += 1
             return await call(query, model, headers)
         if isinstance(query, ChatQuery):
             query = msgspec.structs.replace(query, size=0)  # It would only split the cache.
@@ -122,6 +123,7 @@ class CachedSource(TokenSource):
         key = key_of(self._identity, call.__name__, *arguments)
         if (kept := self._cache.get(key)) is not None:
             return msgspec.json.decode(kept, type=kind)
+        self.calls += 1
         answer = await call(*arguments, headers)
         self._cache.put(key, msgspec.json.encode(answer))
         return answer

@@ -23,6 +23,8 @@ class TokenSource(ABC):
     """It needs no network, so it is cheap enough to ask before every generation."""
     only_estimates_chats = False
     """It was chosen knowing that it has no chat template (`characters`, `tiktoken:`)."""
+    calls = 0
+    """How many times this object has asked a server. An answer from the cache does not count."""
 
     @abstractmethod
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized: ...

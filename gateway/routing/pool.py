@@ -29,11 +29,12 @@ logger = logging.getLogger(__name__)
 class Replica:
     backend: Backend
     health: Health = field(default_factory=Health)
+    address: str | None = None
+    """Its IP address, if it was found by discovery."""
 
     @property
     def name(self) -> str:
-        address = self.backend.server.address
-        return f"{self.backend.name} at {address}" if address else self.backend.name
+        return f"{self.backend.name} at {self.address}" if self.address else self.backend.name
 
 
 class Pool:
@@ -85,10 +86,10 @@ class Pool:
                 records = await loop.getaddrinfo(server.host, server.port, type=socket.SOCK_STREAM)
         except OSError:
             return  # The last known replicas are a better guess than none.
-        known = {replica.backend.server.address: replica for replica in self.replicas}
+        known = {replica.address: replica for replica in self.replicas}
         # A dual-stack service lists each pod twice. The resolver puts the family that it prefers first.
         addresses = sorted({str(record[4][0]) for record in records if record[0] == records[0][0]})
-        found = [known.get(address) or Replica(self.backend.at(address)) for address in addresses]
+        found = [known.get(ip) or Replica(self.backend.at(ip), address=ip) for ip in addresses]
         self.replicas = found or self.replicas
 
     def _adopt(self, replicas: list[Replica]) -> None:
