@@ -16,7 +16,7 @@ def lines(capfd):
     async def written_for(*records, is_on=True):
         telemetry = Telemetry(access_log=is_on)
         for each in records:
-            telemetry.finish(each)
+            telemetry.finish(each, telemetry.begin(each.operation, {}))
         await telemetry.close()
         return capfd.readouterr().out.splitlines()
 

@@ -200,18 +200,18 @@ async def test_a_huge_request_is_cut_to_what_a_collector_takes(span_of, count, t
 
 
 def test_an_endless_stream_is_not_kept(record):
-    stream = record(output=KeptOutput())
+    output = KeptOutput()
     for _ in range(3 * MAX_KEPT // 100_000):
-        stream.keep_output(bytes(100_000))
-    assert sum(map(len, stream.output)) == MAX_KEPT
-    assert Capture.of(stream).truncated
+        output.add(bytes(100_000))
+    assert sum(map(len, output)) == MAX_KEPT
+    assert Capture.of(record(), output).truncated
 
 
 def test_a_long_stream_takes_little_room_in_the_queue(record):
-    stream, events = record(output=KeptOutput()), chunks([f" word{number}" for number in range(5000)])
+    output, events = KeptOutput(), chunks([f" word{number}" for number in range(5000)])
     for event in events:
-        stream.keep_output(event)
-    capture = Capture.of(stream)
+        output.add(event)
+    capture = Capture.of(record(), output)
     assert b"".join(capture.output) == b"".join(events)
     assert capture.size < sum(map(len, events)) / 8
 
@@ -253,9 +253,9 @@ def test_bodies_of_any_shape_give_attributes(request, answers, stream):
     kinds = [("chat", Api.CHAT), ("chat", Api.MESSAGES), ("chat", Api.RESPONSES), ("tokenize", None)]
     for operation, api in [*kinds, ("text_completion", Api.COMPLETIONS), ("embeddings", Api.EMBEDDINGS)]:
         record = Record(operation=operation, api=api, route="", request_id="", started=0, status=200)
-        record.body, record.output, record.stream = JsonObject(request), KeptOutput(), stream
+        record.body, kept, record.stream = JsonObject(request), KeptOutput(), stream
         for piece in output:
-            record.keep_output(piece)
-        attributes = dict(Content(Capture.of(record), Hiding()).attributes())
+            kept.add(piece)
+        attributes = dict(Content(Capture.of(record, kept), Hiding()).attributes())
         assert json.loads(attributes["input.value"]) == request
         assert all(isinstance(value, str | int | list | None) for value in attributes.values())

@@ -33,11 +33,11 @@ def dropped(telemetry, reason):
 @pytest.mark.parametrize(
     "env", [{}, ENDPOINT | {"OTEL_SDK_DISABLED": "TRUE"}, ENDPOINT | {"OTEL_TRACES_EXPORTER": "none"}]
 )
-def test_without_tracing_the_context_passes_as_it_came(record, monkeypatch, env):
+def test_without_tracing_the_context_passes_as_it_came(monkeypatch, env):
     set_tracing_environment(monkeypatch, env)
-    request = record()
-    assert Telemetry(access_log=False).begin(request, CONTEXT | {"cookie": "x"}) == CONTEXT
-    assert request.output is None
+    trace = Telemetry(access_log=False).begin("chat", CONTEXT | {"cookie": "x"})
+    assert trace.headers == CONTEXT
+    assert trace.output is None
 
 
 def test_without_tracing_opentelemetry_is_not_imported(monkeypatch):
@@ -53,14 +53,14 @@ async def test_the_span_joins_the_trace_and_closing_flushes_it(collector, record
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "600000")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=search")
     telemetry, request = Telemetry(access_log=False), record(stream=True)
-    upstream = telemetry.begin(request, CONTEXT)
+    trace = telemetry.begin("chat", CONTEXT)
     request.first_token = request.started + 0.25
-    telemetry.finish(request)
+    telemetry.finish(request, trace)
     await telemetry.close()
 
     span = await collector.next_span()
     assert (span.proto.trace_id.hex(), span.proto.parent_span_id.hex()) == (TRACE, PARENT)
-    assert upstream == CONTEXT | {"traceparent": f"00-{TRACE}-{span.proto.span_id.hex()}-01"}
+    assert trace.headers == CONTEXT | {"traceparent": f"00-{TRACE}-{span.proto.span_id.hex()}-01"}
     start = span.proto.start_time_unix_nano
     assert span.events["First Token Stream Event"][0] - start == pytest.approx(0.25e9)
     assert span.proto.end_time_unix_nano - start == pytest.approx(1e9)
@@ -70,11 +70,12 @@ async def test_the_span_joins_the_trace_and_closing_flushes_it(collector, record
 
 async def test_an_unsampled_trace_keeps_no_output(collector, record):
     telemetry, request = Telemetry(access_log=False), record()
-    upstream = telemetry.begin(request, {"traceparent": f"00-{TRACE}-{PARENT}-00"})
-    telemetry.finish(request)
+    trace = telemetry.begin("chat", {"traceparent": f"00-{TRACE}-{PARENT}-00"})
+    telemetry.finish(request, trace)
     await telemetry.close()
-    assert upstream["traceparent"].startswith(f"00-{TRACE}-") and upstream["traceparent"].endswith("-00")
-    assert request.output is None
+    traceparent = trace.headers["traceparent"]
+    assert traceparent.startswith(f"00-{TRACE}-") and traceparent.endswith("-00")
+    assert trace.output is None
     assert not collector.spans
 
 
@@ -87,8 +88,8 @@ async def test_malformed_context_starts_a_new_trace_quietly(span_of, caplog):
 async def test_the_console_exporter(record, monkeypatch, capsys):
     set_tracing_environment(monkeypatch, {"OTEL_TRACES_EXPORTER": "console", "OTEL_SERVICE_NAME": "edge"})
     telemetry, request = Telemetry(access_log=False), record()
-    telemetry.begin(request, {})
-    telemetry.finish(request)
+    trace = telemetry.begin("chat", {})
+    telemetry.finish(request, trace)
     await telemetry.close()
     span = json.loads(capsys.readouterr().out)
     assert (span["name"], span["resource"]["attributes"]["service.name"]) == ("ChatCompletion", "edge")
@@ -120,8 +121,8 @@ async def test_a_stalled_collector_costs_only_spans(backend, record, monkeypatch
 
     def serve():
         request = record(body=body)
-        telemetry.begin(request, {})
-        telemetry.finish(request)
+        trace = telemetry.begin("chat", {})
+        telemetry.finish(request, trace)
 
     serve()
     await eventually(lambda: stalled.requests)
@@ -135,8 +136,8 @@ async def test_spans_that_a_collector_refuses_are_counted(backend, record, monke
     refusing = await backend(lambda exchange: exchange.reply(b"", 400))
     set_tracing_environment(monkeypatch, {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{refusing.url}/in"})
     telemetry, request = Telemetry(access_log=False), record()
-    telemetry.begin(request, {})
-    telemetry.finish(request)
+    trace = telemetry.begin("chat", {})
+    telemetry.finish(request, trace)
     await eventually(lambda: dropped(telemetry, "export_failed") == 1)
     assert refusing.requests[0].path == "/in"
     await telemetry.close()
@@ -154,9 +155,11 @@ async def test_spans_are_encoded_as_the_sdk_would(collector, record):
             ),
         ),
     ]:
-        telemetry.begin(request, headers)
-        request.keep_output(b'{"data":[{"embedding":[0,0.5]}]}')
-        spans.append(SpanBuilder(Hiding(), Resource.create()).build(request.span, Capture.of(request))[0])
+        trace = telemetry.begin(request.operation, headers)
+        trace.output.add(b'{"data":[{"embedding":[0,0.5]}]}')
+        spans.append(
+            SpanBuilder(Hiding(), Resource.create()).build(trace.span, Capture.of(request, trace.output))[0]
+        )
     await telemetry.close()
     assert spans[0].attributes["embedding.embeddings.0.embedding.vector"] == [0, 0.5]
     assert encode_spans(spans) == trace_encoder.encode_spans(spans)
