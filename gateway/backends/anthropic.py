@@ -12,7 +12,7 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.codec import Payload
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpRequest, HttpResponse
 

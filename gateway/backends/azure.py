@@ -9,8 +9,8 @@ from gateway.backends.openai import OpenAI
 from gateway.config.schema import AzureSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai.hosted import HOSTED_CODECS
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient, HttpResponse
 

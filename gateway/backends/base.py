@@ -17,8 +17,9 @@ from yarl import URL
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response, invalid_request, unsupported
 from gateway.core.tokens import Tokenized
-from gateway.protocols.codec import BackendCodec, Payload
+from gateway.protocols.codec import BackendCodec
 from gateway.protocols.errors import MALFORMED, MAX_MESSAGE, malformed_answer, read_error
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.tokenization.styles import VLLM, RenderStyle
 from gateway.wire.http import HttpClient, HttpRequest, HttpResponse, Server, Timeouts

@@ -4,9 +4,9 @@ import asyncio
 
 from gateway.backends.base import Backend, Headers
 from gateway.core.errors import bad_backend_response
-from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Batches, Embeddings
 from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.payload import Payload
 from gateway.wire.http import MAX_ANSWER, HttpResponse
 
 CALLS_AT_ONCE = 4

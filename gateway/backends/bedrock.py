@@ -12,7 +12,7 @@ from gateway.backends.credentials import CloudBackend, aws_credentials
 from gateway.config.schema import BedrockSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import Tokenized
-from gateway.protocols.answers import Count
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.anthropic.counting import count_body
 from gateway.protocols.anthropic.thinking import MIN_BUDGET
 from gateway.protocols.bedrock.embeddings import bedrock_embedder
@@ -20,8 +20,8 @@ from gateway.protocols.bedrock.errors import read_bedrock_error
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
 from gateway.protocols.bedrock.models import foundation_model
 from gateway.protocols.bedrock.translator import ConverseTranslator
-from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
 from gateway.protocols.values import without_none
 from gateway.wire.http import HttpClient, HttpResponse
@@ -33,7 +33,7 @@ _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 
 class _TokenCount(msgspec.Struct, rename="camel"):
-    input_tokens: Count
+    input_tokens: ReportedTokens
 
 
 def create(name: str, settings: BedrockSettings, http: HttpClient) -> Backend:

@@ -16,9 +16,10 @@ from gateway.backends.base import Backend, Headers, ModelInfo
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, bad_backend_response, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.protocols.codec import BackendCodec, Payload
+from gateway.protocols.codec import BackendCodec
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.tokenization.media import has_media
 from gateway.wire.http import HttpClient

@@ -9,12 +9,12 @@ from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
-from gateway.protocols.answers import Count
-from gateway.protocols.codec import Payload
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.gemini.embeddings import studio_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 
@@ -22,7 +22,7 @@ _MAX_PAGES = 10
 
 
 class TokenCount(Struct, rename="camel"):
-    total_tokens: Count
+    total_tokens: ReportedTokens
 
 
 class _Model(Struct, rename="camel"):

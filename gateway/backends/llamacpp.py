@@ -17,8 +17,9 @@ from gateway.backends.engine import (
 )
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.protocols.codec import BackendCodec, Payload
+from gateway.protocols.codec import BackendCodec
 from gateway.protocols.openai.relay import OpenAIRelay
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.tokenization.chat.final_message import check_for_llamacpp
 from gateway.tokenization.ids import check_id_range

@@ -9,11 +9,11 @@ from gateway.backends.base import ModelInfo
 from gateway.backends.provider import ProviderBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
-from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.embeddings import OllamaEmbedder
 from gateway.protocols.ollama.translator import OllamaTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient
 

@@ -9,9 +9,9 @@ from gateway.backends.vllm import VllmCompatible
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
-from gateway.protocols.codec import Payload
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.openai.hosted import HOSTED_CODECS
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.relay import ResponsesRelay
 from gateway.wire.http import HttpClient

@@ -10,11 +10,11 @@ from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.codec import Payload
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.gemini.embeddings import vertex_embedder
 from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject

@@ -13,9 +13,9 @@ from gateway.counting.counter import Counter
 from gateway.counting.prompts import conversation
 from gateway.counting.source import TokenSource
 from gateway.endpoints.generation import parse_chat
-from gateway.protocols.codec import Payload
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.openai.queries import chat_query
+from gateway.protocols.payload import Payload
 from gateway.routing.catalog import Model, Target
 from gateway.wire.json_object import JsonObject
 

@@ -12,8 +12,8 @@ from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.counting.prompts import conversation
 from gateway.counting.source import TokenSource
 from gateway.counting.trust import CountTrust, kind_of
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai.client import OpenAIChatClient
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.wire.json_object import JsonObject
 

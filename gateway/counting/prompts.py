@@ -2,9 +2,9 @@
 
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import ChatQuery, PromptQuery, Query
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai.queries import chat_query, flag
 from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.tokenization.estimate import estimate_tokens
 

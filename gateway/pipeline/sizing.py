@@ -19,7 +19,7 @@ from gateway.counting.source import SOURCE_HEADER, TokenSource
 from gateway.counting.trust import Kind, kind_of
 from gateway.limits.claim import Demand, longest_prompt
 from gateway.pipeline.call import Call
-from gateway.protocols.codec import Payload
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.routing.route import Route
 

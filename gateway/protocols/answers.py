@@ -18,7 +18,7 @@ from gateway.core.events import (
     ToolCallStart,
 )
 
-Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**40)]
+ReportedTokens: TypeAlias = Annotated[int, Meta(ge=0, lt=2**40)]
 """A number of tokens, as a decoder checks it."""
 
 MAX_CALLS = 1024

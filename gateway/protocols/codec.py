@@ -1,9 +1,6 @@
 """The backend's half of an exchange: a request is relayed to it, or translated for it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -12,8 +9,9 @@ from gateway.core.chat import Answer, Chat, ToolCall
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.usage import Usage
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.remedies import Remedies
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.protocols.retry_rewrites import RetryRewrites
 from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
 from gateway.protocols.tool_names import RenamedCalls, renamed, short_names, with_short_names
 from gateway.protocols.values import Json
@@ -21,38 +19,6 @@ from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.lenient import decode_leniently
 from gateway.wire.sse import SseFramer
-
-
-@dataclass(slots=True)
-class Payload:
-    """What one backend is sent for a request. Counting and generating both start from it."""
-
-    request: Request
-    codec: BackendCodec
-    model: str
-    body: JsonObject
-
-    @property
-    def max_tokens(self) -> int | None:
-        """The maximum that the backend will read."""
-        for path in self.codec.max_tokens_paths:
-            if (value := self.body.get(path[0])) is None:
-                continue
-            for name in path[1:]:
-                value = value.get(name) if isinstance(value, dict) else None
-            if isinstance(value, (int, float)):
-                return int(value) if value >= 0 else None
-        return None
-
-    def with_max_tokens(self, maximum: int) -> Payload:
-        paths = self.codec.max_tokens_paths
-        body = self.body
-        for path in [path for path in paths if path[0] in body] or paths[-1:]:
-            change: Any = maximum
-            for name in reversed(path):
-                change = {name: change}
-            body = body.merged(change)
-        return replace(self, body=body)
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -72,7 +38,7 @@ class BackendCodec(ABC):
     """Where a body may state its token maximum. The first that it has is the one that counts."""
     usage_per_choice = False
     """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
-    remedies: Remedies = ()
+    retry_rewrites: RetryRewrites = ()
 
     def framer(self) -> Framer:
         return SseFramer()

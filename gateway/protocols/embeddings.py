@@ -11,7 +11,8 @@ from msgspec import Meta, Raw, Struct
 
 from gateway.core.errors import bad_backend_response, invalid_request, unsupported
 from gateway.core.usage import Usage
-from gateway.protocols.codec import BackendCodec, Payload, Reply
+from gateway.protocols.codec import BackendCodec, Reply
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json

@@ -9,10 +9,10 @@ import pytest
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
 from gateway.protocols.bedrock.translator import ConverseTranslator
-from gateway.protocols.codec import Payload
 from gateway.protocols.gemini.translator import GeminiTranslator
 from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.translator import OllamaTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.wire.json_object import JsonObject
 from tests.support import anthropic_backend as claude

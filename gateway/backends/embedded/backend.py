@@ -9,9 +9,9 @@ from gateway.backends.embedded.generation import Generation
 from gateway.backends.embedded.request import read_task
 from gateway.config.schema import BackendSettings
 from gateway.core.extras import require_extra
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.tokenization.loading import load_tokenizer
 from gateway.wire.http import HttpClient, HttpResponse

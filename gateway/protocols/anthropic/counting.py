@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 
 from gateway.core.tokens import Tokenized
-from gateway.protocols.codec import Payload
 from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.wire.json_object import JsonObject
 

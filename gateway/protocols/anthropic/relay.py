@@ -4,10 +4,11 @@ from gateway.core.errors import GatewayError
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.events import read_event
 from gateway.protocols.anthropic.history import clean_history
-from gateway.protocols.anthropic.remedies import RELAYED
+from gateway.protocols.anthropic.retry_rewrites import RELAYED
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
-from gateway.protocols.codec import Payload, Relay
+from gateway.protocols.codec import Relay
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.frames import Frame, Framer
@@ -17,7 +18,7 @@ from gateway.wire.json_object import JsonObject
 class MessagesRelay(Relay):
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
-    remedies = RELAYED
+    retry_rewrites = RELAYED
     clean_history = staticmethod(clean_history)
     read_usage = staticmethod(read_usage)
 

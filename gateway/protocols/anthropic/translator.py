@@ -2,10 +2,11 @@
 
 from gateway.core.chat import Answer, Chat
 from gateway.protocols.anthropic.answer_reader import MessagesReader, read_answer
-from gateway.protocols.anthropic.remedies import TRANSLATED
 from gateway.protocols.anthropic.request_writer import write_request
+from gateway.protocols.anthropic.retry_rewrites import TRANSLATED
 from gateway.protocols.anthropic.thinking import refit_budget
-from gateway.protocols.codec import Payload, Translator
+from gateway.protocols.codec import Translator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
@@ -15,7 +16,7 @@ from gateway.wire.json_object import JsonObject
 class AnthropicTranslator(Translator):
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
-    remedies = TRANSLATED
+    retry_rewrites = TRANSLATED
     can_forbid_parallel_calls = True
 
     def refit(self, payload: Payload) -> JsonObject:

@@ -9,7 +9,7 @@ from gateway.core.chat import Answer, FinishReason, Issuer, Reasoning, Signature
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
 from gateway.core.usage import Usage
-from gateway.protocols.answers import CallBlocks, Count
+from gateway.protocols.answers import CallBlocks, ReportedTokens
 from gateway.protocols.anthropic.answer_reader import FINISH_REASONS
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.protocols.bedrock.models import issuer_of
@@ -29,10 +29,10 @@ class _Shape(Struct, gc=False, rename="camel"):
 
 
 class _Counts(_Shape):
-    input_tokens: Count
-    output_tokens: Count = 0
-    cache_read_input_tokens: Count | None = None
-    cache_write_input_tokens: Count | None = None
+    input_tokens: ReportedTokens
+    output_tokens: ReportedTokens = 0
+    cache_read_input_tokens: ReportedTokens | None = None
+    cache_write_input_tokens: ReportedTokens | None = None
 
     def usage(self) -> Usage:
         read, written = self.cache_read_input_tokens, self.cache_write_input_tokens

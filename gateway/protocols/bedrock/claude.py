@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from gateway.protocols.anthropic.remedies import TRANSLATED
-from gateway.protocols.remedies import Change, Remedies
+from gateway.protocols.anthropic.retry_rewrites import TRANSLATED
+from gateway.protocols.retry_rewrites import Change, RetryRewrites
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
@@ -39,8 +39,10 @@ def _with_settings(body: JsonObject, settings: JsonObject) -> JsonObject:
     return body.changed(sections, without=[name for name, fields in sections.items() if not fields])
 
 
-def _remedied(change: Change, body: JsonObject) -> JsonObject:
+def _rewritten(change: Change, body: JsonObject) -> JsonObject:
     return change_settings(change, body, messages=outline(body.get("messages")))
 
 
-REMEDIES: Remedies = tuple(remedy._replace(change=partial(_remedied, remedy.change)) for remedy in TRANSLATED)
+RETRY_REWRITES: RetryRewrites = tuple(
+    rewrite._replace(change=partial(_rewritten, rewrite.change)) for rewrite in TRANSLATED
+)

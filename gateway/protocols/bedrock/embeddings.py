@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import unsupported
-from gateway.protocols.answers import Count
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.bedrock.models import vendor_of
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
@@ -14,7 +14,7 @@ from gateway.protocols.values import Json, without_none
 
 class _TitanAnswer(Struct, rename="camel"):
     embedding: Vector
-    input_text_token_count: Count | None = None
+    input_text_token_count: ReportedTokens | None = None
 
 
 class _ByType(Struct):
@@ -49,7 +49,9 @@ class Cohere(Embedder):
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
         vectors = msgspec.json.decode(body, type=_CohereAnswer).embeddings
-        tokens = msgspec.convert(headers.get("x-amzn-bedrock-input-token-count", 0), Count, strict=False)
+        tokens = msgspec.convert(
+            headers.get("x-amzn-bedrock-input-token-count", 0), ReportedTokens, strict=False
+        )
         return Embedded(vectors.vectors if isinstance(vectors, _ByType) else vectors, tokens)
 
 

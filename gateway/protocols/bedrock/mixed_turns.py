@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.protocols.remedies import Remedies, Remedy
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
@@ -28,7 +28,7 @@ def _split(turn: Json, kind: str) -> list[Json]:
     return [{"role": role, "content": content} for role, content in pieces]
 
 
-MIXED_TURNS: Remedies = (
-    Remedy(r"Conversation blocks and tool result blocks cannot", partial(_split_turns, "toolResult")),
-    Remedy(r"Conversation blocks and tool use blocks cannot", partial(_split_turns, "toolUse")),
+MIXED_TURNS: RetryRewrites = (
+    RetryRewrite(r"Conversation blocks and tool result blocks cannot", partial(_split_turns, "toolResult")),
+    RetryRewrite(r"Conversation blocks and tool use blocks cannot", partial(_split_turns, "toolUse")),
 )

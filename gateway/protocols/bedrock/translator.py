@@ -3,11 +3,12 @@
 from gateway.core.chat import Answer, Chat
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.bedrock.answer_reader import ConverseReader, read_answer
-from gateway.protocols.bedrock.claude import REMEDIES, change_settings
+from gateway.protocols.bedrock.claude import RETRY_REWRITES, change_settings
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.protocols.bedrock.mixed_turns import MIXED_TURNS
 from gateway.protocols.bedrock.request_writer import write_request
-from gateway.protocols.codec import Payload, Translator
+from gateway.protocols.codec import Translator
+from gateway.protocols.payload import Payload
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 from gateway.wire.event_stream import EventStreamFramer
@@ -17,7 +18,7 @@ from gateway.wire.json_object import JsonObject
 
 class ConverseTranslator(Translator):
     max_tokens_paths = (("inferenceConfig", "maxTokens"),)
-    remedies = (*REMEDIES, *MIXED_TURNS)
+    retry_rewrites = (*RETRY_REWRITES, *MIXED_TURNS)
     limits_tool_names = True
 
     def framer(self) -> Framer:

@@ -18,7 +18,7 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.answers import Count, answer_from
+from gateway.protocols.answers import ReportedTokens, answer_from
 from gateway.protocols.gemini.errors import google_error
 from gateway.protocols.gemini.request_writer import MADE_UP_ID
 from gateway.protocols.stream import StreamReader
@@ -65,11 +65,11 @@ class _Feedback(Struct, gc=False, rename="camel"):
 class _Counts(Struct, gc=False, rename="camel"):
     """Google leaves out a count that is zero."""
 
-    prompt_token_count: Count = 0
-    tool_use_prompt_token_count: Count = 0
-    cached_content_token_count: Count = 0
-    candidates_token_count: Count = 0
-    thoughts_token_count: Count = 0
+    prompt_token_count: ReportedTokens = 0
+    tool_use_prompt_token_count: ReportedTokens = 0
+    cached_content_token_count: ReportedTokens = 0
+    candidates_token_count: ReportedTokens = 0
+    thoughts_token_count: ReportedTokens = 0
 
     def usage(self) -> Usage:
         return Usage(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from gateway.protocols.answers import Count
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
 
@@ -20,7 +20,7 @@ class _Embedding(Struct):
 
 
 class _Counts(Struct, rename="camel"):
-    prompt_token_count: Count | None = None
+    prompt_token_count: ReportedTokens | None = None
 
 
 class _Counted(Struct, rename="camel", kw_only=True):
@@ -82,7 +82,7 @@ class Predict(Embedder):
     def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
         items = [item.embeddings for item in msgspec.json.decode(body, type=_Predictions).predictions]
         tokens = int(sum(item.statistics.token_count for item in items))
-        return Embedded([item.values for item in items], msgspec.convert(tokens, Count))
+        return Embedded([item.values for item in items], msgspec.convert(tokens, ReportedTokens))
 
 
 def studio_embedder(model: str) -> Embedder:

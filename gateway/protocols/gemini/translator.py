@@ -3,8 +3,8 @@
 from gateway.core.chat import Answer, Chat, Issuer
 from gateway.protocols.codec import Translator
 from gateway.protocols.gemini.answer_reader import GeminiFramer, GeminiReader, read_answer
-from gateway.protocols.gemini.remedies import REMEDIES
 from gateway.protocols.gemini.request_writer import write_request
+from gateway.protocols.gemini.retry_rewrites import RETRY_REWRITES
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
@@ -12,7 +12,7 @@ from gateway.wire.frames import Framer
 
 class GeminiTranslator(Translator):
     max_tokens_paths = (("generationConfig", "maxOutputTokens"),)
-    remedies = REMEDIES
+    retry_rewrites = RETRY_REWRITES
 
     def __init__(self, issuer: Issuer) -> None:
         self._issuer: Issuer = issuer

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.chat import Answer, FinishReason
 from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.core.usage import Usage
-from gateway.protocols.answers import Count, answer_from
+from gateway.protocols.answers import ReportedTokens, answer_from
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
@@ -39,8 +39,8 @@ class Line(Struct, gc=False):
     response: str = ""
     done: bool = False
     done_reason: str | None = None
-    prompt_eval_count: Count | None = None
-    eval_count: Count = 0
+    prompt_eval_count: ReportedTokens | None = None
+    eval_count: ReportedTokens = 0
     error: Any = None
 
     def finish(self) -> FinishReason:

@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, bad_backend_response, invalid_request, unsupported
-from gateway.protocols.codec import BackendCodec, Payload, Reply
+from gateway.protocols.codec import BackendCodec, Reply
 from gateway.protocols.fields import Fields
 from gateway.protocols.ollama.answer_reader import Line, read_line
 from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, NEVER_CUT
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.relay import DONE, wants_usage
 from gateway.protocols.openai.usage import write_usage
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json, new_id, positive_maximum

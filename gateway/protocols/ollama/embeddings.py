@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gateway.protocols.answers import Count
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
 
 
 class _Answer(msgspec.Struct):
     embeddings: list[Vector]
-    prompt_eval_count: Count | None = None
+    prompt_eval_count: ReportedTokens | None = None
 
 
 class OllamaEmbedder(Embedder):

@@ -4,18 +4,18 @@ from gateway.core.chat import Answer, Chat
 from gateway.protocols.codec import Translator
 from gateway.protocols.ollama.answer_reader import OllamaReader, read_answer
 from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, write_request
-from gateway.protocols.remedies import Remedies, Remedy, dropping
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, dropping
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer, LineFramer
 
 # Coding agents ask every model to reason, and other engines take that as a hint.
-_REMEDIES: Remedies = (Remedy(r"does not support thinking$", dropping("think")),)
+_RETRY_REWRITES: RetryRewrites = (RetryRewrite(r"does not support thinking$", dropping("think")),)
 
 
 class OllamaTranslator(Translator):
     max_tokens_paths = MAX_TOKENS_PATHS
-    remedies = _REMEDIES
+    retry_rewrites = _RETRY_REWRITES
 
     def framer(self) -> Framer:
         return LineFramer()

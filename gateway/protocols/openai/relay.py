@@ -10,11 +10,12 @@ from msgspec import Meta, Struct
 
 from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.core.usage import Usage
-from gateway.protocols.codec import Payload, Relay
+from gateway.protocols.codec import Relay
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json

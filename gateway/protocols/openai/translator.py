@@ -4,8 +4,8 @@ from gateway.core.chat import Answer, Chat
 from gateway.protocols.codec import Translator
 from gateway.protocols.openai.answer_reader import ChunkReader, read_answer
 from gateway.protocols.openai.relay import MAX_TOKENS_PATHS
-from gateway.protocols.openai.remedies import REMEDIES
 from gateway.protocols.openai.request_writer import write_request
+from gateway.protocols.openai.retry_rewrites import RETRY_REWRITES
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
@@ -15,7 +15,7 @@ class OpenAIChatTranslator(Translator):
     """For self-hosted engines, or else for OpenAI's and Azure's own APIs, which refuse their extensions."""
 
     api = Api.CHAT
-    remedies = REMEDIES
+    retry_rewrites = RETRY_REWRITES
     can_forbid_parallel_calls = True
 
     def __init__(self, *, hosted: bool = False) -> None:

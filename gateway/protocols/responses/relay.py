@@ -6,14 +6,15 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.protocols.codec import Payload, Relay
+from gateway.protocols.codec import Relay
 from gateway.protocols.errors import MALFORMED, error_from_json
 from gateway.protocols.openai.history import clean_list, with_plain_id
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import is_gateways_reasoning
-from gateway.protocols.responses.remedies import REMEDIES
+from gateway.protocols.responses.retry_rewrites import RETRY_REWRITES
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.frames import Frame, Framer
@@ -43,7 +44,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 class ResponsesRelay(Relay):
     api = Api.RESPONSES
     max_tokens_paths = (("max_output_tokens",),)
-    remedies = REMEDIES
+    retry_rewrites = RETRY_REWRITES
     read_usage = staticmethod(read_usage)
 
     def clean_history(self, body: JsonObject) -> JsonObject:

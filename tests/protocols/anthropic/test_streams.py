@@ -10,8 +10,8 @@ from gateway.core.usage import Usage
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.wire.json_object import JsonObject
 from tests.support import openai_backend

@@ -17,9 +17,9 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.protocols.answers import answer_from
-from gateway.protocols.codec import Payload
 from gateway.protocols.openai import transcript
 from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.client import ResponsesClient
 from tests.support import openai_backend, openai_schema

@@ -7,7 +7,7 @@ from gateway.core.chat import Signature
 from gateway.core.errors import GatewayError
 from gateway.core.events import Finish, ReasoningDelta, ReasoningSigned, TextDelta, ToolCallStart
 from gateway.core.usage import Usage
-from gateway.protocols.codec import Payload
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.client import ResponsesClient
 from gateway.protocols.responses.relay import ResponsesRelay

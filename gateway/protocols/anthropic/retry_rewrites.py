@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.protocols.anthropic.history import mend_history
 from gateway.protocols.anthropic.thinking import ADAPTIVE, budget_of, with_budget, without_late_thinking
-from gateway.protocols.remedies import Remedies, Remedy, dropping, without
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, dropping, without
 from gateway.wire.json_object import JsonObject
 
 
@@ -70,23 +70,23 @@ def _closed(value: Any) -> Any:
 
 
 # A Messages client chose Anthropic's fields itself, but not the backend that gave its earlier answers.
-RELAYED: Remedies = (
-    Remedy(r"Expected `thinking`.{0,30} but found", without_late_thinking),
-    Remedy(
+RELAYED: RetryRewrites = (
+    RetryRewrite(r"Expected `thinking`.{0,30} but found", without_late_thinking),
+    RetryRewrite(
         r"text content blocks must (contain non-whitespace|be non-empty)|tool_use`? ids must be unique",
         mend_history,
         is_learned=False,
     ),
 )
-TRANSLATED: Remedies = (
-    Remedy(r"'additionalProperties' must be explicitly set to false", _close_schema),
-    Remedy(r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported", _think_on_budget),
-    Remedy(r"thinking\.type\.enabled.? is not supported", _think_adaptively),
-    Remedy(r"thinking\.type\.disabled.? is not supported", _let_it_think),
-    Remedy(r"To turn thinking off .*between_tools", _think_between_tools),
-    Remedy(r"does not support the effort parameter", _drop_effort),
-    Remedy(r"`temperature` and `top_p` cannot both be specified", _drop_top_p),
-    Remedy(
+TRANSLATED: RetryRewrites = (
+    RetryRewrite(r"'additionalProperties' must be explicitly set to false", _close_schema),
+    RetryRewrite(r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported", _think_on_budget),
+    RetryRewrite(r"thinking\.type\.enabled.? is not supported", _think_adaptively),
+    RetryRewrite(r"thinking\.type\.disabled.? is not supported", _let_it_think),
+    RetryRewrite(r"To turn thinking off .*between_tools", _think_between_tools),
+    RetryRewrite(r"does not support the effort parameter", _drop_effort),
+    RetryRewrite(r"`temperature` and `top_p` cannot both be specified", _drop_top_p),
+    RetryRewrite(
         r"`(temperature|top_p|top_k)` is deprecated for this model", dropping("temperature", "top_p", "top_k")
     ),
 )

@@ -1,6 +1,6 @@
 """What some Gemini models refuse, and a body without it."""
 
-from gateway.protocols.remedies import Remedies, Remedy
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites
 from gateway.wire.json_object import JsonObject
 
 
@@ -16,7 +16,7 @@ def _let_it_think(body: JsonObject) -> JsonObject:
     return body
 
 
-REMEDIES: Remedies = (
-    Remedy(r"only works in thinking mode|does not support setting thinking_budget to 0", _let_it_think),
-    Remedy(r"[Tt]hinking is not supported by this model", _drop_thinking),
+RETRY_REWRITES: RetryRewrites = (
+    RetryRewrite(r"only works in thinking mode|does not support setting thinking_budget to 0", _let_it_think),
+    RetryRewrite(r"[Tt]hinking is not supported by this model", _drop_thinking),
 )

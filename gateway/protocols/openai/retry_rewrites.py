@@ -1,6 +1,6 @@
 """What some of OpenAI's models refuse in a chat completion, and a body without it."""
 
-from gateway.protocols.remedies import Remedies, Remedy, dropping
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, dropping
 from gateway.wire.json_object import JsonObject
 
 _REFUSED_SAMPLING = r"Unsupported (parameter|value): '(temperature|top_p)'"
@@ -20,9 +20,11 @@ def _stop_reasoning_beside_tools(body: JsonObject) -> JsonObject:
     return body.changed({"reasoning_effort": "none"})
 
 
-REMEDIES: Remedies = (
-    Remedy(r"(argument supplied: |Unsupported parameter: ')reasoning_effort", dropping("reasoning_effort")),
-    Remedy(r"Function tools with reasoning_effort are not supported", _stop_reasoning_beside_tools),
-    Remedy(_REFUSED_SAMPLING, _drop_sampling_beside_effort),
-    Remedy(_REFUSED_SAMPLING, _drop_sampling),
+RETRY_REWRITES: RetryRewrites = (
+    RetryRewrite(
+        r"(argument supplied: |Unsupported parameter: ')reasoning_effort", dropping("reasoning_effort")
+    ),
+    RetryRewrite(r"Function tools with reasoning_effort are not supported", _stop_reasoning_beside_tools),
+    RetryRewrite(_REFUSED_SAMPLING, _drop_sampling_beside_effort),
+    RetryRewrite(_REFUSED_SAMPLING, _drop_sampling),
 )

@@ -1,7 +1,7 @@
 """What one OpenAI account or Azure resource refuses of another's answers, and a body without it."""
 
 from gateway.protocols.openai.history import clean_list
-from gateway.protocols.remedies import Remedies, Remedy, without
+from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, without
 from gateway.wire.json_object import JsonObject
 
 
@@ -24,6 +24,6 @@ def _detached(item: JsonObject) -> JsonObject | None:
 
 
 # Nothing shows who sealed an item, and the backend's own reasoning must go on reaching it.
-REMEDIES: Remedies = (
-    Remedy(r"encrypted content .{0,200}could not be verified", _drop_reasoning, is_learned=False),
+RETRY_REWRITES: RetryRewrites = (
+    RetryRewrite(r"encrypted content .{0,200}could not be verified", _drop_reasoning, is_learned=False),
 )

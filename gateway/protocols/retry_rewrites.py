@@ -13,7 +13,7 @@ Change: TypeAlias = Callable[[JsonObject], JsonObject]
 """Returns the very same body when it has nothing to change."""
 
 
-class Remedy(NamedTuple):
+class RetryRewrite(NamedTuple):
     wording: str
     """A regular expression for the message of a 400."""
     change: Change
@@ -21,7 +21,7 @@ class Remedy(NamedTuple):
     """The refusal tells of the model, and not of one conversation, so later requests get the change too."""
 
 
-Remedies: TypeAlias = tuple[Remedy, ...]
+RetryRewrites: TypeAlias = tuple[RetryRewrite, ...]
 """Of those for one message, the first that changes the body is tried."""
 
 

@@ -1,0 +1,44 @@
+"""A request as one backend will receive it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from gateway.protocols.request import Request
+from gateway.wire.json_object import JsonObject
+
+if TYPE_CHECKING:
+    from gateway.protocols.codec import BackendCodec
+
+
+@dataclass(slots=True)
+class Payload:
+    """What one backend is sent for a request. Counting and generating both start from it."""
+
+    request: Request
+    codec: BackendCodec
+    model: str
+    body: JsonObject
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The maximum that the backend will read."""
+        for path in self.codec.max_tokens_paths:
+            if (value := self.body.get(path[0])) is None:
+                continue
+            for name in path[1:]:
+                value = value.get(name) if isinstance(value, dict) else None
+            if isinstance(value, (int, float)):
+                return int(value) if value >= 0 else None
+        return None
+
+    def with_max_tokens(self, maximum: int) -> Payload:
+        paths = self.codec.max_tokens_paths
+        body = self.body
+        for path in [path for path in paths if path[0] in body] or paths[-1:]:
+            change: Any = maximum
+            for name in reversed(path):
+                change = {name: change}
+            body = body.merged(change)
+        return replace(self, body=body)
