@@ -60,6 +60,10 @@ class LocalSource(TokenSource):
     async def pieces(self, tokens: list[int], model: str, headers: Headers) -> list[bytes]:
         return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.pieces, tokens)
 
+    async def text_size(self, tokens: list[int]) -> int:
+        """The bytes that `detokenize` would return, found without building the text."""
+        return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.text_size, tokens)
+
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         return self.tokenizer.info()
 

@@ -1,6 +1,7 @@
 """What every local tokenizer offers. All of it is synchronous and safe to call from any thread."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -14,6 +15,9 @@ from gateway.tokenization.ids import not_in_vocabulary
 from gateway.tokenization.offsets import Offsets
 from gateway.tokenization.stream import ByteDecoder, StreamDetokenizer, TokenDecoder
 from gateway.tokenization.styles import VLLM, RenderStyle
+
+_IDS_PER_STEP = 2**16
+"""Long lists are worked on in batches, because one call on a whole list holds the GIL throughout."""
 
 
 class Encoded(Protocol):
@@ -62,13 +66,23 @@ class TextTokenizer(ABC):
 
     def pieces(self, tokens: list[int]) -> list[bytes]:
         """Each token's own bytes, which may begin or end inside a character."""
-        self.check_ids(tokens)
-        return [self._piece(token) for token in tokens]
+        piece_of = {token: self._piece(token) for token in self.check_ids(tokens)}
+        return [piece_of[token] for token in tokens]
 
-    def check_ids(self, tokens: list[int], param: str = "tokens") -> None:
-        for token in dict.fromkeys(tokens):
-            if not self._has(token):
-                raise not_in_vocabulary(token, param)
+    def text_size(self, tokens: list[int]) -> int:
+        """The bytes of all the tokens' pieces, which is the size of their text, without building it."""
+        return sum(len(self._piece(token)) * times for token, times in self.check_ids(tokens).items())
+
+    def check_ids(self, tokens: list[int], param: str = "tokens") -> Counter[int]:
+        """Refuses an id outside the vocabulary. Returns how often each id occurs."""
+        counts: Counter[int] = Counter()
+        for start in range(0, len(tokens), _IDS_PER_STEP):
+            batch = Counter(tokens[start : start + _IDS_PER_STEP])
+            for token in batch:
+                if token not in counts and not self._has(token):
+                    raise not_in_vocabulary(token, param)
+            counts.update(batch)
+        return counts
 
     def detokenize_stream(
         self, prompt_tokens: Sequence[int] = (), skip_special_tokens: bool = True, stop: Sequence[str] = ()

@@ -52,7 +52,7 @@ def test_the_configuration_adds_tokens_but_does_not_decide_on_the_bos(tmp_path):
 
 @pytest.mark.parametrize("token", [-1, 49152, 2**32, 2**70])
 def test_an_id_outside_the_vocabulary_is_named(token):
-    for method in (hub_tokenizer().detokenize, hub_tokenizer().pieces):
+    for method in (hub_tokenizer().detokenize, hub_tokenizer().pieces, hub_tokenizer().text_size):
         with pytest.raises(GatewayError, match=f"id {token} is not") as caught:
             method([1, token])
         assert (caught.value.status, caught.value.param) == (400, "tokens")
@@ -71,6 +71,17 @@ def test_pieces(fallback):
     assert pieces(fallback, "theü") == [b"<s>", b" the", b"\xc3", b"\xbc"]
     bert = hub_tokenizer("google-bert/bert-base-uncased")
     assert pieces(bert, "a tokenizer") == [b"[CLS]", b" a", b" token", b"izer", b"[SEP]"]
+
+
+def test_the_size_of_a_text_is_known_from_its_ids(small_tiktoken, fallback):
+    text = "the größte 日本語 🙂" + " " * 40 + "<|im_end|>"
+    for tokenizer in (hub_tokenizer(), small_tiktoken, load_tokenizer("characters")):
+        ids = tokenizer.tokenize(PromptQuery(prompt=text)).tokens
+        assert tokenizer.text_size(ids * 10_000) == len(text.encode()) * 10_000
+        assert tokenizer.text_size([]) == 0
+    # This decoder drops the space that its encoder puts in front, so the size is one too high.
+    ids = fallback.tokenize(PromptQuery(prompt=text, add_special_tokens=False)).tokens
+    assert fallback.text_size(ids) == len(text.encode()) + 1
 
 
 def offsets(tokenizer, text, add_special_tokens):
