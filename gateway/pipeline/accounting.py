@@ -50,7 +50,7 @@ def _of_all_choices(job: Job, one: Usage, answer: bytes) -> tuple[Usage, Usage]:
 def _so_far(call: Call, job: Job, reported: Usage | None, answer: bytes | None) -> Usage:
     usage = reported or Usage()
     if call.codec is not None:
-        output = max(call.codec.pieces, call.codec.characters // CHARACTERS_PER_TOKEN)
+        output = call.codec.estimated_output_tokens
     else:
         output = len(answer or b"") // CHARACTERS_PER_TOKEN
     if job.max_tokens is not None:

@@ -1,7 +1,7 @@
 """The backend's half of an exchange: a request is relayed to it, or translated for it."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,13 +12,15 @@ from gateway.protocols.errors import error_from_json
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.protocols.retry_rewrites import RetryRewrites
-from gateway.protocols.stream import FirstCallOnly, StreamCodec, StreamReader, TranslatedStream
-from gateway.protocols.tool_names import RenamedCalls, renamed, short_names, with_short_names
+from gateway.protocols.stream import StreamCodec, StreamReader, TranslatedStream
+from gateway.protocols.tool_names import renamed, short_names, with_short_names
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.lenient import decode_leniently
 from gateway.wire.sse import SseFramer
+
+T = TypeVar("T")
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -58,13 +60,18 @@ class BackendCodec(ABC):
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec: ...
 
 
-class _Watched(msgspec.Struct, gc=False):
+class _RelayedAnswer(msgspec.Struct, gc=False):
     model: Any = None
     usage: Any = None
     error: Any = None
 
 
-_decode_watched = msgspec.json.Decoder(_Watched).decode
+def decode_relayed(data: bytes, into: type[T]) -> T:
+    """JSON that is not quite valid is still relayed, since the client may well accept it."""
+    try:
+        return msgspec.json.decode(data, type=into)
+    except ValueError:
+        return decode_leniently(data, into)
 
 
 class Relay(BackendCodec):
@@ -85,10 +92,7 @@ class Relay(BackendCodec):
         return body if body.get("model") == model else body.changed({"model": model})
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
-        try:
-            answer = _decode_watched(body)
-        except ValueError:
-            answer = decode_leniently(body, _Watched)
+        answer = decode_relayed(body, _RelayedAnswer)
         if answer.error:
             raise self.read_failure(answer.error)
         return Reply(body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage))
@@ -144,12 +148,12 @@ class Translator(BackendCodec):
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         writer = payload.request.client().stream_writer(payload.request, prompt_tokens)
-        reader = self.stream_reader(payload.model)
-        if self._drops_later_calls(payload):
-            reader = FirstCallOnly(reader)
-        if names := self._long_names(payload):
-            reader = RenamedCalls(reader, names)
-        return TranslatedStream(self.framer(), reader, writer)
+        stream = TranslatedStream(self.framer(), self.stream_reader(payload.model), writer)
+        stream.first_call_only, stream.tool_names = (
+            self._drops_later_calls(payload),
+            self._long_names(payload),
+        )
+        return stream
 
     def _drops_later_calls(self, payload: Payload) -> bool:
         return not self.can_forbid_parallel_calls and payload.request.chat().parallel_tool_calls is False

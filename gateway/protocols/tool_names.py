@@ -6,10 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gateway.core.chat import Chat, Message, Tool, ToolCall, ToolChoice
-from gateway.core.events import Event, ToolCallStart
-from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import hashed
-from gateway.wire.frames import Frame
 
 T = TypeVar("T")
 
@@ -46,20 +43,6 @@ def renamed(values: Iterable[T], names: Mapping[str, str]) -> list[T]:
 
 
 def _renamed(value: T, names: Mapping[str, str]) -> T:
-    if isinstance(value, (Tool, ToolChoice, ToolCall, ToolCallStart)) and (
-        name := names.get(value.name or "")
-    ):
+    if isinstance(value, (Tool, ToolChoice, ToolCall)) and (name := names.get(value.name or "")):
         return replace(value, name=name)
     return value
-
-
-class RenamedCalls(StreamReader):
-    def __init__(self, reader: StreamReader, names: Mapping[str, str]) -> None:
-        self._reader = reader
-        self._names = names
-
-    def read(self, frame: Frame) -> Iterable[Event]:
-        return (_renamed(event, self._names) for event in self._reader.read(frame))
-
-    def end(self) -> Iterable[Event]:
-        return renamed(self._reader.end(), self._names)

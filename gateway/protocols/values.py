@@ -27,11 +27,11 @@ def object_text(value: Any) -> str:
     return msgspec.json.encode(value or {}).decode()
 
 
-def parse_object(text: str) -> Json | None:
+def parse_object(text: str | bytes) -> Json | None:
     """None unless the text is one whole JSON object."""
     try:
         return _decode_object(text)
-    except (msgspec.MsgspecError, RecursionError):
+    except (ValueError, RecursionError):
         return None
 
 

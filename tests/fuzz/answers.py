@@ -58,8 +58,8 @@ def check_error(error):
 def check_report(model, usage):
     """What goes on to metrics, limits and spans."""
     assert model is None or model.encode().decode() == model
-    counts = msgspec.structs.astuple(usage) if usage else ()
-    assert all(count is None or (type(count) is int and 0 <= count < 2**63) for count in counts)
+    counts = usage.by_type().values() if usage else ()
+    assert all(type(count) is int and 0 <= count < 2**63 for count in counts)
 
 
 def check_failure(kind, value, random):
@@ -114,7 +114,7 @@ def check_stream(backend, events, random):
         codec, output = _pumped(payload, [data])
         again, same_output = _pumped(payload, pieces(data, random))
         assert _MADE_UP.sub(b"", output) == _MADE_UP.sub(b"", same_output)
-        assert codec.usage == again.usage
+        assert (codec.usage, codec.estimated_output_tokens) == (again.usage, again.estimated_output_tokens)
         assert codec.finished != (codec.error is not None)
         assert output.endswith(b"\n\n")
         check_report(codec.model, codec.usage)

@@ -8,7 +8,6 @@ import msgspec
 from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
-from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
@@ -85,7 +84,6 @@ class MessagesReader(StreamReader):
         self._model = model
         self._has_started = False
         self._counts = StreamUsage()
-        self._usage: Usage | None = None
         self._stop = Delta()
         self._calls = CallBlocks()
         self._signature = ""
@@ -102,17 +100,17 @@ class MessagesReader(StreamReader):
             case "content_block_stop":
                 return self._stop_block(event.index)
             case "message_delta":
-                self._usage = self._counts.update(event.usage)
+                self.usage = self._counts.update(event.usage) if event.usage else self.usage
                 self._stop = event.delta if event.delta.stop_reason else self._stop
             case "message_stop":
-                return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self._usage),)
+                return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self.usage),)
         return ()
 
     def _start(self, event: StreamEvent) -> Iterable[Event]:
         if event.type == "message_start":
             message = msgspec.convert(event.message, _Opening)
-            self._has_started, self._usage = True, self._counts.open(message.usage)
-            return (Start(message.id, message.model or self._model, self._usage),)
+            self._has_started, self.usage = True, self._counts.open(message.usage)
+            return (Start(message.id, message.model or self._model, self.usage),)
         if event.type.startswith(("content_block_", "message_")):
             raise bad_backend_response("the stream did not begin with message_start")
         return ()

@@ -1,5 +1,7 @@
 """Messages for a backend that speaks them: bytes pass, and are only watched."""
 
+import msgspec
+
 from gateway.core.errors import GatewayError
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.events import read_event
@@ -8,6 +10,7 @@ from gateway.protocols.anthropic.retry_rewrites import RELAYED
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
 from gateway.protocols.codec import Relay
+from gateway.protocols.output_size import output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamCodec
@@ -38,18 +41,22 @@ class _RelayedStream(StreamCodec):
         event = read_event(frame)
         match event.type:
             case "content_block_delta":
+                # A kind of delta that `Delta` does not know is decoded again, with all of its fields.
                 delta = event.delta
-                if piece := delta.text or delta.thinking or delta.partial_json:
-                    self.count_output(len(piece))
+                piece = delta.text or delta.thinking or delta.partial_json
+                self.count_output(output_size(piece or msgspec.json.decode(frame.data).get("delta")))
             case "content_block_start":
-                # A text or thinking block starts empty, so a retry is still possible after it.
-                self.started |= event.content_block["type"] not in ("text", "thinking")
+                block = event.content_block
+                # An empty text or thinking block is no content yet, so a retry is still possible after it.
+                self.started |= block["type"] not in ("text", "thinking")
+                self.count_output(output_size(block.get("data") or block))  # Redacted thinking has `data`.
             case "message_start":
                 model = event.message.get("model")
                 self.model = model if type(model) is str else None
-                self.usage = self._counts.open(event.message.get("usage"))
-            case "message_delta":
-                self.usage = self._counts.update(event.usage)
+                self.count_output(output_size(event.message.get("content")))
+                self.report_usage(self._counts.open(event.message.get("usage")))
+            case "message_delta" if event.usage:
+                self.report_usage(self._counts.update(event.usage))
             case "message_stop":
                 self.finished = True
         return frame.raw

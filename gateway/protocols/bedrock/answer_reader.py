@@ -130,7 +130,6 @@ class ConverseReader(StreamReader):
         self._issuer = issuer_of(model)
         self._calls = CallBlocks()
         self._finish: Finish | None = None
-        self._usage: Usage | None = None
 
     def read(self, frame: Frame) -> list[Event]:
         events = self._events(frame)
@@ -142,7 +141,7 @@ class ConverseReader(StreamReader):
     def end(self) -> list[Event]:
         if self._finish is None:
             return []
-        self._finish.usage = self._usage
+        self._finish.usage = self.usage
         return [self._finish]
 
     def _events(self, frame: Frame) -> list[Event]:
@@ -160,7 +159,7 @@ class ConverseReader(StreamReader):
                 self._finish = _decode(frame.data).finish()
             case "metadata":
                 counts = _decode(frame.data).usage
-                self._usage = counts.usage() if counts else None
+                self.usage = counts.usage() if counts else None
                 return self.end()
             case name if name.endswith("Exception"):
                 raise stream_error(name, frame.data)

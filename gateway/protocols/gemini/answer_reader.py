@@ -122,7 +122,6 @@ class GeminiReader(StreamReader):
         self._is_thinking = False
         self._calls = 0
         self._finish: FinishReason | None = None
-        self._counts: _Counts | None = None
 
     def read(self, frame: Frame) -> list[Event]:
         if frame.data.startswith(b"["):
@@ -134,7 +133,7 @@ class GeminiReader(StreamReader):
             raise google_error({"error": response.error})
         counts = response.usage_metadata
         if counts and (counts.prompt_token_count or counts.candidates_token_count):
-            self._counts = counts
+            self.usage = counts.usage()
         events: list[Event] = [] if self._started else [self._start(response)]
         if response.candidates:
             candidate = response.candidates[0]
@@ -154,13 +153,11 @@ class GeminiReader(StreamReader):
             return []
         if finish == "stop" and self._calls:
             finish = "tool_calls"
-        return [Finish(finish, None, self._counts.usage() if self._counts else None)]
+        return [Finish(finish, None, self.usage)]
 
     def _start(self, response: _Response) -> Start:
         self._started = True
-        usage = None
-        if self._counts:
-            usage = msgspec.structs.replace(self._counts.usage(), output=None, reasoning=None)
+        usage = self.usage and msgspec.structs.replace(self.usage, output=None, reasoning=None)
         return Start(response.response_id or new_id(), response.model_version or self._model, usage)
 
     def _read_part(self, part: _Part, events: list[Event]) -> None:

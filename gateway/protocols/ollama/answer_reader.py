@@ -89,8 +89,8 @@ class OllamaReader(StreamReader):
                 events.append(ToolCallDelta(self._calls, arguments))
                 self._calls += 1
         if line.done:
-            finish = line.finish()
+            finish, self.usage = line.finish(), line.usage()
             events.append(
-                Finish("tool_calls" if self._calls and finish == "stop" else finish, None, line.usage())
+                Finish("tool_calls" if self._calls and finish == "stop" else finish, None, self.usage)
             )
         return events

@@ -13,6 +13,7 @@ from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, NEVER_CUT
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.relay import DONE, wants_usage
 from gateway.protocols.openai.usage import write_usage
+from gateway.protocols.output_size import output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
@@ -69,12 +70,12 @@ class _CompletionStream(StreamCodec):
 
     def handle(self, frame: Frame) -> bytes:
         line = read_line(frame.data)
-        if line.response:
-            self.count_output(len(line.response))
+        self.count_output(output_size(line.response))
         output = sse({**self._envelope, "choices": [_choice(line)]})
         if not line.done:
             return output
-        self.finished, self.usage = True, line.usage()
+        self.finished = True
+        self.report_usage(line.usage())
         if self._shows_usage:
             output += sse({**self._envelope, "choices": [], "usage": write_usage(self.usage)})
         return output + DONE

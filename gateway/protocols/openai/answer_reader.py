@@ -9,7 +9,6 @@ from msgspec import Struct
 from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
-from gateway.core.usage import Usage
 from gateway.protocols.answers import MAX_CALLS
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.usage import read_usage
@@ -117,7 +116,6 @@ class ChunkReader(StreamReader):
         self._refused = False
         self._calls = _StreamedCalls()
         self._last: _Choice | None = None
-        self._usage: Usage | None = None
 
     def read(self, frame: Frame) -> Iterable[Event]:
         if frame.data[0] != 123 and frame.data.strip() == b"[DONE]":
@@ -128,14 +126,14 @@ class ChunkReader(StreamReader):
         if chunk.error or frame.event == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
         if chunk.usage:
-            self._usage = read_usage(chunk.usage)
+            self.usage = read_usage(chunk.usage)
         if not chunk.choices:
             return ()
         events: list[Event] = []
         choice = chunk.choices[0]
         if not self._started:
             self._started = True
-            events.append(Start(chunk.id or new_id("chatcmpl-"), chunk.model or self._model, self._usage))
+            events.append(Start(chunk.id or new_id("chatcmpl-"), chunk.model or self._model, self.usage))
         if choice.delta:
             self._read_delta(choice.delta, events)
         if choice.finish_reason:
@@ -147,7 +145,7 @@ class ChunkReader(StreamReader):
             return ()
         reason = _finish_reason(self._last.finish_reason, bool(self._calls), self._refused)
         rest = self._calls.close() if reason == "tool_calls" else []
-        return [*rest, Finish(reason, self._last.stop_sequence(), self._usage)]
+        return [*rest, Finish(reason, self._last.stop_sequence(), self.usage)]
 
     def _read_delta(self, delta: _Message, events: list[Event]) -> None:
         if reasoning := delta.reasoning or delta.reasoning_content:

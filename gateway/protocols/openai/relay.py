@@ -15,6 +15,7 @@ from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage
+from gateway.protocols.output_size import SIZE_PER_TOKEN, output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
@@ -53,6 +54,8 @@ class _Choice(Struct, gc=False):
     index: int | None = 0
     delta: Json | None = None
     text: str | None = None
+    message: Any = None
+    token_ids: Any = None
     finish_reason: Any = None
 
 
@@ -63,7 +66,7 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
 
 
-class _Words(Struct, gc=False):
+class _Words(Struct, gc=False, forbid_unknown_fields=True):
     content: Annotated[str, Meta(min_length=1)]
 
 
@@ -119,10 +122,10 @@ class _RelayedStream(StreamCodec):
         self._is_flowing = False
         """The first choice is under way, and the last read ended with an event."""
 
-    def feed(self, data: bytes | None) -> bytes:
+    def feed(self, data: bytes) -> bytes:
         if self._is_flowing and data and (event := _one_event(data)) and 13 not in data:
             try:
-                self.characters += len(_decode_only_words(event[1]).choices[0].delta.content)
+                self.characters += output_size(_decode_only_words(event[1]).choices[0].delta.content)
             except (ValueError, RecursionError):
                 pass
             else:
@@ -144,18 +147,16 @@ class _RelayedStream(StreamCodec):
             raise error_from_json(msgspec.json.decode(frame.data))
         if not self.model and type(chunk.model) is str:
             self.model = chunk.model
-        if chunk.usage:
-            self._note_usage(read_usage(chunk.usage))
-        if not chunk.choices:
-            return self._without_choices(chunk, frame)
-        for choice in chunk.choices:
-            if text := choice.text or (choice.delta and choice.delta.get("content")):
-                self.count_output(len(text) if type(text) is str else 0)
-            elif choice.delta:
-                self._note_other_output(choice.delta)
+        for choice in chunk.choices or ():
+            size = output_size(choice.delta) + (output_size(choice.text) if choice.text else 0)
+            self.count_output(
+                size or output_size(choice.message) or SIZE_PER_TOKEN * len(choice.token_ids or ())
+            )
             if choice.finish_reason or choice.index not in self._has_finished:
                 self._note_progress(choice)
-        return frame.raw
+        if chunk.usage and (usage := read_usage(chunk.usage)):
+            self.report_usage(self._sum.add(usage) if self._sum else usage)
+        return frame.raw if chunk.choices else self._without_choices(chunk, frame)
 
     def handle_end(self) -> bytes:
         all_began = len(self._has_finished) >= min(self._choices, _MAX_OPEN_CHOICES)
@@ -178,17 +179,9 @@ class _RelayedStream(StreamCodec):
             raise error_from_json(fields)
         return frame.raw  # The backend's own idea, such as Azure's filter results.
 
-    def _note_other_output(self, delta: Json) -> None:
-        if value := next((value for name, value in delta.items() if value and name != "role"), None):
-            self.count_output(len(value) if type(value) is str else 0)
-
     def _note_progress(self, choice: _Choice) -> None:
         if choice.index in self._has_finished or len(self._has_finished) < _MAX_OPEN_CHOICES:
             self._has_finished[choice.index] = bool(choice.finish_reason)
-
-    def _note_usage(self, usage: Usage | None) -> None:
-        if usage:
-            self.usage = self._sum.add(usage) if self._sum else usage
 
 
 class _UsageSum:

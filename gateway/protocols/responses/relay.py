@@ -1,14 +1,16 @@
 """Responses for a backend that speaks them: bytes pass, and are only watched."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
-from gateway.protocols.codec import Relay
+from gateway.protocols.codec import Relay, decode_relayed
 from gateway.protocols.errors import MALFORMED, error_from_json
 from gateway.protocols.openai.history import clean_list, with_plain_id
+from gateway.protocols.output_size import output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
@@ -17,11 +19,13 @@ from gateway.protocols.responses.reasoning import is_gateways_reasoning
 from gateway.protocols.responses.retry_rewrites import RETRY_REWRITES
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.stream import StreamCodec
+from gateway.protocols.values import Json
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
 
 _OPENING = frozenset({"response.created", "response.queued", "response.in_progress"})
 _ENDING = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_MAX_OPEN_PARTS = 4096
 
 
 class _Response(Struct, gc=False):
@@ -29,13 +33,20 @@ class _Response(Struct, gc=False):
     model: Any = None
     usage: Any = None
     error: Any = None
+    output: Any = None
 
 
 class _Event(Struct, gc=False):
     type: str = ""
     sequence_number: int | None = None
+    output_index: int | None = None
+    content_index: int | None = None
+    summary_index: int | None = None
     delta: Any = None
     response: _Response | None = None
+
+    def part(self) -> int:
+        return self.content_index or self.summary_index or 0
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -70,24 +81,29 @@ def _failure(fields: Any) -> GatewayError:
 
 
 class _RelayedStream(StreamCodec):
+    """Output comes as deltas, and again whole as each part, each item and the response ends. A backend may
+    skip any of these steps, so each counts for what it has beyond the earlier ones."""
+
     def __init__(self, framer: Framer, payload: Payload) -> None:
         super().__init__(framer)
         self._payload = payload
         self._response_id: Any = None
         self._last_relayed = b"{}"
+        self._counted: defaultdict[int | None, Counter[int]] = defaultdict(Counter)
+        """The size that has been counted of each open item, by the index of the part."""
 
     def handle(self, frame: Frame) -> bytes:
-        # An event's name spares parsing those that only repeat what has passed.
         kind = frame.event or _decode_event(frame.data).type or "error"
         if kind.endswith(".delta"):
-            if delta := _decode_event(frame.data).delta:
-                self.count_output(len(delta) if type(delta) is str else 0)
+            event = _decode_event(frame.data)
+            self._count(event, output_size(event.delta, "data" if kind.endswith("audio.delta") else ""))
         elif kind in _OPENING or kind in _ENDING:
             self._note_response(kind, _decode_event(frame.data).response or _Response())
         elif kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
-        elif kind.startswith("response.") and not kind.endswith(".added"):
-            self.started = True
+        elif kind.startswith("response."):
+            self.started |= not kind.endswith(".added")
+            self._count_whole(kind, decode_relayed(frame.data, Json))
         self._last_relayed = frame.data
         return frame.raw
 
@@ -100,11 +116,26 @@ class _RelayedStream(StreamCodec):
 
     def _note_response(self, kind: str, response: _Response) -> None:
         self.model = response.model if type(response.model) is str else self.model
-        self.usage = read_usage(response.usage) or self.usage
+        self.count_output(output_size(response.output) - self.characters)
+        self.report_usage(read_usage(response.usage))
         if kind == "response.failed":
             raise _failure(response.error)
         self._response_id = self._response_id or response.id
         self.finished = kind in _ENDING
+
+    def _count(self, event: _Event, size: int) -> None:
+        self.count_output(size)
+        self._counted[event.output_index][event.part()] += size
+        if len(self._counted) + len(self._counted[event.output_index]) > _MAX_OPEN_PARTS:
+            self._counted.clear()  # What is repeated later then counts twice.
+
+    def _count_whole(self, kind: str, fields: Json) -> None:
+        event = msgspec.convert(fields, _Event)
+        parts = self._counted[event.output_index]
+        counted = parts.total() if "item" in fields else parts[event.part()]
+        self._count(event, max(output_size(fields) - counted, 0))
+        if kind == "response.output_item.done":
+            self._counted.pop(event.output_index, None)
 
     def _next_number(self) -> int:
         try:
