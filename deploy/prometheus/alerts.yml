@@ -75,3 +75,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Spans are not reaching the collector ({{ $labels.reason }}).
+
+      - alert: GatewayReloadFailed
+        expr: gateway_config_last_reload_successful == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway at {{ $labels.instance }} could not reload, and still uses its old keys and settings.

@@ -169,3 +169,19 @@ tests:
           - exp_labels: {severity: warning, reason: export_failed}
             exp_annotations:
               summary: Spans are not reaching the collector (export_failed).
+
+  - name: GatewayReloadFailed
+    interval: 1m
+    input_series:
+      - series: gateway_config_last_reload_successful{instance="bad"}
+        values: 1 0x10
+      - series: gateway_config_last_reload_successful{instance="mended"}
+        values: 1 0 0 1x8
+    alert_rule_test:
+      - {eval_time: 2m, alertname: GatewayReloadFailed}
+      - eval_time: 5m
+        alertname: GatewayReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: The gateway at bad could not reload, and still uses its old keys and settings.

@@ -1,14 +1,7 @@
-"""The metrics that the gateway exposes, and their text form for Prometheus."""
+"""The metrics that the gateway exposes."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Literal
-
-from gateway.telemetry.series_store import Key
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +14,7 @@ class Family:
 
     @property
     def size(self) -> int:
-        """A histogram has a cell for each bound, one for the rest, and one for the sum."""
+        """A histogram stores a count for each bound, a count for +Inf, and the sum."""
         return len(self.bounds) + 2 if self.bounds else 1
 
 
@@ -72,6 +65,12 @@ ATTEMPTS = Family("gateway_attempts_total", "counter", "Calls to backends.", ("b
 KEY_TOKENS = Family(
     "gateway_key_tokens_total", "counter", "Tokens consumed, by the key's name.", ("key", "model", "type")
 )
+ESTIMATED_TOKENS = Family(
+    "gateway_key_estimated_tokens_total",
+    "counter",
+    "The part of gateway_key_tokens_total that comes from estimated usage.",
+    KEY_TOKENS.labels,
+)
 COST = Family("gateway_cost_usd_total", "counter", "Cost at the configured prices.", ("key", "model"))
 COUNT_CHECKS = Family(
     "gateway_token_count_checks_total",
@@ -83,38 +82,12 @@ SPANS_DROPPED = Family("gateway_spans_dropped_total", "counter", "Spans that no 
 IN_FLIGHT = Family("gateway_requests_in_flight", "gauge", "Open calls to a backend.", ("backend",))
 BACKEND_UP = Family("gateway_backend_up", "gauge", "1 while a backend is healthy, else 0.", ("backend",))
 LOOP_LAG = Family("gateway_event_loop_lag_seconds", "gauge", "The longest recent stall of any worker.")
+RELOAD_SUCCESSFUL = Family(
+    "gateway_config_last_reload_successful", "gauge", "0 if the last reload failed in any worker, else 1."
+)
 
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
-    *(REQUESTS, ATTEMPTS, KEY_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
-    *(IN_FLIGHT, BACKEND_UP, LOOP_LAG),
+    *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
+    *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
 )
-
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
-
-
-def exposition(series: Mapping[Key, Sequence[float]]) -> bytes:
-    """Written here because prometheus-client takes five times as long, all of it on the event loop."""
-    by_name = defaultdict(list)
-    for key, values in series.items():
-        by_name[key[0]].append((key[1:], values))
-    lines = []
-    for family in FAMILIES:
-        lines += [f"# HELP {family.name} {family.help}\n", f"# TYPE {family.name} {family.kind}\n"]
-        bounds = [*map(repr, family.bounds), "+Inf"]
-        for label_values, values in by_name[family.name]:
-            pairs = zip(family.labels, label_values, strict=True)
-            labels = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in pairs)
-            if family.bounds:
-                lines += _histogram(family.name, labels, bounds, values)
-            else:
-                lines.append(f"{family.name}{labels and f'{{{labels}}}'} {values[0]!r}\n")
-    return "".join(lines).encode(errors="replace")
-
-
-def _histogram(name: str, labels: str, bounds: list[str], values: Sequence[float]) -> Iterator[str]:
-    counts = list(accumulate(map(int, values[:-1])))
-    for bound, count in zip(bounds, counts, strict=True):
-        yield f'{name}_bucket{{{labels},le="{bound}"}} {count}\n'
-    yield f"{name}_sum{{{labels}}} {values[-1]!r}\n"
-    yield f"{name}_count{{{labels}}} {counts[-1]}\n"

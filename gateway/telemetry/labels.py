@@ -1,35 +1,33 @@
-"""Model names as label values. Clients and backends choose them, so they are rationed."""
+"""Model names as label values. Clients and backends choose these names, so their number is limited."""
 
-from typing import TypeAlias
+from collections import defaultdict
 
 from gateway.telemetry.record import Record
-from gateway.telemetry.series_store import Table
+from gateway.telemetry.series_store import SeriesStore
 
 MAX_NAMES = 64
-"""For each configured model and operation: a count may succeed under a name that no backend serves."""
+"""For each configured model and operation, because a token route may succeed with a made-up name."""
 MAX_LENGTH = 200
 UNKNOWN = "unknown"
 OTHER = "other"
-
-Names: TypeAlias = tuple[str, str, str]
-"""The original, request and response model."""
 
 _ADMITTED = "admitted names"
 
 
 class ModelLabels:
-    """A name earns its own series by being served. Until then it counts under its pattern."""
+    """A name gets its own series once a request with it is served. Until then it counts under its pattern."""
 
-    def __init__(self, table: Table) -> None:
-        # The table remembers them, so a restarted worker does not start a new ration.
-        self._table = table
-        self._admitted: dict[tuple[str, str], set[Names]] = {}
-        self._served: set[Names] = set()
-        for kind, *names in table.series:
-            if kind == _ADMITTED:
-                self._remember((names[0], names[1]), (names[2], names[3], names[4]))
+    def __init__(self, store: SeriesStore) -> None:
+        # The names are stored with the counters, so that the limit holds when a worker is replaced.
+        self._store = store
+        self._admitted: dict[tuple[str, str], set[tuple[str, ...]]] = defaultdict(set)
+        self._served: set[tuple[str, str, str]] = set()
+        for key in store.series:
+            if key[0] == _ADMITTED:
+                self._admit(key[1], key[2], key[3:])
 
-    def of(self, record: Record) -> Names:
+    def of(self, record: Record) -> tuple[str, str, str]:
+        """The labels for the original, request and response model."""
         model = record.model
         if model is None:
             return UNKNOWN, UNKNOWN, UNKNOWN
@@ -38,23 +36,18 @@ class ModelLabels:
         served = record.status < 400 or record.first_token is not None
         if served:
             names = original, request, record.response_model or request
-            ration = model, record.operation
-            if names in self._admitted.get(ration, ()) or self._admit(ration, names):
+            admitted = self._admitted[model, record.operation]
+            if names in admitted:
                 return names
-        # Under an exact name, the configuration chose the request model too.
+            if len(admitted) < MAX_NAMES and all(len(n) <= MAX_LENGTH and n.isprintable() for n in names):
+                self._admit(model, record.operation, names)
+                return names
+        # When the client used the configured name, the request model is from the configuration too.
         if original != model and (model, original, request) not in self._served:
             original = request = model
         return original, request, OTHER if served else UNKNOWN
 
-    def _admit(self, ration: tuple[str, str], names: Names) -> bool:
-        if len(self._admitted.get(ration, ())) >= MAX_NAMES:
-            return False
-        if not all(len(name) <= MAX_LENGTH and name.isprintable() for name in names):
-            return False
-        self._table.cells((_ADMITTED, *ration, *names))
-        self._remember(ration, names)
-        return True
-
-    def _remember(self, ration: tuple[str, str], names: Names) -> None:
-        self._admitted.setdefault(ration, set()).add(names)
-        self._served.add((ration[0], names[0], names[1]))
+    def _admit(self, model: str, operation: str, names: tuple[str, ...]) -> None:
+        self._store.values((_ADMITTED, model, operation, *names))
+        self._admitted[model, operation].add(names)
+        self._served.add((model, names[0], names[1]))

@@ -1,10 +1,13 @@
 import asyncio
+import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.core.usage import Usage
@@ -19,8 +22,13 @@ PER_TOKEN = "gen_ai_server_time_per_output_token_seconds"
 USAGE = "gen_ai_client_token_usage"
 
 
+def scrape(metrics):
+    with ThreadPoolExecutor(1) as thread:  # Some callers already run an event loop.
+        return thread.submit(asyncio.run, metrics.scrape("")).result()[0]
+
+
 def samples(metrics, name):
-    families = text_string_to_metric_families(metrics.render().decode())
+    families = text_string_to_metric_families(scrape(metrics).decode())
     return [sample for family in families for sample in family.samples if sample.name == name]
 
 
@@ -143,7 +151,8 @@ def test_a_forgotten_backend_goes_once_its_calls_have_ended():
 
 
 WORKER = """
-import pathlib, sys
+import pathlib, resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))
 from gateway.telemetry.metrics import Metrics
 metrics = Metrics(pathlib.Path(sys.argv[1]))
 metrics.in_flight("b", 2)
@@ -172,10 +181,12 @@ def test_counts_cover_all_workers_and_outlive_them(tmp_path):
             assert seen[-1] == 6000 * life
             assert by(reader, "gateway_requests_in_flight", "backend") == {"b": 3}
             assert by(reader, "gateway_backend_up", "backend") == {"b": 0}
+            assert by(reader, "process_max_fds", "worker") == {"0": os.sysconf("SC_OPEN_MAX"), "1": 99}
             worker.send_signal(signal.SIGKILL)
         worker_died(tmp_path, worker.pid)
         assert by(reader, "gateway_requests_in_flight", "backend") == {"b": 1}
         assert by(reader, "gateway_backend_up", "backend") == {"b": 1}
+        assert list(by(reader, "process_cpu_seconds_total", "worker")) == ["0"]
     assert seen == sorted(seen)
     assert by(reader, "gateway_attempts_total", "backend")["b0"] == 3 * 3001
     assert len(list(tmp_path.iterdir())) == 3
@@ -196,3 +207,66 @@ async def test_a_stall_of_the_event_loop_stays_visible():
     await asyncio.sleep(0.6)
     assert samples(telemetry.metrics, "gateway_event_loop_lag_seconds")[0].value >= 0.3
     await telemetry.close()
+
+
+@pytest.mark.parametrize(
+    ("accept", "media_type", "parse"),
+    [
+        ("", "text/plain; version=0.0.4", text_string_to_metric_families),
+        ("*/*", "text/plain; version=0.0.4", text_string_to_metric_families),
+        ("text/plain;version=;=;escaping", "text/plain; version=0.0.4", text_string_to_metric_families),
+        (
+            "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5",
+            "application/openmetrics-text; version=1.0.0",
+            openmetrics.text_string_to_metric_families,
+        ),
+    ],
+)
+async def test_either_format_has_the_same_series(record, accept, media_type, parse):
+    metrics = Metrics()
+    metrics.observe(record(usage=Usage(9, 2)))
+    body, content_type = await metrics.scrape(accept)
+    assert content_type.startswith(media_type)
+    found = [sample for family in parse(body.decode()) for sample in family.samples]
+    assert [sample.value for sample in found if sample.name == "gateway_key_tokens_total"] == [9, 2]
+    bounds = [sample.labels["le"] for sample in found if sample.name == f"{USAGE}_bucket"]
+    assert bounds[-4:] == ["4194304.0", "16777216.0", "67108864.0", "+Inf"]
+    (memory,) = [sample for sample in found if sample.name == "process_resident_memory_bytes"]
+    assert memory.value > 2**20 and not memory.labels
+
+
+def test_a_failed_reload_in_any_worker_shows_until_it_succeeds(tmp_path):
+    first, second = Metrics(tmp_path), Metrics(tmp_path)
+
+    def successful():
+        return [sample.value for sample in samples(first, "gateway_config_last_reload_successful")]
+
+    assert successful() == [1]
+    second.config_reloaded(False)
+    first.config_reloaded(True)
+    assert successful() == [0]
+    second.config_reloaded(True)
+    assert successful() == [1]
+
+
+@pytest.mark.parametrize(
+    ("ending", "sampled"),
+    [
+        ({}, False),
+        ({"status": 499}, False),
+        ({"stream": True, "first_token": 1.0}, False),
+        ({"stream": True, "status": 499}, False),
+        ({"stream": True, "first_token": 1.0, "status": 499}, True),
+        ({"stream": True, "first_token": 1.0, "status": 502}, True),
+    ],
+)
+def test_estimated_usage_is_charged_and_marked(record, ending, sampled):
+    metrics = Metrics()
+    metrics.observe(record(usage=Usage(100, 20), cost=1.0))
+    metrics.observe(record(usage=Usage(9, 2, estimated=True), cost=0.25, started=0.0, **ending))
+    assert by(metrics, "gateway_key_tokens_total", "type") == {"input": 109, "output": 22}
+    assert by(metrics, "gateway_key_estimated_tokens_total", "type") == {"input": 9, "output": 2}
+    assert by(metrics, "gateway_cost_usd_total", "model") == {"m": 1.25}
+    assert metrics.summary()["models"]["m"]["input_tokens"] == 109
+    assert by(metrics, f"{USAGE}_sum", "backend") == {"b": 131 if sampled else 120}
+    assert not samples(metrics, f"{PER_TOKEN}_count")

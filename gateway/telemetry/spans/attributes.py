@@ -62,6 +62,7 @@ def outline(capture: Capture) -> Attributes:
         yield "llm.token_count.prompt_details.cache_read", usage.cached_input
         yield "llm.token_count.prompt_details.cache_write", usage.cache_write
         yield "llm.token_count.completion_details.reasoning", usage.reasoning
+        yield "gateway.usage_estimated", usage.estimated or None
     yield "llm.cost.total", record.cost
     yield "gateway.request_id", record.request_id
     yield "gateway.route", record.route
