@@ -4,8 +4,9 @@ import asyncio
 import gzip
 
 from gateway.core.errors import GatewayError
+from gateway.wire.client import PooledClient
+from gateway.wire.connection import Connection
 from gateway.wire.http import HttpRequest, Server, Timeouts
-from gateway.wire.pooled_client import PooledClient, _Connection
 from tests.fuzz.mutation import pieces
 from tests.fuzz.target import BytesTarget
 
@@ -15,6 +16,9 @@ NEXT_ANSWER = b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\nnext"
 
 class Transport(asyncio.Transport):
     closing = paused = False
+
+    def set_protocol(self, protocol):
+        pass
 
     def writelines(self, data):
         pass
@@ -37,7 +41,7 @@ class Transport(asyncio.Transport):
 
 async def _ask(connection):
     try:
-        response = await connection.exchange(REQUEST, b"")
+        response = await connection.send(REQUEST, b"")
         return response.status, response.headers, await response.read()
     except GatewayError as error:
         assert error.status == 502
@@ -66,9 +70,8 @@ async def _settle():
 
 
 async def _outcome(reads):
-    pool, transport = PooledClient(), Transport()
-    connection = _Connection(pool, REQUEST.server, asyncio.get_running_loop())
-    connection.connection_made(transport)
+    pool, transport = PooledClient({}), Transport()
+    connection = Connection(transport, REQUEST.server, pool)
     answer = await _exchange(connection, transport, reads)
     if not transport.closing:
         # Nothing of one answer may reach whoever gets the connection next.

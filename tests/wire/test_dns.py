@@ -1,33 +1,9 @@
 import asyncio
 import socket
-import threading
 
 import pytest
 
 from gateway.wire.dns import resolve
-
-
-class Resolver:
-    """Stands in for `getaddrinfo`. Names that start with "hangs" wait for `recover`."""
-
-    def __init__(self):
-        self.asked, self.recover = [], threading.Event()
-        self._real = socket.getaddrinfo
-
-    def __call__(self, host, port, *arguments, **options):
-        self.asked.append(host)
-        if host.startswith("hangs"):
-            self.recover.wait()
-        if host.startswith("unknown"):
-            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        return self._real("127.0.0.1", port, *arguments, **options) * 2
-
-
-@pytest.fixture
-def resolver(monkeypatch):
-    monkeypatch.setattr(socket, "getaddrinfo", resolver := Resolver())
-    yield resolver
-    resolver.recover.set()
 
 
 async def test_hanging_names_block_neither_other_names_nor_the_default_thread_pool(resolver):

@@ -1,41 +1,10 @@
-"""One set of behaviours for both upstream clients."""
-
 import asyncio
 import gzip
-import ssl
 
 import pytest
-import trustme
 
-from gateway.core.errors import GatewayError
-from gateway.wire.aiohttp_client import AiohttpClient
-from gateway.wire.client import create_client
-from gateway.wire.http import HttpRequest, Server, Timeouts
-from gateway.wire.pooled_client import PooledClient
 from tests.support.backend import free_port
-from tests.support.gateway import eventually
-
-
-@pytest.fixture(params=[PooledClient, AiohttpClient])
-async def client(request):
-    client = request.param()
-    yield client
-    await client.close()
-
-
-def post(port, headers=None, path="/x", scheme="http", host="127.0.0.1", address=None, **timeouts):
-    server = Server(scheme, host, port, address)
-    return HttpRequest("POST", server, path, headers or {}, b"{}", Timeouts(**timeouts))
-
-
-async def fetch(client, request, **limit):
-    return await (await client.send(request)).read(**limit)
-
-
-async def failure(client, request, **limit):
-    with pytest.raises(GatewayError) as raised:
-        await fetch(client, request, **limit)
-    return raised.value
+from tests.support.http_client import OK, failure, fetch, post
 
 
 def raw(*pieces, close=False):
@@ -49,7 +18,6 @@ def raw(*pieces, close=False):
     return handler
 
 
-OK = b"HTTP/1.1 200 OK\r\n"
 ZIPPED = gzip.compress(b"hello")
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nX-Trailer: 1\r\n\r\n"
 
@@ -118,10 +86,9 @@ async def test_a_fresh_socket_that_closes_is_not_retried(client, backend):
     assert len(fake.requests) == 1
 
 
-async def test_bytes_after_an_answer_never_reach_the_next_request(backend):
+async def test_bytes_after_an_answer_never_reach_the_next_request(client, backend):
     answer = OK + b"Content-Length: 2\r\n\r\n"
     fake = await backend(raw(answer + b"ok" + answer + b"no"))
-    client = PooledClient()
     assert [await fetch(client, post(fake.port)) for _ in range(2)] == [b"ok", b"ok"]
 
 
@@ -195,54 +162,3 @@ async def test_an_answer_is_bounded_after_decompression(client, backend, encode)
     fake = await backend(lambda exchange: exchange.reply(encode(b"0" * 4_000_000), headers=headers))
     assert len(await fetch(client, post(fake.port))) == 4_000_000
     assert "larger than" in (await failure(client, post(fake.port), limit=1_000_000)).message
-
-
-@pytest.fixture
-def authority(tmp_path):
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("localhost").configure_cert(context)
-    return context, str(tmp_path / "ca.pem")
-
-
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
-async def test_tls_trusts_the_usual_variables(client, backend, authority, monkeypatch, variable):
-    fake = await backend(b"hello", ssl=authority[0])
-    monkeypatch.setenv(variable, authority[1])
-    request = post(fake.port, scheme="https", host="localhost", address="127.0.0.1")
-    assert await fetch(client, request) == b"hello"
-    assert fake.requests[0].headers["host"] == f"localhost:{fake.port}"
-
-
-async def test_an_unknown_certificate_is_refused(client, backend, authority):
-    fake = await backend(b"hello", ssl=authority[0])
-    request = post(fake.port, scheme="https", host="localhost", address="127.0.0.1")
-    assert "certificate" in (await failure(client, request)).message
-
-
-async def test_proxy_variables_are_followed(backend, authority, monkeypatch, cleanup):
-    secure, direct = await backend(b"secure", ssl=authority[0]), await backend(b"direct")
-
-    async def tunnel(exchange):
-        reader, writer = await asyncio.open_connection("127.0.0.1", secure.port)
-        await exchange.write(OK + b"\r\n")
-
-        async def copy(source, sink):
-            while data := await source.read(65536):
-                sink.write(data)
-            sink.close()
-
-        await asyncio.gather(copy(reader, exchange.writer), copy(exchange.reader, writer))
-
-    proxy = await backend(b"proxied", routes={f"localhost:{secure.port}": tunnel})
-    for name, value in {"http_proxy": proxy.url, "https_proxy": proxy.url, "no_proxy": "127.0.0.1"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("SSL_CERT_FILE", authority[1])
-    client = create_client()
-    cleanup.push_async_callback(client.close)
-
-    assert await fetch(client, post(direct.port)) == b"direct"
-    assert await fetch(client, post(direct.port, host="localhost")) == b"proxied"
-    assert await fetch(client, post(secure.port, scheme="https", host="localhost")) == b"secure"
-    await eventually(lambda: [seen.method for seen in proxy.lookups] == ["CONNECT"])
