@@ -59,12 +59,13 @@ def gateway(cleanup, tmp_path):
 def gateway_process(cleanup, tmp_path):
     """Runs `gateway serve` with a configuration, further arguments and environment variables."""
 
-    async def start(config, *arguments, env=None):
+    async def start(config, *arguments, env=None, **options):
         port, path = free_port(), None
         if config is not None:
             path = write_config(tmp_path / f"gateway-{port}.yaml", config)
             arguments = ("--config", str(path), *arguments)
-        running = await GatewayProcess.start(port, arguments, env or {}, tmp_path / f"{port}.log", path)
+        log = tmp_path / f"{port}.log"
+        running = await GatewayProcess.start(port, arguments, env or {}, log, path, **options)
         cleanup.push_async_callback(running.close)
         await eventually(running.is_ready, 100)
         return running

@@ -1,8 +1,7 @@
-"""aiohttp's server, set up for long streams and clean errors."""
+"""One listening socket that serves an aiohttp application."""
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
@@ -10,49 +9,91 @@ from aiohttp import web
 from gateway.core.errors import invalid_request
 from gateway.pipeline.pipeline import request_id
 from gateway.protocols.openai.errors import error_body
+from gateway.server.connections import ConnectionLimiter
 from gateway.server.responses import error_response
-from gateway.server.sockets import BACKLOG
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 IDLE_CONNECTION_TIMEOUT = 620.0
 """Above the idle timeouts of the usual load balancers, so that they close first."""
 MAX_HEADER = 2**14
 LAST_WRITES_TIMEOUT = 1.0
+ACCEPT_PAUSE = 0.05
 
 
 class HttpServer:
-    def __init__(self, handler: Handler) -> None:
-        self._server = _Server(handler, handler_cancellation=True)
-        self._runner = web.ServerRunner(self._server, shutdown_timeout=LAST_WRITES_TIMEOUT)
+    """Accepts connections itself, because an aiohttp site cannot leave them in the kernel's backlog."""
 
-    async def start(self, listener: socket.socket) -> None:
+    def __init__(self, app: web.Application, listener: socket.socket, limiter: ConnectionLimiter) -> None:
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=LAST_WRITES_TIMEOUT)
+        self._listener = listener
+        self._limiter = limiter
+        self._loop = asyncio.get_running_loop()
+        self._connecting: set[asyncio.Task[object]] = set()
+
+    async def start(self) -> None:
         await self._runner.setup()
-        await web.SockSite(self._runner, listener, backlog=BACKLOG).start()
+        self._listener.setblocking(False)
+        self._resume_accepting()
 
     async def stop(self, grace: float) -> None:
         """Answers that are still being written get `grace` seconds."""
-        for site in self._runner.sites:
-            await site.stop()
-        self._server.pre_shutdown()
-        await self._server.shutdown(max(grace, LAST_WRITES_TIMEOUT))
+        self._loop.remove_reader(self._listener)
+        self._listener.close()
+        await asyncio.gather(*self._connecting, return_exceptions=True)
+        if (server := self._runner.server) is not None:
+            server.pre_shutdown()
+            await server.shutdown(max(grace, LAST_WRITES_TIMEOUT))
         await self._runner.cleanup()
 
+    def _accept(self) -> None:
+        if not self._limiter.make_room():
+            self._pause_accepting()
+            return
+        try:
+            client, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionAbortedError):  # Another worker took it, or the client left.
+            return
+        except OSError:  # Something other than clients has used up the files.
+            self._limiter.close_idle()
+            self._pause_accepting()
+            return
+        connecting = self._loop.create_task(self._loop.connect_accepted_socket(self._new_connection, client))
+        self._connecting.add(connecting)
+        connecting.add_done_callback(self._connecting.discard)
 
-class _Server(web.Server):
-    def __call__(self) -> web.RequestHandler:
-        return _Connection(
-            self,
+    def _new_connection(self) -> web.RequestHandler:
+        assert self._runner.server is not None
+        return _Connection(self._runner.server, self._limiter)
+
+    def _pause_accepting(self) -> None:
+        self._loop.remove_reader(self._listener)
+        self._loop.call_later(ACCEPT_PAUSE, self._resume_accepting)
+
+    def _resume_accepting(self) -> None:
+        if self._listener.fileno() != -1:
+            self._loop.add_reader(self._listener, self._accept)
+
+
+class _Connection(web.RequestHandler):
+    __slots__ = ("_limiter",)
+
+    def __init__(self, server: web.Server, limiter: ConnectionLimiter) -> None:
+        super().__init__(
+            server,
             loop=asyncio.get_running_loop(),
             auto_decompress=False,
             keepalive_timeout=IDLE_CONNECTION_TIMEOUT,
             max_field_size=MAX_HEADER,
             access_log=None,  # type: ignore[arg-type]
         )
+        self._limiter = limiter
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._limiter.add(self)
 
-class _Connection(web.RequestHandler):
-    __slots__ = ()
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._limiter.remove(self)
+        super().connection_lost(exc)
 
     def handle_error(
         self,
@@ -72,4 +113,4 @@ class _Connection(web.RequestHandler):
         return response
 
     def log_exception(self, *arguments: object, **options: object) -> None:
-        """Handlers report their own failures. What is left is a client's broken framing, quoted."""
+        """Log nothing. The middleware reports its own failures, and the rest quote a client's bytes."""

@@ -10,69 +10,68 @@ from gateway.pipeline.pipeline import Pipeline
 from gateway.server.http_downstream import secret_of
 from gateway.server.models import describe_model, list_models
 from gateway.server.responses import json_response
-from gateway.server.ui.files import file_pages
+from gateway.server.ui.files import file_routes
 from gateway.server.ui.session import describe_session
 from gateway.server.ui.status import describe_status
 from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
 
-Page = Callable[[web.BaseRequest], Awaitable[web.Response]]
-
-MODELS = "/v1/models"
+InfoRoute = Callable[[Pipeline, web.Request], Awaitable[web.Response]]
 
 
-class InfoRoutes:
-    def __init__(self, pipeline: Pipeline, shows_metrics: bool) -> None:
-        self._pipeline = pipeline
-        self._metrics = pipeline.telemetry.metrics
-        self._by_path: dict[str, Page] = {
-            MODELS: self._models,
-            "/ui/session": self._session,
-            "/ui/status": self._status,
-            **file_pages(),
-        }
-        if shows_metrics:
-            self._by_path["/metrics"] = self._scrape
-
-    def find(self, path: str) -> Page | None:
-        return self._model if path.startswith(f"{MODELS}/") else self._by_path.get(path)
-
-    async def _models(self, request: web.BaseRequest) -> web.Response:
-        catalog = self._pipeline.snapshot.catalog
-        return json_response(list_models(catalog, self._key(request), _is_anthropic(request)))
-
-    async def _model(self, request: web.BaseRequest) -> web.Response:
-        name = request.path.removeprefix(f"{MODELS}/")
-        model = self._pipeline.snapshot.catalog.find(name, self._key(request))
-        return json_response(describe_model(model, name, _is_anthropic(request)))
-
-    async def _scrape(self, request: web.BaseRequest) -> web.Response:
-        self._require_admin(request)
-        return metrics_response(self._metrics)
-
-    async def _session(self, request: web.BaseRequest) -> web.Response:
-        return _private(describe_session(self._pipeline.snapshot, secret_of(request.headers)))
-
-    async def _status(self, request: web.BaseRequest) -> web.Response:
-        self._require_admin(request)
-        return _private(describe_status(self._pipeline.snapshot, self._metrics))
-
-    def _key(self, request: web.BaseRequest) -> Key | None:
-        return self._pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
-
-    def _require_admin(self, request: web.BaseRequest) -> None:
-        if (key := self._key(request)) is not None and not key.admin:
-            raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
+def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
+    return {
+        "/v1/models": _models,
+        "/v1/models/{name:.*}": _model,
+        "/ui/session": _session,
+        "/ui/status": _status,
+        **file_routes(),
+        **({"/metrics": _metrics} if with_metrics else {}),
+    }
 
 
-def metrics_response(metrics: Metrics) -> web.Response:
+async def metrics_response(metrics: Metrics, request: web.Request) -> web.Response:
     return web.Response(body=metrics.render(), headers={"content-type": CONTENT_TYPE})
 
 
-def _private(value: object) -> web.Response:
+async def _models(pipeline: Pipeline, request: web.Request) -> web.Response:
+    key = _authenticate(pipeline, request)
+    return json_response(list_models(pipeline.snapshot.catalog, key, _is_anthropic(request)))
+
+
+async def _model(pipeline: Pipeline, request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    model = pipeline.snapshot.catalog.find(name, _authenticate(pipeline, request))
+    return json_response(describe_model(model, name, _is_anthropic(request)))
+
+
+async def _metrics(pipeline: Pipeline, request: web.Request) -> web.Response:
+    _require_admin(pipeline, request)
+    return await metrics_response(pipeline.telemetry.metrics, request)
+
+
+async def _session(pipeline: Pipeline, request: web.Request) -> web.Response:
+    return _uncached(describe_session(pipeline.snapshot, secret_of(request.headers)))
+
+
+async def _status(pipeline: Pipeline, request: web.Request) -> web.Response:
+    _require_admin(pipeline, request)
+    return _uncached(describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
+
+
+def _authenticate(pipeline: Pipeline, request: web.Request) -> Key | None:
+    return pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
+
+
+def _require_admin(pipeline: Pipeline, request: web.Request) -> None:
+    if (key := _authenticate(pipeline, request)) is not None and not key.admin:
+        raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
+
+
+def _uncached(value: object) -> web.Response:
     response = json_response(value)
     response.headers["cache-control"] = "no-store"
     return response
 
 
-def _is_anthropic(request: web.BaseRequest) -> bool:
+def _is_anthropic(request: web.Request) -> bool:
     return "anthropic-version" in request.headers

@@ -7,17 +7,17 @@ from gateway.core.errors import GatewayError
 from gateway.core.hosts import is_loopback
 
 
-def refuse_foreign_page(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
+def check_origin(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
     host, origin = headers.get("host"), headers.get("origin")
-    # A page whose own name resolves to this machine has a matching Origin, and only Host shows it.
-    if listens_on_loopback and host is not None and not _names_loopback(host):
+    # After DNS rebinding, a foreign page's Origin matches its Host, so Host itself must name this machine.
+    if listens_on_loopback and host is not None and not _is_loopback_host(host):
         raise _forbidden("Host")
     if origin is not None and origin.partition("://")[2].lower() != (host or "?").lower():
         raise _forbidden("Origin")
 
 
 @lru_cache(64)
-def _names_loopback(host: str) -> bool:
+def _is_loopback_host(host: str) -> bool:
     return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import socket
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +11,9 @@ from gateway.config.schema import Config
 from gateway.core.extras import require_extra
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.snapshot import Snapshot, Snapshots
+from gateway.server.connections import ConnectionLimiter
 from gateway.server.http_handler import HttpHandler
-from gateway.server.http_server import LAST_WRITES_TIMEOUT, Handler, HttpServer
+from gateway.server.http_server import LAST_WRITES_TIMEOUT, HttpServer
 from gateway.server.sockets import Listeners, open_listeners
 from gateway.telemetry.telemetry import Telemetry
 
@@ -35,26 +35,29 @@ class Service:
         self.port = self._listeners.port
         self._is_first_worker = is_first_worker
         self._telemetry = Telemetry(access_log=config.server.access_log, shared_dir=metrics_dir)
-        self._snapshots = Snapshots(self._telemetry.metrics)
-        self._front = HttpHandler(
-            config.server.host, self._telemetry.metrics, self._listeners.admin is not None
-        )
+        self.metrics = self._telemetry.metrics
+        self._snapshots = Snapshots(self.metrics)
+        self._limiter = ConnectionLimiter()
+        self._http = HttpHandler(config.server.host, self._limiter)
         self._pipeline: Pipeline | None = None
         self._grpc: GrpcService | None = None
         self._servers: list[HttpServer] = []
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._closing_snapshots: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """Whether or not this succeeds, `stop` must follow."""
-        await self._listen(self._front.handle, self._listeners.main)
-        if self._listeners.admin is not None:
-            await self._listen(self._front.handle_admin, self._listeners.admin)
+        main, admin = self._listeners.main, self._listeners.admin
+        self._servers = [HttpServer(self._http.main_app(with_metrics=admin is None), main, self._limiter)]
+        if admin is not None:
+            self._servers.append(HttpServer(self._http.admin_app(self.metrics), admin, self._limiter))
+        for server in self._servers:
+            await server.start()
         await self._telemetry.start()
         self._pipeline = Pipeline(await self._snapshots.build(self.config), self._telemetry)
         for pool in self._pipeline.snapshot.pools.values():
             pool.watch()
         await self._start_grpc(self._pipeline)
-        self._front.open(self._pipeline)
+        self._http.open(self._pipeline)
 
     async def reload(self, config: Config) -> None:
         """Serve new requests from `config`. After a `SetupError`, nothing has changed."""
@@ -67,27 +70,27 @@ class Service:
             if new.pools.get(name) is not pool:
                 pool.unwatch()
             if name not in new.pools:
-                self._telemetry.metrics.forget_backend(name)
+                self.metrics.forget_backend(name)
         for pool in new.pools.values():
             pool.watch()
-        retiring = asyncio.create_task(self._retire(old, new))
-        self._retiring.add(retiring)
-        retiring.add_done_callback(self._retiring.discard)
+        closing = asyncio.create_task(self._close_when_unused(old, new))
+        self._closing_snapshots.add(closing)
+        closing.add_done_callback(self._closing_snapshots.discard)
 
     async def stop(self, drain: float) -> None:
         """Refuse new requests, give those under way `drain` seconds, and end the rest with an error."""
-        self._front.drain()
+        self._http.drain()
         deadline = time.monotonic() + drain
         if self._pipeline is not None:
             grpc_stopped = self._grpc.stop(drain) if self._grpc else asyncio.sleep(0)
-            await asyncio.gather(self._until_idle(drain), grpc_stopped)
+            await asyncio.gather(self._wait_for_requests(drain), grpc_stopped)
             self.interrupt()
-            await self._until_idle(LAST_WRITES_TIMEOUT)
+            await self._wait_for_requests(LAST_WRITES_TIMEOUT)
         for server in self._servers:
             await server.stop(deadline - time.monotonic())
         if self._pipeline is not None:
             await self._pipeline.snapshot.close()
-        await asyncio.gather(*self._retiring)
+        await asyncio.gather(*self._closing_snapshots)
         await self._snapshots.close()
         await self._telemetry.close()
 
@@ -95,10 +98,6 @@ class Service:
         """Cut a drain short."""
         if self._pipeline is not None:
             self._pipeline.interrupt()
-
-    async def _listen(self, handler: Handler, listener: socket.socket) -> None:
-        self._servers.append(HttpServer(handler))
-        await self._servers[-1].start(listener)
 
     async def _start_grpc(self, pipeline: Pipeline) -> None:
         address = self.config.server.grpc
@@ -111,11 +110,11 @@ class Service:
             await service.start()
             self._grpc = service
 
-    async def _until_idle(self, timeout: float | None) -> None:
+    async def _wait_for_requests(self, timeout: float | None) -> None:
         """Wait for the requests that are under way now."""
         if self._pipeline is not None and self._pipeline.active:
             await asyncio.wait(set(self._pipeline.active), timeout=timeout)
 
-    async def _retire(self, old: Snapshot, new: Snapshot) -> None:
-        await self._until_idle(None)
+    async def _close_when_unused(self, old: Snapshot, new: Snapshot) -> None:
+        await self._wait_for_requests(None)
         await old.close(new)

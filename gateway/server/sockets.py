@@ -9,7 +9,7 @@ from gateway.config.schema import ServerSettings
 from gateway.core.errors import RunError
 
 BACKLOG = 4096
-DEAF_CLIENT_TIMEOUT = 600
+STALLED_READER_TIMEOUT = 600
 """Seconds until the kernel drops a client that has stopped reading, which frees its backend."""
 
 
@@ -52,5 +52,5 @@ def _listen(host: str, port: int, reuse_port: bool = False) -> socket.socket:
         reason = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
         raise RunError(f"Cannot listen on {host}:{port}: {reason}.") from None
     if sys.platform == "linux":
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAF_CLIENT_TIMEOUT * 1000)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_READER_TIMEOUT * 1000)
     return listener

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import resource
 import sys
 import time
 from dataclasses import dataclass
@@ -92,13 +93,20 @@ class GatewayProcess(Gateway):
         self.process, self.log, self.config_path = process, log, config_path
 
     @classmethod
-    async def start(cls, port, arguments, env, log, config_path):
-        with log.open("wb") as output:
+    async def start(cls, port, arguments, env, log, config_path, limits=None, output=None):
+        """`limits` maps each `resource.RLIMIT_*` to its value. `output` takes the place of the log."""
+
+        def set_limits():
+            for name, value in limits.items():
+                resource.setrlimit(name, (value, value))
+
+        with log.open("wb") as file:
             process = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-m", "gateway", "serve", "--port", str(port), *arguments],
                 env={**os.environ, **env},
-                stdout=output,
-                stderr=output,
+                stdout=output or file,
+                stderr=output or file,
+                preexec_fn=limits and set_limits,
             )
         return cls(f"http://127.0.0.1:{port}", process, log, config_path)
 

@@ -1,7 +1,7 @@
 """The page's files. They hold no data, so they need no key."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -29,22 +29,21 @@ _HEADERS = {
 }
 
 
-def file_pages() -> dict[str, Callable[[web.BaseRequest], Awaitable[web.Response]]]:
+def file_routes() -> dict[str, Callable[[object, web.Request], Awaitable[web.Response]]]:
     """A fixed route for each file, so that no part of a request is ever a path on disk."""
-    files = {f"/ui/{file.name}": file for file in _STATIC.iterdir() if file.suffix in _TYPES}
-    files["/ui"] = files.pop("/ui/index.html")
-    return {"/ui/": _drop_slash, **{route: partial(_serve, file) for route, file in files.items()}}
+    routes = {
+        f"/ui/{file.name}": partial(_serve, file.read_bytes(), _TYPES[file.suffix])
+        for file in _STATIC.iterdir()
+        if file.suffix in _TYPES
+    }
+    routes["/ui"] = routes.pop("/ui/index.html")
+    return {"/ui/": _drop_slash, **routes}
 
 
-async def _serve(file: Path, request: web.BaseRequest) -> web.Response:
-    return web.Response(body=_read(file), content_type=_TYPES[file.suffix], charset="utf-8", headers=_HEADERS)
+async def _serve(body: bytes, content_type: str, pipeline: object, request: web.Request) -> web.Response:
+    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
-async def _drop_slash(request: web.BaseRequest) -> web.Response:
+async def _drop_slash(pipeline: object, request: web.Request) -> web.Response:
     # Relative, like every address in the page, so that it works under a proxy's path prefix.
     return web.Response(status=308, headers={"location": "../ui"})
-
-
-@cache
-def _read(file: Path) -> bytes:
-    return file.read_bytes()
