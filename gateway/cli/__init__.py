@@ -4,18 +4,22 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
 from gateway.cli.arguments import parse_arguments
 from gateway.core.errors import GatewayError, RunError, SetupError
+from gateway.telemetry.log_writer import background_output
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gateway").setLevel(logging.INFO)
     try:
-        status: int = import_module(f"gateway.cli.{arguments.command}").run(arguments)
+        # First of all, because a log handler keeps the stream that it finds when it is created.
+        with background_output() if arguments.command == "serve" else nullcontext():
+            logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+            logging.getLogger("gateway").setLevel(logging.INFO)
+            status: int = import_module(f"gateway.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except SetupError as error:
         print(error, file=sys.stderr)

@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
     source = _source(arguments)
     config = source.first()
     listeners = open_listeners(config.server, config.server.workers)
-    announce = partial(print, _banner(config, listeners[0].port), flush=True)
+    announce = partial(print, _banner(config, listeners[0].port), end="")
     if len(listeners) > 1:
         Supervisor(config, source, listeners).run(announce)
     else:
@@ -68,5 +68,5 @@ def _banner(config: Config, port: int) -> str:
         f"Token Gateway is listening on http://{shown}:{port}\n"
         f"  Models:     {listed}\n"
         f"  Playground: {url}/ui\n"
-        f"  Try:        curl {url}{path}{key} -H 'Content-Type: application/json' -d {data}"
+        f"  Try:        curl {url}{path}{key} -H 'Content-Type: application/json' -d {data}\n"
     )

@@ -19,9 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 class ConfigSource:
-    """A YAML file and the flags that beat it.
+    """A YAML file and the flags that override it.
 
-    Changes are seen by content, which also catches a swapped symlink, as in a Kubernetes ConfigMap.
+    Changes are detected by content, which also catches a swapped symlink, as in a Kubernetes ConfigMap.
     """
 
     def __init__(self, path: Path | None, flags: Mapping[str, Any]) -> None:
@@ -37,12 +37,12 @@ class ConfigSource:
         return self.read(self._flags)
 
     async def has_changed(self) -> bool:
-        # Only once it reads the same twice, since half a file can be a valid one.
+        # The file must read the same twice in a row, because a half-written file can be valid.
         before, self._seen = self._seen, await asyncio.to_thread(self._content)
         return self._seen == before != self._loaded
 
-    def forget(self) -> None:
-        """For a new worker, whose configuration may not be what the file held at the start."""
+    def mark_changed(self) -> None:
+        """Make a restarted worker reload, since its configuration may be older than the file."""
         self._loaded = None
 
     def next(self, running: Config) -> Config:
@@ -50,11 +50,15 @@ class ConfigSource:
         config = self.read(self._flags)
         fixed = {name: getattr(running.server, name) for name in FIXED_AT_START}
         changed = [name for name, value in fixed.items() if getattr(config.server, name) != value]
-        if not changed:
-            return config
-        logger.warning("A change to server.%s needs a restart.", ", server.".join(changed))
-        # Checked again as it will really run: removing the keys is not safe on the old host.
-        return self.read({**self._flags, **fixed})
+        if changed:
+            logger.warning("A change to server.%s needs a restart.", ", server.".join(changed))
+            # Validate it again with the settings that stay in force, such as the host.
+            config = self.read({**self._flags, **fixed})
+        if running.keys and not config.keys and not config.server.allow_anonymous:
+            raise SetupError(
+                "It has no keys. To switch authentication off, set server.allow_anonymous: true."
+            )
+        return config
 
     def _content(self) -> bytes | None:
         try:
@@ -64,7 +68,7 @@ class ConfigSource:
 
 
 async def reloads(service: Service, source: ConfigSource, asked: asyncio.Event) -> AsyncIterator[Config]:
-    """Reload whenever the source changes or `asked` is set, and yield each configuration that took."""
+    """Reload whenever the source changes or `asked` is set, and yield each configuration that is applied."""
     while True:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_INTERVAL):
@@ -74,10 +78,11 @@ async def reloads(service: Service, source: ConfigSource, asked: asyncio.Event) 
         asked.clear()
         try:
             await service.reload(await asyncio.to_thread(source.next, service.config))
-        except SetupError as error:
-            logger.error("The configuration was not reloaded, and the last good one stays.\n%s", error)
-        except Exception:
-            logger.exception("The configuration was not reloaded, and the last good one stays.")
+        except Exception as error:
+            service.metrics.config_reloaded(False)
+            message = "The configuration was not reloaded, and the last good one stays.\n%s"
+            logger.error(message, error, exc_info=not isinstance(error, SetupError))
         else:
+            service.metrics.config_reloaded(True)
             logger.info("The configuration was reloaded.")
             yield service.config

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -24,6 +25,7 @@ from gateway.server.reloading import ConfigSource
 from gateway.server.service import Service
 from gateway.server.sockets import Listeners
 from gateway.server.worker import SIGNALS, run_worker
+from gateway.telemetry.log_writer import drain_output
 from gateway.telemetry.series_store import worker_died
 
 RESTART_INTERVAL = 1.0
@@ -37,7 +39,7 @@ logger = logging.getLogger(__name__)
 class _Worker:
     process: BaseProcess
     reports: Connection
-    """It sends each configuration that it has begun to serve, or the `SetupError` that stopped it."""
+    """The worker sends each configuration that it has begun to serve, or the `SetupError` that stopped it."""
     started: float
     is_ready: bool = False
 
@@ -45,7 +47,7 @@ class _Worker:
 class Supervisor:
     def __init__(self, config: Config, source: ConfigSource, listeners: list[Listeners]) -> None:
         self._config = config
-        """The last good one. A worker restarts with it even if the file is broken by then."""
+        """The last good configuration. A worker restarts with it even if the file is broken by then."""
         self._source = source
         self._listeners = listeners
         self._workers: dict[int, _Worker] = {}
@@ -59,7 +61,7 @@ class Supervisor:
         with tempfile.TemporaryDirectory(prefix="token-gateway-") as folder:
             try:
                 while not self._is_stopping:
-                    self._tend(Path(folder))
+                    self._poll_workers(Path(folder))
                     ready = sum(worker.is_ready for worker in self._workers.values())
                     if not self._has_started and ready == len(self._listeners):
                         self._has_started = True
@@ -79,20 +81,20 @@ class Supervisor:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(worker.process.pid, number)
 
-    def _tend(self, metrics_dir: Path) -> None:
+    def _poll_workers(self, metrics_dir: Path) -> None:
         for slot, due in list(self._restart_at.items()):
             if due <= time.monotonic():
                 del self._restart_at[slot]
                 self._spawn(slot, metrics_dir)
-        news = wait([worker.reports for worker in self._workers.values()], timeout=0.25)
+        readable = wait([worker.reports for worker in self._workers.values()], timeout=0.25)
         for slot, worker in list(self._workers.items()):
-            if worker.reports in news:
+            if worker.reports in readable:
                 try:
-                    self._note(worker, worker.reports.recv())
+                    self._on_report(worker, worker.reports.recv())
                 except (EOFError, OSError):
-                    self._bury(slot, metrics_dir)
+                    self._on_worker_exit(slot, metrics_dir)
 
-    def _note(self, worker: _Worker, report: Config | SetupError) -> None:
+    def _on_report(self, worker: _Worker, report: Config | SetupError) -> None:
         if isinstance(report, Config):
             self._config, worker.is_ready = report, True
         elif not self._has_started:
@@ -100,7 +102,7 @@ class Supervisor:
         else:
             logger.error("A worker could not start. %s", report)
 
-    def _bury(self, slot: int, metrics_dir: Path) -> None:
+    def _on_worker_exit(self, slot: int, metrics_dir: Path) -> None:
         if self._is_stopping:
             return
         worker = self._workers.pop(slot)
@@ -115,15 +117,18 @@ class Supervisor:
 
     def _spawn(self, slot: int, metrics_dir: Path) -> None:
         if self._has_started:
-            self._source.forget()
-        # This process has no loop and no threads, so forking is safe, and workers share its imports.
+            self._source.mark_changed()
+        # Forking lets workers share this process's imports. It is safe, since there is no event loop here,
+        # and the only threads are the log writers, which start afresh in the child.
         context = multiprocessing.get_context("fork")
         reports, reporter = context.Pipe(duplex=False)
         create = partial(
             Service, self._config, self._listeners[slot], metrics_dir=metrics_dir, is_first_worker=slot == 0
         )
-        foreign = {each.main for each in self._listeners} - {self._listeners[slot].main}
-        process = context.Process(target=_work, args=(create, self._source, reporter, foreign, os.getpid()))
+        others = {each.main for each in self._listeners} - {self._listeners[slot].main}
+        process = context.Process(
+            target=_worker_main, args=(create, self._source, reporter, others, os.getpid())
+        )
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # Until the worker has handlers of its own.
         try:
             process.start()
@@ -135,7 +140,7 @@ class Supervisor:
     def _stop_workers(self) -> None:
         self._is_stopping = True
         self._signal_workers(signal.SIGTERM)
-        # A socket must go when its worker does, or the kernel would queue connections that nobody takes.
+        # Close our copies of the sockets, or the kernel would queue connections for workers that have exited.
         for listeners in self._listeners:
             listeners.main.close()
         deadline = time.monotonic() + self._config.server.drain + EXIT_GRACE
@@ -144,20 +149,25 @@ class Supervisor:
             worker.process.kill()
 
 
-def _work(
+def _worker_main(
     create: Callable[[], Service],
     source: ConfigSource,
     reporter: Connection,
-    foreign_listeners: set[socket.socket],
+    other_listeners: set[socket.socket],
     supervisor: int,
 ) -> None:
-    for listener in foreign_listeners:
+    for listener in other_listeners:
         listener.close()
     threading.Thread(target=_stop_when_orphaned, args=(supervisor,), daemon=True).start()
     try:
         run_worker(create, source, reporter.send)
     except SetupError as error:
         reporter.send(SetupError(str(error)))
+    except Exception:
+        logger.exception("The worker failed.")
+        sys.exit(1)
+    finally:
+        drain_output()
 
 
 def _stop_when_orphaned(supervisor: int) -> None:

@@ -1,60 +1,26 @@
 """One line of JSON for each request. It holds no prompt, key or error text."""
 
-import contextlib
 import json
-import logging
-import os
 import re
-import threading
 from datetime import UTC, datetime
-from queue import SimpleQueue
 
+from gateway.telemetry.log_writer import STDOUT
 from gateway.telemetry.record import Record
 
 MAX_TEXT = 200
-MAX_QUEUED_LINES = 10_000
-FLUSH_SECONDS = 1.0
-STDOUT = 1
 
 # A backend chooses its own error codes, and could put anything there.
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 # ASCII only, so that no reader finds a line break or a terminal escape in a client's text.
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True).encode
 
-logger = logging.getLogger(__name__)
-
 
 class AccessLog:
-    """Written by a thread, so that a reader who falls behind loses lines and holds up no request."""
-
-    def __init__(self) -> None:
-        self._lines: SimpleQueue[str | None] = SimpleQueue()
-        self._writer: threading.Thread | None = None
-        self._dropped = 0
-
     def add(self, record: Record, trace_id: str | None) -> None:
-        if self._writer is None:
-            self._writer = threading.Thread(target=self._write_lines, name="access-log", daemon=True)
-            self._writer.start()
-        if self._lines.qsize() < MAX_QUEUED_LINES:
-            self._lines.put(_line(record, trace_id))
-        else:
-            self._dropped += 1
+        STDOUT.write(f"{_line(record, trace_id)}\n")
 
     def close(self) -> None:
-        """Blocks until the last lines are out, or for `FLUSH_SECONDS`."""
-        if self._writer is not None:
-            self._lines.put(None)
-            self._writer.join(FLUSH_SECONDS)
-
-    def _write_lines(self) -> None:
-        while (line := self._lines.get()) is not None:
-            # One write a line, which a pipe keeps whole however many workers share it.
-            with contextlib.suppress(OSError):
-                os.write(STDOUT, f"{line}\n".encode())
-            if self._dropped and self._lines.empty():
-                logger.warning("The access log was not read fast enough: %d lines are lost.", self._dropped)
-                self._dropped = 0
+        STDOUT.drain()
 
 
 def _line(record: Record, trace_id: str | None) -> str:

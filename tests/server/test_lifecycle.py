@@ -105,6 +105,34 @@ async def test_a_reload_keeps_streams_and_limits_and_a_bad_file_changes_nothing(
     assert await is_served(running, "new", key="free-secret")
 
 
+async def test_a_reload_switches_authentication_off_only_when_told_to(backend, gateway_process):
+    config = one_backend((await backend(says())).url, keys={"k": {"key": "k-secret", "admin": True}})
+    running = await gateway_process(config)
+    before_keys = running.config_path.read_text().partition("keys:")[0]
+
+    for count, rest in enumerate(["", "keys:\n", "keys: {}\nserver: {workers: 2}\n"]):
+        running.config_path.write_text(before_keys + rest)
+        running.process.send_signal(signal.SIGHUP)
+        await logged(running, "set server.allow_anonymous", count + 1)
+        assert [(await running.chat(key)).status for key in (None, "k-secret")] == [401, 200]
+
+    write_config(running.config_path, {**config, "keys": {}, "server": {"allow_anonymous": True}})
+    await eventually(lambda: is_served(running, "m"))
+
+
+async def test_a_replaced_worker_keeps_the_keys_that_the_file_has_lost(backend, gateway_process):
+    config = one_backend((await backend(says())).url)
+    running = await gateway_process(config, "--workers", "2")
+    await logged(running, "Models:")
+    write_config(running.config_path, {**config, "keys": {"k": {"key": "k-secret"}}})
+    await logged(running, "was reloaded", 2)
+    write_config(running.config_path, config)
+    await logged(running, "set server.allow_anonymous", 2)
+    os.kill(min(workers_of(running)), signal.SIGKILL)
+    await logged(running, "set server.allow_anonymous", 3)
+    assert {(await running.chat(headers={"connection": "close"})).status for _ in range(20)} == {401}
+
+
 async def test_a_configmaps_symlink_swap_is_noticed(backend, gateway_process, tmp_path):
     config = one_backend((await backend(says())).url)
 

@@ -1,13 +1,9 @@
-import contextlib
 import json
-import os
-import time
 
 import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
-from gateway.telemetry import access_log
 from gateway.telemetry.telemetry import Telemetry
 
 
@@ -55,23 +51,3 @@ async def test_an_error_shows_as_its_code_alone(record, lines, code, logged):
     (line,) = await lines(record(status=400, error=error))
     assert "secret" not in line
     assert json.loads(line).get("error") == logged
-
-
-def test_a_stalled_reader_loses_lines_and_holds_up_nothing(record, monkeypatch, caplog):
-    reader, writer = os.pipe()
-    monkeypatch.setattr(access_log, "STDOUT", writer)
-    monkeypatch.setattr(access_log, "MAX_QUEUED_LINES", 100)
-    log = access_log.AccessLog()
-    for _ in range(5000):
-        log.add(record(), None)
-    os.set_blocking(reader, False)
-    for _ in range(3000):
-        if "lines are lost" in caplog.text:
-            break
-        with contextlib.suppress(BlockingIOError):
-            os.read(reader, 2**16)
-        time.sleep(0.01)
-    log.close()
-    os.close(reader)
-    os.close(writer)
-    assert "lines are lost" in caplog.text
