@@ -17,7 +17,7 @@ from gateway.protocols.tool_names import renamed, short_names, with_short_names
 from gateway.protocols.values import Json
 from gateway.wire.frames import Framer
 from gateway.wire.json_object import JsonObject
-from gateway.wire.lenient import decode_leniently
+from gateway.wire.nonstandard_json import decode_nonstandard
 from gateway.wire.sse import SseFramer
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ def decode_relayed(data: bytes, into: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=into)
     except ValueError:
-        return decode_leniently(data, into)
+        return decode_nonstandard(data, into)
 
 
 class Relay(BackendCodec):

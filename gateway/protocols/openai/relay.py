@@ -22,7 +22,7 @@ from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
-from gateway.wire.lenient import decode_leniently
+from gateway.wire.nonstandard_json import decode_nonstandard
 from gateway.wire.sse import sse
 
 DONE = b"data: [DONE]\n\n"
@@ -142,7 +142,7 @@ class _RelayedStream(StreamCodec):
         except ValueError:
             if frame.data.strip() == b"[DONE]":
                 return self._done()
-            chunk = decode_leniently(frame.data, _Chunk)
+            chunk = decode_nonstandard(frame.data, _Chunk)
         if chunk.error or frame.event == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
         if not self.model and type(chunk.model) is str:
@@ -175,7 +175,7 @@ class _RelayedStream(StreamCodec):
     def _without_choices(self, chunk: _Chunk, frame: Frame) -> bytes:
         if chunk.usage:
             return frame.raw if self._shows_usage else b""
-        if (fields := decode_leniently(frame.data, Json)).get("object") == "error":
+        if (fields := decode_nonstandard(frame.data, Json)).get("object") == "error":
             raise error_from_json(fields)
         return frame.raw  # The backend's own idea, such as Azure's filter results.
 
