@@ -11,7 +11,7 @@ from time import perf_counter
 
 import uvloop
 
-from tests.bench import bounds, chart, costs, results
+from tests.bench import baseline, bounds, chart, costs, results
 from tests.bench.backend import Backend
 from tests.bench.bench import QUICK, Bench
 from tests.bench.chats import Writer
@@ -63,6 +63,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="PROXY",
         help=f"beside the gateway, of {', '.join(names)}; not saved",
     )
+    add(
+        "--baseline",
+        metavar="REV",
+        help="compare CPU with this git revision, and with the peers of --only; not saved. "
+        f"Its scenarios are {', '.join(baseline.SCENARIOS)}",
+    )
     add("--profile", action="store_true", help="record each gateway with py-spy; not saved")
     add("--soak-seconds", type=float, default=600, metavar="S", help="default: 600")
     add("--vllm", type=Path, metavar="EXECUTABLE", help="for the tokenize scenario")
@@ -71,14 +77,16 @@ def parse_arguments() -> argparse.Namespace:
         "--chart", action="store_true", help="run nothing, and draw the saved results in docs/performance.svg"
     )
     options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(SCENARIOS):
-        parser.error(f"no scenario is called {', '.join(unknown)}; choose from {', '.join(SCENARIOS)}")
+    known = baseline.SCENARIOS if options.baseline else SCENARIOS
+    if unknown := set(options.scenarios) - set(known):
+        parser.error(f"no scenario is called {', '.join(unknown)}; choose from {', '.join(known)}")
     if "tokenize" in options.scenarios and not options.vllm:
         parser.error("tokenize needs --vllm")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     left_out = {"soak"} if options.vllm else {"soak", "tokenize"}
-    options.scenarios = options.scenarios or [name for name in SCENARIOS if name not in left_out]
+    names = options.scenarios or [name for name in known if name not in left_out]
+    options.scenarios = {name: known[name] for name in names}
     return options
 
 
@@ -92,25 +100,26 @@ async def measure(options: argparse.Namespace) -> int:
         profile=options.profile,
         soak_seconds=options.soak_seconds,
         vllm=options.vllm and options.vllm.absolute(),
+        baseline=options.baseline and baseline.check_out(options.baseline),
     )
     await bench.backend.start()
     gc.freeze()  # So that a collection here is too short to show as a proxy's latency.
     done, setting = {}, results.setting()
-    for name in options.scenarios:
+    for name, scenario in options.scenarios.items():
         bench.scenario, started = name, perf_counter()
         bench.effort = QUICK if options.quick else 1
         try:
             async with asyncio.timeout(
                 SECONDS_PER_ROUND * (bench.rounds + 1) + bench.soak_seconds * (name == "soak")
             ):
-                result = done[name] = await SCENARIOS[name](bench)
+                result = done[name] = await scenario(bench)
         except* (Failure, OSError) as errors:
             print(f"{name} FAILED: {errors.exceptions[0]!r}. Logs are in {CACHE / 'run'}\n", file=sys.stderr)
         else:
             result.setting, result.seconds = setting, perf_counter() - started
             print(results.section(name, result), flush=True)
             print(f"{name} took {result.seconds:.0f} s\n", file=sys.stderr)
-            if not (options.quick or options.only or options.profile):
+            if not (options.quick or options.only or options.profile or options.baseline):
                 results.save(name, result)
     print(results.summary(done))
     if failed := [name for name in options.scenarios if name not in done]:

@@ -45,6 +45,8 @@ class Bench:
     profile: bool
     soak_seconds: float
     vllm: Path | None
+    baseline: Path | None
+    """A checkout of the revision to compare with."""
     scenario: str = ""
     effort: float = 1
     """Scales how long each trial lasts."""
@@ -56,7 +58,7 @@ class Bench:
     async def run(self, proxy: Proxy) -> AsyncIterator[Running]:
         port, name = free_port(), f"{self.scenario}.{proxy.name.replace(' ', '-')}"
         command, started = proxy.command(port, self.backend.url), perf_counter()
-        with Process(command, proxy.env, CACHE / "run" / f"{name}.log") as process:
+        with Process(command, proxy.env, CACHE / "run" / f"{name}.log", cwd=proxy.source) as process:
             client = partial(Client, self.backend, port, proxy.counts)
             await self._until_ready(proxy, process, client)
             with profiled(process, name) if self.profile and proxy.is_gateway else contextlib.nullcontext():

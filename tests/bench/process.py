@@ -26,14 +26,16 @@ _NO_TELEMETRY = {
 class Process:
     """Use with `with`. The kernel ends it if the benchmark itself is killed."""
 
-    def __init__(self, command: list, env: dict[str, str], log: Path, core: int = PROXY_CORE) -> None:
+    def __init__(
+        self, command: list, env: dict[str, str], log: Path, core: int = PROXY_CORE, cwd: Path = ROOT
+    ) -> None:
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self.log = log
         with log.open("wb") as output:
             self._popen = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", "taskset", "-c", str(core), *map(str, command)],
                 env=inherited | _NO_TELEMETRY | env,
-                cwd=ROOT,
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -63,6 +65,10 @@ class Process:
             total += time.clock_gettime_ns(~pid << 3 | 2) / 1e3  # What clock_getcpuclockid(3) gives.
             total += (int(stat[13]) + int(stat[14])) * 1e6 / os.sysconf("SC_CLK_TCK")  # Children that ended.
         return total
+
+    def main_thread_cpu(self) -> float:
+        """Microseconds of the first process's first thread, where a gateway runs its event loop."""
+        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e3
 
     def memory(self) -> float:
         """Resident megabytes."""

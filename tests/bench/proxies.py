@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 
 from tests.bench.chats import CHAT, MODEL, TOKENIZE, TOKENIZER
 from tests.bench.client import KEY
-from tests.bench.process import CACHE, free_port
+from tests.bench.process import CACHE, ROOT, free_port
 
 VERSIONS = {"smg": "1.13.0", "vllm-router": "0.1.17", "litellm": "1.108.22"}
 _EXTRAS = {"litellm": "[proxy]"}
@@ -36,6 +36,8 @@ class Proxy:
     """Of the rates and stream lengths, for one that could not keep up. Concurrency is never scaled."""
     path: str = CHAT
     """It is ready when this answers."""
+    source: Path = ROOT
+    """Its working folder, from which Python imports the `gateway` package."""
 
     @property
     def is_gateway(self) -> bool:
