@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
 from gateway.counting.counter import Counter
+from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.request import Api, Request
 from gateway.telemetry.record import Operation
+from gateway.telemetry.span_content import SpanContent
 from gateway.wire.json_object import JsonObject
 
 Question = TypeVar("Question")
@@ -25,6 +27,7 @@ class GenerationEndpoint:
     operation: Operation
     api: Api
     parse: Callable[[JsonObject], Request]
+    span_content: SpanContent
     format_error: Dialect = error_body
 
 
@@ -42,6 +45,7 @@ class TokenEndpoint(ABC, Generic[Question]):
     operation: Operation = "tokenize"
     api: Api | None = None
     format_error: Dialect = error_body
+    span_content: SpanContent = field(default_factory=TokenizeContent)
 
     @abstractmethod
     def parse(self, body: JsonObject) -> Question: ...

@@ -11,6 +11,7 @@ from gateway.counting.counter import Counter
 from gateway.counting.prompts import conversation
 from gateway.endpoints.base import GenerationEndpoint, TokenAnswer, TokenEndpoint
 from gateway.endpoints.generation import MESSAGES, RESPONSES
+from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.request import Request
 from gateway.tokenization.estimate import estimate_tokens
 from gateway.wire.json_object import JsonObject
@@ -46,5 +47,6 @@ COUNT_RESPONSES = Count(
     "/v1/responses/input_tokens",
     api=RESPONSES.api,
     of=RESPONSES,
+    span_content=TokenizeContent(always_chat=True),
     envelope={"object": "response.input_tokens"},
 )

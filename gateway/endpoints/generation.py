@@ -3,6 +3,9 @@
 from gateway.core.errors import invalid_request
 from gateway.counting.prompts import as_batch
 from gateway.endpoints.base import GenerationEndpoint
+from gateway.endpoints.span_content.anthropic import MessagesContent
+from gateway.endpoints.span_content.openai import ChatContent, CompletionContent, EmbeddingsContent
+from gateway.endpoints.span_content.responses import ResponsesContent
 from gateway.protocols.anthropic.client import MessagesClient
 from gateway.protocols.anthropic.errors import error_body as anthropic_error_body
 from gateway.protocols.fields import Fields
@@ -69,8 +72,14 @@ def _at_least_one(fields: Fields, name: str) -> int:
     return value or 1
 
 
-CHAT = GenerationEndpoint("/v1/chat/completions", "chat", Api.CHAT, parse_chat)
-COMPLETIONS = GenerationEndpoint("/v1/completions", "text_completion", Api.COMPLETIONS, parse_completion)
-EMBEDDINGS = GenerationEndpoint("/v1/embeddings", "embeddings", Api.EMBEDDINGS, parse_embeddings)
-MESSAGES = GenerationEndpoint("/v1/messages", "chat", Api.MESSAGES, parse_messages, anthropic_error_body)
-RESPONSES = GenerationEndpoint("/v1/responses", "chat", Api.RESPONSES, parse_responses)
+CHAT = GenerationEndpoint("/v1/chat/completions", "chat", Api.CHAT, parse_chat, ChatContent())
+COMPLETIONS = GenerationEndpoint(
+    "/v1/completions", "text_completion", Api.COMPLETIONS, parse_completion, CompletionContent()
+)
+EMBEDDINGS = GenerationEndpoint(
+    "/v1/embeddings", "embeddings", Api.EMBEDDINGS, parse_embeddings, EmbeddingsContent()
+)
+MESSAGES = GenerationEndpoint(
+    "/v1/messages", "chat", Api.MESSAGES, parse_messages, MessagesContent(), anthropic_error_body
+)
+RESPONSES = GenerationEndpoint("/v1/responses", "chat", Api.RESPONSES, parse_responses, ResponsesContent())

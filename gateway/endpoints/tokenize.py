@@ -9,6 +9,7 @@ from gateway.core.tokens import PromptQuery, Tokenized
 from gateway.counting.counter import Counter, Detail
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.generation import parse_chat
+from gateway.endpoints.span_content.tokens import DetokenizeContent
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.queries import chat_query
 from gateway.protocols.request import Request
@@ -134,5 +135,5 @@ def _limit_batch(batch: list[Any], param: str) -> None:
 
 
 TOKENIZE = Tokenize("/tokenize")
-DETOKENIZE = Detokenize("/detokenize", "detokenize")
+DETOKENIZE = Detokenize("/detokenize", "detokenize", span_content=DetokenizeContent())
 TOKENIZER_INFO = TokenizerInfo("/tokenizer_info")

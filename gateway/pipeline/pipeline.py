@@ -80,6 +80,7 @@ class Pipeline:
             operation=endpoint.operation,
             route=endpoint.path,
             api=endpoint.api,
+            span_content=endpoint.span_content,
             request_id=request_id(headers),
             client=client.address,
             started=monotonic(),

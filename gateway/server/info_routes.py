@@ -13,7 +13,7 @@ from gateway.server.responses import json_response
 from gateway.server.ui.files import file_routes
 from gateway.server.ui.session import describe_session
 from gateway.server.ui.status import describe_status
-from gateway.telemetry.metrics import CONTENT_TYPE, Metrics
+from gateway.telemetry.metrics import Metrics
 
 InfoRoute = Callable[[Pipeline, web.Request], Awaitable[web.Response]]
 
@@ -30,7 +30,8 @@ def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
 
 
 async def metrics_response(metrics: Metrics, request: web.Request) -> web.Response:
-    return web.Response(body=metrics.render(), headers={"content-type": CONTENT_TYPE})
+    body, content_type = await metrics.scrape(request.headers.get("accept", ""))
+    return web.Response(body=body, headers={"content-type": content_type})
 
 
 async def _models(pipeline: Pipeline, request: web.Request) -> web.Response:

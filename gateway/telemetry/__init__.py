@@ -1,1 +1,1 @@
-"""Metrics, spans and the access log: three readers of one record per request."""
+"""Metrics, spans and the access log. Each reads the record of a finished request."""

@@ -19,7 +19,6 @@ from gateway.telemetry.labels import UNKNOWN, ModelLabels
 from gateway.telemetry.record import CLIENT_LEFT, Record
 from gateway.telemetry.series_store import Series, open_stores
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 ANONYMOUS = "anonymous"
 
 _TOKEN_OPERATIONS = ("tokenize", "detokenize")
@@ -96,9 +95,6 @@ class Metrics:
         encode, content_type = choose_encoder(accept)
         body = self._scrape_thread.submit(lambda: encode(self._collector()))
         return await asyncio.wrap_future(body), content_type
-
-    def render(self) -> bytes:
-        return choose_encoder("")[0](self._collector())
 
     def summary(self) -> dict[str, Any]:
         """Totals since the start, under `models` (as configured) and `backends`."""

@@ -8,6 +8,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.request import Api
+from gateway.telemetry.span_content import SpanContent
 from gateway.wire.json_object import JsonObject
 
 Operation: TypeAlias = Literal["chat", "text_completion", "embeddings", "tokenize", "detokenize"]
@@ -29,6 +30,7 @@ class Record(Struct, kw_only=True):
     """The key's name."""
 
     api: Api | None = None
+    span_content: SpanContent = SpanContent()
     body: JsonObject | None = None
     """None when the request was refused before it could be read."""
     stream: bool = False
@@ -36,7 +38,7 @@ class Record(Struct, kw_only=True):
     model: str | None = None
     """The name or pattern in the configuration. None when the request matched none."""
     original_model: str | None = None
-    """What the client sent. Under a pattern this is any text, and so are the next two."""
+    """The name that the client sent. Under a pattern, this and the next two can be any text."""
     request_model: str | None = None
     response_model: str | None = None
     backend: str | None = None
@@ -47,7 +49,7 @@ class Record(Struct, kw_only=True):
     """For a stream that broke after its 200, the status of its error."""
     error: GatewayError | None = None
     usage: Usage | None = None
-    """What the backend reported or, for a stream cut short, the prompt and the output so far."""
+    """What the request is charged for, whether reported or estimated."""
     cost: float | None = None
     """USD, when the target has a price."""
     tokenized: list[Tokenized] | None = None

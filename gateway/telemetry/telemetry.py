@@ -1,4 +1,4 @@
-"""The pipeline's one door to metrics, spans and the access log."""
+"""The pipeline's interface to metrics, spans and the access log."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gateway.telemetry.spans.tracing import Tracing
 
 TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
-LAG_TICK = 0.25
+LAG_INTERVAL = 0.25
 LAG_WINDOW = 30.0
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Telemetry:
         self._lag_monitor: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._lag_monitor = asyncio.create_task(self._watch_lag())
+        self._lag_monitor = asyncio.create_task(self._monitor_lag())
 
     async def close(self) -> None:
         if self._lag_monitor is not None:
@@ -64,12 +64,12 @@ class Telemetry:
         except Exception:
             logger.exception("A request could not be reported.")
 
-    async def _watch_lag(self) -> None:
-        # The worst of a window, because a scrape would seldom catch the one late tick.
-        recent: deque[float] = deque(maxlen=round(LAG_WINDOW / LAG_TICK))
+    async def _monitor_lag(self) -> None:
+        # Report the highest recent lag, because a scrape would seldom see a single late sample.
+        recent: deque[float] = deque(maxlen=round(LAG_WINDOW / LAG_INTERVAL))
         while True:
-            due = time.monotonic() + LAG_TICK
-            await asyncio.sleep(LAG_TICK)
+            due = time.monotonic() + LAG_INTERVAL
+            await asyncio.sleep(LAG_INTERVAL)
             recent.append(max(0.0, time.monotonic() - due))
             self.metrics.loop_lag(max(recent))
 
@@ -86,7 +86,7 @@ def _create_tracing(metrics: Metrics) -> Tracing | None:
         return None
     from gateway.telemetry.spans.tracing import Tracing
 
-    # Made here, so that the export thread only ever adds to a series.
+    # Create both series now, because only the event loop's thread may create one.
     for reason in "queue_full", "export_failed":
         metrics.spans_dropped(reason, 0)
     return Tracing(exporters, metrics.spans_dropped)

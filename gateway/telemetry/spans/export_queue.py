@@ -1,6 +1,7 @@
-"""A bounded queue of finished requests, and the thread that turns them into spans and sends them.
+"""A bounded queue of spans, and the thread that ends and sends them.
 
-The SDK's own batch processor bounds spans by number only, and wants them built on the event loop.
+The SDK's BatchSpanProcessor limits only the number of spans. These hold whole prompts, so the queue and
+each batch need a limit in bytes too.
 """
 
 import importlib
@@ -10,20 +11,17 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, SpanExportResult
 
 from gateway.core.errors import SetupError
-from gateway.telemetry.spans.building import OpenSpan, SpanBuilder
-from gateway.telemetry.spans.capture import Capture
-from gateway.telemetry.spans.encoding import encode_spans
+from gateway.telemetry.spans.writer import PendingSpan, SpanWriter
 
 MAX_QUEUED_BYTES = 32 * 2**20
 BATCH_BYTES = 2**20
-"""A batch is in memory several times over while it is sent. A larger span goes alone."""
-FLUSH_SECONDS = 2.0
+"""Small, because the exporter holds several copies of a batch. A larger span is sent alone."""
+FLUSH_TIMEOUT = 2.0
 
 _OTLP_MODULES = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
@@ -43,46 +41,42 @@ def create_exporter(name: str) -> SpanExporter:
     protocol = (os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or general or "http/protobuf").strip()
     if protocol not in _OTLP_MODULES:
         raise SetupError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}.")
-    module: Any = importlib.import_module(_OTLP_MODULES[protocol])
-    # The exporters take no encoder as an argument. Should they stop using this name, they are only slower.
-    module.encode_spans = encode_spans
-    exporter: SpanExporter = module.OTLPSpanExporter()
+    exporter: SpanExporter = importlib.import_module(_OTLP_MODULES[protocol]).OTLPSpanExporter()
     return exporter
 
 
 class ExportQueue:
     def __init__(
-        self, exporters: Sequence[SpanExporter], builder: SpanBuilder, dropped: Callable[[str, int], None]
+        self, exporters: Sequence[SpanExporter], writer: SpanWriter, dropped: Callable[[str, int], None]
     ) -> None:
-        self._exporters, self._builder, self._dropped = exporters, builder, dropped
+        self._exporters, self._writer, self._dropped = exporters, writer, dropped
         self._max_spans = _setting("OTEL_BSP_MAX_QUEUE_SIZE", 2048)
-        # Smaller than the SDK's 512, because the event loop shares the interpreter with a batch's work.
         self._batch_size = min(_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 128), self._max_spans)
         self._delay = _setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000
-        self._queue: deque[tuple[OpenSpan, Capture]] = deque()
-        # Each total has one writing thread, so neither needs a lock.
+        self._queue: deque[PendingSpan] = deque()
+        # The event loop adds to the first and the thread to the second, so neither needs a lock.
         self._bytes_in = self._bytes_out = 0
-        self._due = threading.Event()
+        self._wake = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="span-export", daemon=True)
         self._thread.start()
 
-    def put(self, span: OpenSpan, capture: Capture) -> None:
+    def put(self, pending: PendingSpan) -> None:
         """Never waits: a span that does not fit is dropped."""
-        queued = self._bytes_in - self._bytes_out + capture.size
+        queued = self._bytes_in - self._bytes_out + pending.memory_size
         if queued > MAX_QUEUED_BYTES or len(self._queue) >= self._max_spans:
             self._dropped("queue_full", 1)
             return
-        self._bytes_in += capture.size
-        self._queue.append((span, capture))
-        if (len(self._queue) >= self._batch_size or queued > BATCH_BYTES) and not self._due.is_set():
-            self._due.set()
+        self._bytes_in += pending.memory_size
+        self._queue.append(pending)
+        if len(self._queue) >= self._batch_size or queued > BATCH_BYTES:
+            self._wake.set()
 
     def close(self) -> None:
-        """Send what is queued, unless the collector takes too long. Blocks."""
+        """Send what is queued. Blocks for up to FLUSH_TIMEOUT, and then drops the rest."""
         self._closing = True
-        self._due.set()
-        self._thread.join(FLUSH_SECONDS)
+        self._wake.set()
+        self._thread.join(FLUSH_TIMEOUT)
         self._queue.clear()
         for exporter in self._exporters:
             exporter.shutdown()
@@ -90,8 +84,8 @@ class ExportQueue:
     def _run(self) -> None:
         while not self._closing or self._queue:
             if not self._closing:
-                self._due.wait(self._delay)
-            self._due.clear()
+                self._wake.wait(self._delay)
+            self._wake.clear()
             try:
                 self._send_queued()
             except Exception:
@@ -101,34 +95,29 @@ class ExportQueue:
         batch: list[ReadableSpan] = []
         batch_bytes = 0
         for _ in range(len(self._queue)):
-            if (built := self._build_next()) is None:
+            try:
+                pending = self._queue.popleft()
+            except IndexError:  # `close` has dropped the rest.
+                return
+            self._bytes_out += pending.memory_size
+            try:
+                size = self._writer.end(pending)
+            except Exception:
+                logger.exception("A %s span could not be built.", pending.content.name)
+                self._dropped("export_failed", 1)
                 continue
-            span, size = built
             if len(batch) >= self._batch_size or batch_bytes + size > BATCH_BYTES:
                 self._send(batch)
                 batch_bytes = 0
-            batch.append(span)
+            batch.append(pending.span)
             batch_bytes += size
         self._send(batch)
-
-    def _build_next(self) -> tuple[ReadableSpan, int] | None:
-        try:
-            span, capture = self._queue.popleft()
-        except IndexError:  # `close` has given up on the rest.
-            return None
-        self._bytes_out += capture.size
-        try:
-            return self._builder.build(span, capture)
-        except Exception:
-            logger.exception("The span of request %r could not be built.", capture.record.request_id)
-            self._dropped("export_failed", 1)
-            return None
 
     def _send(self, batch: list[ReadableSpan]) -> None:
         for exporter in self._exporters:
             if batch and exporter.export(batch) is not SpanExportResult.SUCCESS:
                 self._dropped("export_failed", len(batch))
-        batch.clear()  # A failed export leaves a cycle of frames, which would keep the spans alive.
+        batch.clear()  # After a failed export, a reference cycle in the exporter still holds this list.
 
 
 def _setting(name: str, default: int) -> int:

@@ -3,18 +3,12 @@
 import json
 import subprocess
 import sys
-import time
 
 import pytest
-from opentelemetry.exporter.otlp.proto.common import trace_encoder
-from opentelemetry.sdk.resources import Resource
 
-from gateway.core.errors import GatewayError, SetupError
-from gateway.telemetry.spans.building import SpanBuilder
-from gateway.telemetry.spans.capture import Capture
-from gateway.telemetry.spans.encoding import encode_spans
-from gateway.telemetry.spans.exporting import MAX_QUEUED_BYTES
-from gateway.telemetry.spans.redaction import Hiding
+from gateway.core.errors import SetupError
+from gateway.telemetry.span_content import SpanContent
+from gateway.telemetry.spans.export_queue import MAX_QUEUED_BYTES
 from gateway.telemetry.telemetry import Telemetry
 from gateway.wire.json_object import JsonObject
 from tests.support.collector import set_tracing_environment
@@ -25,9 +19,9 @@ CONTEXT = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "a=1", "bagga
 ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
 
 
-def dropped(telemetry, reason):
+async def dropped(telemetry, reason):
     prefix = f'gateway_spans_dropped_total{{reason="{reason}"}} '
-    return float(telemetry.metrics.render().decode().partition(prefix)[2].split()[0])
+    return float((await telemetry.metrics.scrape(""))[0].decode().partition(prefix)[2].split()[0])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +122,7 @@ async def test_a_stalled_collector_costs_only_spans(backend, record, monkeypatch
     await eventually(lambda: stalled.requests)
     for _ in range(sent):
         serve()
-    assert dropped(telemetry, "queue_full") == sent - room
+    assert await dropped(telemetry, "queue_full") == sent - room
     await telemetry.close()
 
 
@@ -138,28 +132,39 @@ async def test_spans_that_a_collector_refuses_are_counted(backend, record, monke
     telemetry, request = Telemetry(access_log=False), record()
     trace = telemetry.begin("chat", {})
     telemetry.finish(request, trace)
-    await eventually(lambda: dropped(telemetry, "export_failed") == 1)
+
+    async def counted():
+        return await dropped(telemetry, "export_failed") == 1
+
+    await eventually(counted)
     assert refusing.requests[0].path == "/in"
     await telemetry.close()
 
 
-async def test_spans_are_encoded_as_the_sdk_would(collector, record):
-    telemetry, spans = Telemetry(access_log=False), []
-    for headers, request in [
-        (CONTEXT, record(operation="embeddings", cost=0.5)),
-        ({}, record(operation="tokenize", body=JsonObject({"prompt": "é"}))),
-        (
-            {},
-            record(
-                stream=True, first_token=time.monotonic(), status=502, error=GatewayError(502, "It broke")
-            ),
-        ),
-    ]:
-        trace = telemetry.begin(request.operation, headers)
-        trace.output.add(b'{"data":[{"embedding":[0,0.5]}]}')
-        spans.append(
-            SpanBuilder(Hiding(), Resource.create()).build(trace.span, Capture.of(request, trace.output))[0]
-        )
+async def test_an_endpoint_without_span_content_shows_no_body(span_of):
+    span = await span_of({"prompt": "private"}, {"text": "private"}, span_content=SpanContent())
+    assert (span.name, span.attributes["gateway.status"]) == ("Request", 200)
+    assert "private" not in str(span.attributes)
+
+
+async def test_the_limits_of_the_environment_keep_the_first_attributes(span_of, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_COUNT_LIMIT", "20")
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "8")
+    span = await span_of({"messages": [{"role": "user", "content": "x" * 20}] * 50}, {})
+    assert len(span.attributes) == 20
+    expected = {"llm.model_name": "m", "input.value": '{"messag', "gateway.truncated": True}
+    assert expected.items() <= span.attributes.items()
+    assert not caplog.records
+
+
+async def test_a_span_that_cannot_be_built_costs_no_other(collector, record):
+    class Broken(SpanContent):
+        def body_attributes(self, *_):
+            raise KeyError
+
+    telemetry = Telemetry(access_log=False)
+    for request in record(span_content=Broken()), record():
+        telemetry.finish(request, telemetry.begin("chat", {}))
+    assert (await collector.next_span()).name == "ChatCompletion"
+    assert await dropped(telemetry, "export_failed") == 1
     await telemetry.close()
-    assert spans[0].attributes["embedding.embeddings.0.embedding.vector"] == [0, 0.5]
-    assert encode_spans(spans) == trace_encoder.encode_spans(spans)

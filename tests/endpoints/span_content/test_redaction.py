@@ -6,7 +6,7 @@ import pytest
 
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
-from gateway.protocols.request import Api
+from gateway.endpoints import generation, tokenize
 from tests.support.openai_backend import chunks, completion
 
 REDACTED = "__REDACTED__"
@@ -23,11 +23,11 @@ MESSAGES = SETTINGS | {"system": "@input", "messages": [{"role": "user", "conten
 INPUT = [{"role": "user", "content": [{"type": "input_image", "image_url": "@image"}]}]
 SAID = {"role": "assistant", "content": [{"type": "text", "text": "@output"}]}
 CHATS = [
-    (Api.CHAT, CHAT, completion("@output")),
-    (Api.CHAT, CHAT, chunks(["@out", "put"])),
-    (Api.MESSAGES, MESSAGES, SAID),
+    (generation.CHAT, CHAT, completion("@output")),
+    (generation.CHAT, CHAT, chunks(["@out", "put"])),
+    (generation.MESSAGES, MESSAGES, SAID),
     (
-        Api.RESPONSES,
+        generation.RESPONSES,
         SETTINGS | {"instructions": "@input", "input": INPUT},
         SETTINGS | {"instructions": "@input", "output": [SAID]},
     ),
@@ -60,19 +60,18 @@ def hide(collector, monkeypatch):
 )
 async def test_chats(span_of, hide, flag, hidden):
     hide(flag)
-    for api, request, answer in CHATS:
-        span = await span_of(request, answer, api=api, usage=Usage(9, 2))
-        assert shown(span) == {"input", "image", "tool", "setting", "output"} - hidden, api
+    for endpoint, request, answer in CHATS:
+        span = await span_of(request, answer, endpoint=endpoint, usage=Usage(9, 2))
+        assert shown(span) == {"input", "image", "tool", "setting", "output"} - hidden, endpoint.path
         assert span.attributes["llm.token_count.total"] == 11
 
 
-COMPLETION = "text_completion", Api.COMPLETIONS, {"prompt": "@input", "suffix": "@input"}
-EMBEDDING = "embeddings", Api.EMBEDDINGS, {"input": ["@input"]}, {"data": [{"embedding": "@output"}]}
-TOKENIZE = "tokenize", None, {"prompt": "@input"}, {"count": 1, "token_strs": ["@input"]}
-DETOKENIZE = "detokenize", None, {"tokens": ["@ids"]}, {"prompt": "@text", "text": "@text"}
+COMPLETION = generation.COMPLETIONS, {"prompt": "@input", "suffix": "@input"}
+EMBEDDING = generation.EMBEDDINGS, {"input": ["@input"]}, {"data": [{"embedding": "@output"}]}
+TOKENIZE = tokenize.TOKENIZE, {"prompt": "@input"}, {"count": 1, "token_strs": ["@input"]}
+DETOKENIZE = tokenize.DETOKENIZE, {"tokens": ["@ids"]}, {"prompt": "@text", "text": "@text"}
 ECHO = (
-    "text_completion",
-    Api.COMPLETIONS,
+    generation.COMPLETIONS,
     {"prompt": "@input", "echo": True},
     {"choices": [{"text": "@input"}]},
 )
@@ -86,6 +85,7 @@ ECHO = (
         ("INPUTS", ECHO, set()),
         ("EMBEDDINGS_TEXT", EMBEDDING, {"output"}),
         ("EMBEDDINGS_VECTORS", EMBEDDING, {"input"}),
+        ("EMBEDDING_VECTORS", EMBEDDING, {"input"}),
         ("INPUTS", EMBEDDING, {"output"}),
         ("INPUTS", TOKENIZE, set()),
         ("INPUTS", DETOKENIZE, set()),
@@ -94,8 +94,8 @@ ECHO = (
 )
 async def test_other_requests(span_of, hide, flag, case, left):
     hide(flag)
-    operation, api, request, answer = case
-    assert shown(await span_of(request, answer, operation=operation, api=api)) == left
+    endpoint, request, answer = case
+    assert shown(await span_of(request, answer, endpoint=endpoint)) == left
 
 
 async def test_what_is_masked_and_what_is_dropped(span_of, hide):

@@ -6,7 +6,18 @@ import msgspec
 
 Json: TypeAlias = dict[str, Any]
 
-_encode = msgspec.json.Encoder().encode
+MAX_VALUES = 200_000
+"""Decoding more values than this would hold the GIL long enough to stall the event loop."""
+
+
+def decode(data: bytes) -> Any:
+    """The JSON value, or None if the data is invalid or has too many values."""
+    if len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
+        return None
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, msgspec.MsgspecError, RecursionError):
+        return None
 
 
 def as_object(value: Any) -> Json:
@@ -31,4 +42,4 @@ def index_of(value: Json, name: str = "index", default: int = 0) -> int:
 
 
 def to_json(value: Any) -> str:
-    return _encode(value).decode()
+    return msgspec.json.encode(value).decode()

@@ -9,14 +9,10 @@ from hypothesis import strategies as st
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
-from gateway.protocols.request import Api
-from gateway.telemetry.output import MAX_KEPT, KeptOutput
-from gateway.telemetry.record import Record
-from gateway.telemetry.spans.attributes import Content
-from gateway.telemetry.spans.capture import Capture
-from gateway.telemetry.spans.folding import fold
-from gateway.telemetry.spans.redaction import Hiding
-from gateway.wire.json_object import JsonObject
+from gateway.endpoints.generation import CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES, RESPONSES
+from gateway.endpoints.span_content.streams import read_events
+from gateway.endpoints.tokenize import DETOKENIZE, TOKENIZE
+from gateway.telemetry.redaction import Redaction
 from tests.support.backend import sse
 from tests.support.openai_backend import HI, chunk, chunks, completion
 
@@ -59,10 +55,24 @@ async def test_two_hundred_messages_crowd_nothing_out(span_of):
     }
     expected = {"llm.model_name": "m", "session.id": "s1", "user.id": "ada", "llm.cost.total": 0.5}
     assert expected.items() <= span.attributes.items()
-    assert "gateway.truncated" not in span.attributes
+    assert not {"gateway.truncated", "gateway.usage_estimated"} & span.attributes.keys()
 
 
-async def test_interleaved_calls_are_folded_apart(span_of):
+async def test_estimated_usage_is_marked(span_of):
+    span = await span_of({"messages": HI}, completion(), usage=Usage(9, 2, estimated=True))
+    assert (span.attributes["llm.token_count.total"], span.attributes["gateway.usage_estimated"]) == (
+        11,
+        True,
+    )
+
+
+async def test_an_endless_stream_is_marked_as_cut(span_of):
+    span = await span_of({"messages": HI}, [*chunks()[:2], *[b":" + bytes(2**20) + b"\n\n"] * 9])
+    assert span.attributes["gateway.truncated"]
+    assert message(span, "output", 0)["content"] == "Hello"
+
+
+async def test_interleaved_calls_are_kept_apart(span_of):
     def piece(index, arguments, name=None, **call):
         return chunk(
             tool_calls=[{"index": index, "function": {"name": name, "arguments": arguments}, **call}]
@@ -103,7 +113,7 @@ async def test_a_streamed_message_with_tools_thinking_and_an_image(span_of):
         *block(2, use | {"input": {}}, {"partial_json": '{"city":'}, {"partial_json": '"Oslo"}'}),
         {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 2}},
     )
-    span = await span_of(request, stream, api=Api.MESSAGES, provider="aws.bedrock")
+    span = await span_of(request, stream, endpoint=MESSAGES, provider="aws.bedrock")
 
     assert [message(span, "input", index) for index in range(4)] == [
         {"role": "system", "content": "Be brief"},
@@ -142,7 +152,7 @@ async def test_a_response(span_of, form):
         {"type": "response.completed", "response": answer},
     )
     sent = {"plain": answer, "streamed": stream, "cut short": stream[:-1]}[form]
-    span = await span_of({"instructions": "Be brief", "input": [*HI, call, result]}, sent, api=Api.RESPONSES)
+    span = await span_of({"instructions": "Be brief", "input": [*HI, call, result]}, sent, endpoint=RESPONSES)
     assert [message(span, "input", index) for index in range(4)] == [
         {"role": "system", "content": "Be brief"},
         HI[0],
@@ -154,7 +164,7 @@ async def test_a_response(span_of, form):
 
 async def test_tokenize(span_of):
     counted = [Tokenized(count=2, origin="engine", tokens=[1, 2], max_model_len=8192)]
-    fields = {"operation": "tokenize", "api": None, "tokenized": counted, "usage": Usage(2)}
+    fields = {"endpoint": TOKENIZE, "tokenized": counted, "usage": Usage(2)}
     span = await span_of({"messages": HI, "add_generation_prompt": False}, {"count": 2}, **fields)
     assert (span.name, span.attributes["openinference.span.kind"]) == ("Tokenize", "TOKEN_COUNTER")
     assert under(span, "llm.") == {"system": "openai", "model_name": "m"}
@@ -199,36 +209,10 @@ async def test_a_huge_request_is_cut_to_what_a_collector_takes(span_of, count, t
     assert span.attributes["input.value"].startswith('{"messages"')
 
 
-def test_an_endless_stream_is_not_kept(record):
-    output = KeptOutput()
-    for _ in range(3 * MAX_KEPT // 100_000):
-        output.add(bytes(100_000))
-    assert sum(map(len, output)) == MAX_KEPT
-    assert Capture.of(record(), output).truncated
-
-
-def test_a_long_stream_takes_little_room_in_the_queue(record):
-    output, events = KeptOutput(), chunks([f" word{number}" for number in range(5000)])
-    for event in events:
-        output.add(event)
-    capture = Capture.of(record(), output)
-    assert b"".join(capture.output) == b"".join(events)
-    assert capture.size < sum(map(len, events)) / 8
-
-
-@given(st.lists(st.tuples(st.binary(max_size=9), st.sampled_from([1, 700, 9000, 200_000])), max_size=12))
-def test_output_is_kept_whole_up_to_its_bound(runs):
-    output, pieces = KeptOutput(), [unit * times for unit, times in runs]
-    for piece in pieces:
-        output.add(piece)
-    sent = b"".join(pieces)
-    assert (b"".join(output), output.is_cut) == (sent[:MAX_KEPT], len(sent) > MAX_KEPT)
-
-
-@given(st.lists(st.text(), min_size=1), st.integers(1, 50))
-def test_folding_does_not_depend_on_where_the_bytes_are_split(pieces, step):
-    data = b"".join(chunks(pieces))
-    answer = fold(Api.CHAT, [data[start : start + step] for start in range(0, len(data), step)])
+@given(st.lists(st.text(), min_size=1), st.integers(0, 300))
+def test_assembling_does_not_depend_on_where_the_bytes_are_split(pieces, offset):
+    padding = b":" + b"-" * (2**16 - offset) + b"\n\n"
+    answer = CHAT.span_content.assemble(read_events(padding + b"".join(chunks(pieces))))
     assert answer["choices"][0]["message"].get("content", "") == "".join(pieces)
 
 
@@ -250,12 +234,8 @@ BODIES = st.dictionaries(WORDS, VALUES, max_size=5)
 @given(BODIES, st.lists(BODIES, min_size=1, max_size=3), st.booleans())
 def test_bodies_of_any_shape_give_attributes(request, answers, stream):
     output = [sse(answer) for answer in answers] if stream else [json.dumps(answers[0]).encode()]
-    kinds = [("chat", Api.CHAT), ("chat", Api.MESSAGES), ("chat", Api.RESPONSES), ("tokenize", None)]
-    for operation, api in [*kinds, ("text_completion", Api.COMPLETIONS), ("embeddings", Api.EMBEDDINGS)]:
-        record = Record(operation=operation, api=api, route="", request_id="", started=0, status=200)
-        record.body, kept, record.stream = JsonObject(request), KeptOutput(), stream
-        for piece in output:
-            kept.add(piece)
-        attributes = dict(Content(Capture.of(record, kept), Hiding()).attributes())
+    for endpoint in CHAT, MESSAGES, RESPONSES, COMPLETIONS, EMBEDDINGS, TOKENIZE, DETOKENIZE:
+        bodies = json.dumps(request).encode(), b"".join(output)
+        attributes = dict(endpoint.span_content.body_attributes(*bodies, stream, Redaction()))
         assert json.loads(attributes["input.value"]) == request
         assert all(isinstance(value, str | int | list | None) for value in attributes.values())

@@ -1,0 +1,1 @@
+"""What each endpoint's spans show, in OpenInference's attributes."""

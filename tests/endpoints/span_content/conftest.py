@@ -1,0 +1,1 @@
+from tests.support.telemetry import collector, record, span_of  # noqa: F401
