@@ -1,1 +1,1 @@
-"""One adapter per backend type: its paths, credentials, formats and quirks."""
+"""One adapter per backend type. `base.py` has the interface that the rest of the gateway uses."""

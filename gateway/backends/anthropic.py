@@ -4,8 +4,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from gateway.backends.base import Headers, ModelInfo, path_segment
-from gateway.backends.provider import ProviderBackend
+from gateway.backends.base import Headers, ModelInfo
+from gateway.backends.client import ApiProfile, path_segment
+from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
@@ -13,10 +14,11 @@ from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.payload import Payload
-from gateway.protocols.request import Api
-from gateway.wire.http import HttpClient, HttpRequest, HttpResponse
+from gateway.protocols.request import CHAT_APIS, Api
+from gateway.wire.http import HttpClient, HttpResponse
 
-DEFAULT_VERSION = "2023-06-01"
+CLAUDE_CODECS = dict.fromkeys(CHAT_APIS, AnthropicTranslator()) | {Api.MESSAGES: MessagesRelay()}
+_DEFAULT_VERSION = "2023-06-01"
 _MAX_PAGES = 20
 
 
@@ -33,38 +35,32 @@ class _Page(msgspec.Struct):
     has_more: bool = False
 
 
-class Anthropic(ProviderBackend):
+class Anthropic(HttpBackend):
     provider = "anthropic"
-    default_url = "https://api.anthropic.com"
+    profile = ApiProfile("https://api.anthropic.com", key_header="x-api-key")
+    codecs = CLAUDE_CODECS
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        translator = AnthropicTranslator()
-        self.codecs = {Api.MESSAGES: MessagesRelay(), Api.CHAT: translator, Api.RESPONSES: translator}
-        self._root = self.base_path.removesuffix("/v1") + "/v1"
-        self._betas = self.headers.pop("anthropic-beta", None)
-
-    def key_headers(self) -> dict[str, str]:
-        return {"x-api-key": self.api_key} if self.api_key else {}
-
-    async def authorize(self, request: HttpRequest) -> None:
-        headers = request.headers
-        headers.setdefault("anthropic-version", DEFAULT_VERSION)
-        if self._betas:  # They join the client's, whose body may depend on its own.
-            headers["anthropic-beta"] = ",".join(filter(None, (headers.get("anthropic-beta"), self._betas)))
+        self._root = self.client.base_path.removesuffix("/v1") + "/v1"
+        self.health_path = f"{self._root}/models?limit=1"
+        self._betas = self.client.headers.pop("anthropic-beta", None)
+        self.client.default_headers["anthropic-version"] = _DEFAULT_VERSION
+        if self._betas:
+            self.client.default_headers["anthropic-beta"] = self._betas
 
     def path(self, payload: Payload) -> str:
         return f"{self._root}/messages"
 
-    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
-        return await super().generate_once(payload, _headers_for(payload, headers))
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        return await self.post(self.path(payload), payload, self._headers(payload, headers))
 
     def can_count(self, payload: Payload) -> bool:
         return True
 
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
-        path, body = f"{self._root}/messages/count_tokens", bytes(count_body(payload))
-        response = await self.send("POST", path, body, _headers_for(payload, headers))
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+        path = f"{self._root}/messages/count_tokens"
+        response = await self.post(path, payload, self._headers(payload, headers), count_body)
         return read_count(payload, await response.read())
 
     async def models(self) -> list[ModelInfo] | None:
@@ -72,7 +68,7 @@ class Anthropic(ProviderBackend):
         for _ in range(_MAX_PAGES):
             after = f"&after_id={quote(models[-1].id, safe='')}" if models else ""
             try:
-                page = await self.call("GET", f"{self._root}/models?limit=1000{after}", into=_Page)
+                page = await self.client.call(f"{self._root}/models?limit=1000{after}", _Page)
             except GatewayError as error:
                 if error.status in (404, 405):
                     return None
@@ -85,18 +81,16 @@ class Anthropic(ProviderBackend):
     async def model(self, name: str) -> ModelInfo | None:
         """Asks for it by name, since the list leaves out aliases."""
         try:
-            return (await self.call("GET", f"{self._root}/models/{path_segment(name)}", into=_Model)).info()
+            return (await self.client.call(f"{self._root}/models/{path_segment(name)}", _Model)).info()
         except GatewayError as error:
             if error.status not in (404, 405):
                 raise
         return await super().model(name)  # Other servers of this API have only the list.
 
-    def health_path(self) -> str:
-        return f"{self._root}/models?limit=1"
-
-
-def _headers_for(payload: Payload, headers: Headers) -> Headers:
-    """A client's version describes its own body. A translated one is written for the default version."""
-    if payload.request.api is Api.MESSAGES:
-        return headers
-    return {name: value for name, value in headers.items() if name != "anthropic-version"}
+    def _headers(self, payload: Payload, headers: Headers) -> Headers:
+        sent = dict(headers)
+        if payload.request.api is not Api.MESSAGES:
+            sent.pop("anthropic-version", None)  # A translated body is written for the default version.
+        if self._betas:
+            sent["anthropic-beta"] = ",".join(filter(None, (sent.get("anthropic-beta"), self._betas)))
+        return sent

@@ -2,63 +2,53 @@
 
 from urllib.parse import quote
 
-from gateway.backends.base import Headers, ModelInfo, path_segment
-from gateway.backends.credentials import CloudBackend, azure_credentials
-from gateway.backends.engine import lacks_route
-from gateway.backends.openai import OpenAI
+from gateway.backends.client import ApiProfile, path_segment
+from gateway.backends.credentials import azure_credentials
+from gateway.backends.openai import OPENAI_CODECS, OpenAI
+from gateway.backends.openai_compatible import ROUTES, is_missing_route
 from gateway.config.schema import AzureSettings
 from gateway.core.errors import GatewayError
-from gateway.core.tokens import Tokenized
-from gateway.protocols.openai.hosted import HOSTED_CODECS
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
-from gateway.wire.http import HttpClient, HttpResponse
+from gateway.wire.http import HttpClient
 
 
-class Azure(CloudBackend, OpenAI):
+class Azure(OpenAI):
     provider = "azure.ai.openai"
-    default_url = None  # type: ignore[assignment]
-    request_id_headers = ("x-request-id", "apim-request-id")
+    profile = ApiProfile(
+        key_header="api-key",
+        request_id_headers=("x-request-id", "apim-request-id"),
+        credentials=azure_credentials,
+    )
 
     def __init__(self, name: str, settings: AzureSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.use_credentials(azure_credentials)
-        self.has_tokenizer = False
-        self.codecs = {**self.codecs, **HOSTED_CODECS}
-        self.root = self.base_path.removesuffix("/v1").removesuffix("/openai") + "/openai"
-        self._version = None if settings.api_version in ("v1", "preview") else settings.api_version
-        # Of the dated versions, only the previews have Responses.
-        self.api_path = (
-            self.root if self._version and self._version.endswith("preview") else f"{self.root}/v1"
+        self.codecs, self.tokenizer = OPENAI_CODECS, None
+        self.root = self.root.removesuffix("/openai") + "/openai"
+        version = settings.api_version or "v1"
+        self._version_query = (
+            "" if version in ("v1", "preview") else f"?api-version={quote(version, safe='')}"
         )
+        self.health_path = self.route("/models")
 
-    def key_headers(self) -> dict[str, str]:
-        return {"api-key": self.api_key} if self.api_key else {}
+    def route(self, route: str) -> str:
+        # Of the dated versions, only the previews have Responses.
+        if self._version_query.endswith("preview"):
+            return self.root + route + self._version_query
+        return f"{self.root}/v1{route}"
 
     def path(self, payload: Payload) -> str:
-        path = super().path(payload)
-        if self._version is None or payload.codec.api is Api.RESPONSES:
-            return path
-        return f"{self.root}/deployments/{path_segment(payload.model)}{path.removeprefix(self.api_path)}"
-
-    async def send(
-        self, method: str, path: str, body: bytes = b"", headers: Headers | None = None
-    ) -> HttpResponse:
-        if self._version and not path.startswith(f"{self.root}/v1/"):
-            path += f"?api-version={quote(self._version, safe='')}"
-        return await super().send(method, path, body, headers)
-
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
-        try:
-            return await super().count_once(payload, headers)
-        except GatewayError as error:
-            if lacks_route(error) and error.code != "DeploymentNotFound" and error.param is None:
-                raise self.cannot("count the tokens of a response") from None
-            raise
+        route = ROUTES[payload.codec.api]
+        if not self._version_query or payload.codec.api is Api.RESPONSES:
+            return self.route(route)
+        return f"{self.root}/deployments/{path_segment(payload.model)}{route}{self._version_query}"
 
     async def models(self) -> None:
-        """Azure lists the models that could be deployed, not the deployments. Asking still tries the key."""
+        """Azure lists the models that could be deployed, not the deployments. Asking still tests the key."""
         await super().models()
 
-    async def model(self, name: str) -> ModelInfo | None:
+    async def model(self, name: str) -> None:
         return None
+
+    def _lacks_count_route(self, error: GatewayError) -> bool:
+        return is_missing_route(error) and error.code != "DeploymentNotFound" and error.param is None

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from gateway.backends.base import Backend, Headers
+from gateway.backends.base import Headers
+from gateway.backends.client import ApiClient
 from gateway.core.errors import bad_backend_response
 from gateway.protocols.embeddings import Batches, Embeddings
 from gateway.protocols.errors import MALFORMED, malformed_answer
@@ -14,15 +15,15 @@ _MAX_ANSWERS = 2 * MAX_ANSWER
 
 
 async def embed_in_batches(
-    backend: Backend, payload: Payload, format: Embeddings, headers: Headers
+    client: ApiClient, path: str, payload: Payload, codec: Embeddings, headers: Headers
 ) -> HttpResponse:
-    batches = Batches(payload, format.embedder_of(payload.model))
-    calls, path, received = batches.calls(), backend.path(payload), 0
+    batches = Batches(payload, codec.embedder_of(payload.model))
+    calls, received = batches.calls(), 0
 
     async def work() -> None:
         nonlocal received
         for first, body in calls:
-            response = await backend.send("POST", path, body, headers)
+            response = await client.send("POST", path, body, headers)
             answer = await response.read()
             received += len(answer)
             if received > _MAX_ANSWERS:

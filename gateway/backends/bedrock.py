@@ -1,14 +1,16 @@
 """Amazon Bedrock: any model through Converse, or Claude in its own format."""
 
+from abc import abstractmethod
 from base64 import b64encode
 from functools import partial
-from typing import Any
 
 import msgspec
 
-from gateway.backends.base import Backend, Headers, path_segment
+from gateway.backends.base import Headers
 from gateway.backends.betas import for_bedrock, without_anthropic_headers
-from gateway.backends.credentials import CloudBackend, aws_credentials
+from gateway.backends.client import ApiProfile, decode_answer, path_segment
+from gateway.backends.credentials import aws_credentials
+from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BedrockSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import Tokenized
@@ -28,7 +30,7 @@ from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
 _CLAUDE_VERSION = "bedrock-2023-05-31"
-"""Every model takes it, while only recent ones take the version that a client's header may name."""
+"""Every model accepts it. Only recent ones accept the version that a client's header may name."""
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 
@@ -36,97 +38,94 @@ class _TokenCount(msgspec.Struct, rename="camel"):
     input_tokens: ReportedTokens
 
 
-def create(name: str, settings: BedrockSettings, http: HttpClient) -> Backend:
-    return (ClaudeOnBedrock if settings.api == "anthropic" else Converse)(name, settings, http)
-
-
-class _Bedrock(CloudBackend):
+class _Bedrock(HttpBackend):
     provider = "aws.bedrock"
-    request_id_headers = ("x-amzn-requestid",)
 
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
-        self.default_url = f"https://bedrock-runtime.{settings.region}.{domain}"
+        self.profile = ApiProfile(
+            f"https://bedrock-runtime.{settings.region}.{domain}",
+            request_id_headers=("x-amzn-requestid",),
+            read_error=_read_error,
+            credentials=partial(aws_credentials, settings.region),
+        )
         super().__init__(name, settings, http)
-        self.use_credentials(partial(aws_credentials, settings.region))
-
-    async def send(
-        self, method: str, path: str, body: bytes = b"", headers: Headers | None = None
-    ) -> HttpResponse:
-        return await super().send(method, path, body, without_anthropic_headers(headers or {}))
-
-    def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
-        return read_bedrock_error(response.status, response.headers.get("x-amzn-errortype", ""), body)
 
     def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
-    def _model_path(self, model: str, action: str) -> str:
-        return f"{self.base_path}/model/{path_segment(model)}/{action}"
-
-    async def _count(self, model: str, input: dict[str, Any], headers: Headers) -> Tokenized:
-        path = self._model_path(foundation_model(model), "count-tokens")
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+        path = self._model_path(foundation_model(payload.model), "count-tokens")
+        make_body = partial(self._count_body, headers)
         try:
-            answer = await self.call("POST", path, {"input": input}, into=_TokenCount, headers=headers)
+            response = await self.post(path, payload, without_anthropic_headers(headers), make_body)
         except GatewayError as error:
             if error.status == 400 and "support counting tokens" in error.message:
-                raise unsupported(
-                    f"Bedrock cannot count tokens for {model[:200]!r}. Set `tokenizer`."
-                ) from None
+                message = f"Bedrock cannot count tokens for {payload.model[:200]!r}. Set `tokenizer`."
+                raise unsupported(message) from None
             raise
+        answer = decode_answer(await response.read(), _TokenCount)
         return Tokenized(count=answer.input_tokens, origin="provider")
+
+    @abstractmethod
+    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject: ...
+
+    def _model_path(self, model: str, action: str) -> str:
+        return f"{self.client.base_path}/model/{path_segment(model)}/{action}"
 
 
 class Converse(_Bedrock):
-    def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
-        super().__init__(name, settings, http)
-        self.codecs = {
-            **dict.fromkeys(CHAT_APIS, ConverseTranslator()),
-            Api.EMBEDDINGS: Embeddings(bedrock_embedder),
-        }
+    codecs = dict.fromkeys(CHAT_APIS, ConverseTranslator()) | {Api.EMBEDDINGS: Embeddings(bedrock_embedder)}
 
     def path(self, payload: Payload) -> str:
         if isinstance(payload.codec, Embeddings):
             return self._model_path(payload.model, payload.codec.embedder_of(payload.model).action)
         return self._model_path(payload.model, "converse-stream" if payload.request.stream else "converse")
 
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        return await super().generate(payload, without_anthropic_headers(headers))
+
+    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject:
         counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
-        return await self._count(payload.model, {"converse": counted}, headers)
+        return JsonObject({"input": {"converse": counted}})
 
 
 class ClaudeOnBedrock(_Bedrock):
+    codecs = dict.fromkeys(CHAT_APIS, InvokeTranslator()) | {Api.MESSAGES: InvokeRelay()}
+
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.codecs = {**dict.fromkeys(CHAT_APIS, InvokeTranslator()), Api.MESSAGES: InvokeRelay()}
-        self._betas = self.headers.pop("anthropic-beta", "")
+        self._betas = self.client.headers.pop("anthropic-beta", "")
 
     def path(self, payload: Payload) -> str:
-        return self._model_path(
-            payload.model, "invoke-with-response-stream" if payload.request.stream else "invoke"
-        )
+        action = "invoke-with-response-stream" if payload.request.stream else "invoke"
+        return self._model_path(payload.model, action)
 
-    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
-        body = self._invoke_body(payload.body, payload, headers)
-        return await self.send("POST", self.path(payload), bytes(body), headers)
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        make_body = partial(self._invoke_body, headers)
+        return await self.post(self.path(payload), payload, without_anthropic_headers(headers), make_body)
 
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
-        body = count_body(payload).changed({"max_tokens": _room_for_thinking(payload.body)})
-        encoded = b64encode(bytes(self._invoke_body(body, payload, headers))).decode()
-        return await self._count(payload.model, {"invokeModel": {"body": encoded}}, headers)
+    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject:
+        body = count_body(payload).changed({"max_tokens": _min_max_tokens(payload.body)})
+        encoded = b64encode(bytes(self._invoke_body(headers, payload, body))).decode()
+        return JsonObject({"input": {"invokeModel": {"body": encoded}}})
 
-    def _invoke_body(self, body: JsonObject, payload: Payload, headers: Headers) -> JsonObject:
-        """The path says the model and whether to stream, and the body what headers say elsewhere."""
+    def _invoke_body(self, headers: Headers, payload: Payload, body: JsonObject | None = None) -> JsonObject:
+        """Bedrock takes the model and streaming from the path, and the version and betas from the body."""
         stated = payload.body.get("anthropic_beta")
         betas = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
         betas = list(dict.fromkeys(betas + for_bedrock(headers, self._betas)))
         version = payload.body.get("anthropic_version") or _CLAUDE_VERSION
         added = without_none(anthropic_version=version, anthropic_beta=betas or None)
-        return body.changed(added, without=("model", "stream"))
+        return (body or payload.body).changed(added, without=("model", "stream"))
 
 
-def _room_for_thinking(body: JsonObject) -> int:
-    """Bedrock counts only a body that it could generate from."""
+def _read_error(response: HttpResponse, body: bytes) -> GatewayError:
+    return read_bedrock_error(response.status, response.headers.get("x-amzn-errortype", ""), body)
+
+
+def _min_max_tokens(body: JsonObject) -> int:
+    """Bedrock counts only a body that it could generate from, so the maximum must exceed the budget."""
     match body.get("thinking"):
         case {"budget_tokens": int(budget)}:
             return budget + 1

@@ -10,8 +10,7 @@ from gateway.core.errors import GatewayError
 from gateway.wire.http import HttpClient
 
 _TIMEOUTS = TimeoutSettings(first_byte=10.0, idle=10.0)
-_TYPE_OF_OWNER = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llamacpp"}
-_TELLTALES = (
+_UNIQUE_ROUTES = (
     ("ollama", "/api/version", "version"),
     ("llamacpp", "/props", "default_generation_settings"),
     ("sglang", "/get_model_info", "tokenizer_path"),
@@ -23,12 +22,12 @@ async def detect(url: str, http: HttpClient, api_key: str | None = None) -> str:
     """The backend type that suits a server. One that cannot be reached is a `GatewayError`."""
     key = SecretStr(api_key) if api_key else None
     server = OpenAI(url, BackendSettings(type="openai", url=url, api_key=key, timeouts=_TIMEOUTS), http)
-    if not server.has_tokenizer:
+    if server.tokenizer is None:  # OpenAI itself.
         return "openai"
-    match await _get(server, f"{server.api_path}/models"):
-        case {"data": [{"owned_by": str(owner)}, *_]} if owner in _TYPE_OF_OWNER:
-            return _TYPE_OF_OWNER[owner]
-    for engine, route, field in _TELLTALES:
+    match await _get(server, server.route("/models")):
+        case {"data": [{"owned_by": str(owner)}, *_]} if owner in ("vllm", "sglang", "llamacpp"):
+            return owner
+    for engine, route, field in _UNIQUE_ROUTES:
         if field in await _get(server, server.root + route):
             return engine
     return "openai"
@@ -36,9 +35,9 @@ async def detect(url: str, http: HttpClient, api_key: str | None = None) -> str:
 
 async def _get(server: OpenAI, path: str) -> dict[str, Any]:
     try:
-        return await server.call("GET", path, into=dict[str, Any])
+        return await server.client.call(path, dict[str, Any])
     except GatewayError as error:
-        # A 503 is an engine that is still loading, and guessing now would be wrong for good.
+        # A 503 is an engine that is still loading. A guess made now would never be corrected.
         if error.fault in ("connect", "first_byte") or error.status == 503:
             raise
         return {}

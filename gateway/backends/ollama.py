@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import ModelInfo
-from gateway.backends.provider import ProviderBackend
+from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.protocols.embeddings import Embeddings
@@ -35,23 +35,20 @@ class _Description(Struct):
     model_info: dict[str, Any] = {}
 
 
-class Ollama(ProviderBackend):
+class Ollama(HttpBackend):
     provider = "ollama"
+    codecs = dict.fromkeys(CHAT_APIS, OllamaTranslator()) | {
+        Api.COMPLETIONS: OllamaCompletions(),
+        Api.EMBEDDINGS: Embeddings(lambda model: OllamaEmbedder()),
+    }
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.codecs = {
-            **dict.fromkeys(CHAT_APIS, OllamaTranslator()),
-            Api.COMPLETIONS: OllamaCompletions(),
-            Api.EMBEDDINGS: Embeddings(lambda model: OllamaEmbedder()),
-        }
-        self._api = self.base_path.removesuffix("/v1").removesuffix("/api") + "/api"
+        self._api = self.client.base_path.removesuffix("/v1").removesuffix("/api") + "/api"
+        self.health_path = f"{self._api}/version"
 
     def path(self, payload: Payload) -> str:
         return f"{self._api}/{_ROUTES.get(payload.request.api, 'chat')}"
-
-    def health_path(self) -> str:
-        return f"{self._api}/version"
 
     async def models(self) -> list[ModelInfo]:
         installed, windows = await self._list("tags"), await self._loaded_windows()
@@ -67,7 +64,7 @@ class Ollama(ProviderBackend):
         return info
 
     async def _list(self, route: str) -> list[_Model]:
-        return (await self.call("GET", f"{self._api}/{route}", into=_Models)).models or []
+        return (await self.client.call(f"{self._api}/{route}", _Models)).models or []
 
     async def _loaded_windows(self) -> dict[str, int | None]:
         try:
@@ -79,7 +76,7 @@ class Ollama(ProviderBackend):
 
     async def _configured_window(self, name: str) -> int | None:
         """Without a `num_ctx`, the window depends on the server's settings and memory, not on the model."""
-        shown = await self.call("POST", f"{self._api}/show", {"model": name}, into=_Description)
+        shown = await self.client.call(f"{self._api}/show", _Description, {"model": name})
         if not (match := _NUM_CTX.search(shown.parameters)):
             return None
         trained = shown.model_info.get(f"{shown.model_info.get('general.architecture')}.context_length")

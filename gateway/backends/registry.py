@@ -15,13 +15,14 @@ _ADAPTERS = {
     "azure": "azure:Azure",
     "anthropic": "anthropic:Anthropic",
     "gemini": "gemini:Gemini",
-    "vertex": "vertex:create",
-    "bedrock": "bedrock:create",
+    "vertex": "vertex:GeminiOnVertex",
+    "bedrock": "bedrock:Converse",
     "embedded": "embedded:Embedded",
 }
+_CLAUDE_ADAPTERS = {"vertex": "vertex:ClaudeOnVertex", "bedrock": "bedrock:ClaudeOnBedrock"}
 
 
 def create_backend(name: str, settings: BackendSettings, http: HttpClient) -> Backend:
-    adapter = resolve_name(f"gateway.backends.{_ADAPTERS[settings.type]}")
-    backend: Backend = adapter(name, settings, http)
+    adapters = _CLAUDE_ADAPTERS if getattr(settings, "api", None) == "anthropic" else _ADAPTERS
+    backend: Backend = resolve_name(f"gateway.backends.{adapters[settings.type]}")(name, settings, http)
     return backend

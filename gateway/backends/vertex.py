@@ -1,18 +1,17 @@
 """Google's Vertex AI: Gemini, or Claude in its own format."""
 
-from gateway.backends.base import Backend, Headers, path_segment
+from gateway.backends.anthropic import CLAUDE_CODECS
+from gateway.backends.base import Headers
 from gateway.backends.betas import for_vertex, without_anthropic_headers
-from gateway.backends.credentials import CloudBackend, google_credentials
-from gateway.backends.gemini import TokenCount, gemini_method, with_version
+from gateway.backends.client import ApiProfile, path_segment
+from gateway.backends.credentials import google_credentials
+from gateway.backends.gemini import Gemini, gemini_method, read_gemini_count, with_version
+from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import VertexSettings
-from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
-from gateway.protocols.anthropic.relay import MessagesRelay
-from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.gemini.embeddings import vertex_embedder
-from gateway.protocols.gemini.errors import read_google_error
 from gateway.protocols.gemini.translator import GeminiTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
@@ -23,25 +22,18 @@ _CLAUDE_VERSION = "vertex-2023-10-16"
 _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 
 
-def create(name: str, settings: VertexSettings, http: HttpClient) -> Backend:
-    return (ClaudeOnVertex if settings.api == "anthropic" else GeminiOnVertex)(name, settings, http)
-
-
-class _Vertex(CloudBackend):
+class _Vertex(HttpBackend):
     provider = "gcp.vertex_ai"
     publisher: str
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
-        self.default_url = f"https://{_host(settings.region)}"
+        url, read_error = f"https://{_host(settings.region)}", Gemini.profile.read_error
+        self.profile = ApiProfile(url, read_error=read_error, credentials=google_credentials)
         super().__init__(name, settings, http)
-        self.use_credentials(google_credentials)
         location = f"projects/{path_segment(settings.project)}/locations/{path_segment(settings.region)}"
         self._models_path = (
-            f"{with_version(self.base_path, 'v1')}/{location}/publishers/{self.publisher}/models"
+            f"{with_version(self.client.base_path, 'v1')}/{location}/publishers/{self.publisher}/models"
         )
-
-    def read_error(self, response: HttpResponse, body: bytes) -> GatewayError:
-        return read_google_error(response.status, body)
 
     def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
@@ -53,50 +45,55 @@ class _Vertex(CloudBackend):
 
 class GeminiOnVertex(_Vertex):
     publisher = "google"
-
-    def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
-        super().__init__(name, settings, http)
-        self.codecs = {
-            **dict.fromkeys(CHAT_APIS, GeminiTranslator("vertex")),
-            Api.EMBEDDINGS: Embeddings(vertex_embedder),
-        }
+    codecs = dict.fromkeys(CHAT_APIS, GeminiTranslator("vertex")) | {
+        Api.EMBEDDINGS: Embeddings(vertex_embedder)
+    }
 
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, gemini_method(payload))
 
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
-        counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
         path = self._model_path(payload.model, "countTokens")
-        answer = await self.call("POST", path, counted, into=TokenCount, headers=headers)
-        return Tokenized(count=answer.total_tokens, origin="provider")
+        return await read_gemini_count(await self.post(path, payload, headers, _gemini_count_body))
 
 
 class ClaudeOnVertex(_Vertex):
     publisher = "anthropic"
+    codecs = CLAUDE_CODECS
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.codecs = {**dict.fromkeys(CHAT_APIS, AnthropicTranslator()), Api.MESSAGES: MessagesRelay()}
-        self._betas = self.headers.pop("anthropic-beta", "")
+        self._betas = self.client.headers.pop("anthropic-beta", "")
 
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, "streamRawPredict" if payload.request.stream else "rawPredict")
 
-    async def generate_once(self, payload: Payload, headers: Headers) -> HttpResponse:
-        body = payload.body.changed(_version_of(payload), without=["model"])
-        return await self._post(self.path(payload), body, headers)
+    async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
+        return await self.post(self.path(payload), payload, self._headers(headers), _claude_body)
 
-    async def count_once(self, payload: Payload, headers: Headers) -> Tokenized:
-        model = payload.model.removesuffix("@default").removesuffix("@latest")
-        body = count_body(payload).changed({"model": model, **_version_of(payload)})
-        response = await self._post(self._model_path("count-tokens", "rawPredict"), body, headers)
+    async def count(self, payload: Payload, headers: Headers) -> Tokenized:
+        path = self._model_path("count-tokens", "rawPredict")
+        response = await self.post(path, payload, self._headers(headers), _claude_count_body)
         return read_count(payload, await response.read())
 
-    async def _post(self, path: str, body: JsonObject, headers: Headers) -> HttpResponse:
+    def _headers(self, headers: Headers) -> Headers:
         sent = without_anthropic_headers(headers)
         if betas := for_vertex(headers, self._betas):
             sent["anthropic-beta"] = ",".join(betas)
-        return await self.send("POST", path, bytes(body), sent)
+        return sent
+
+
+def _gemini_count_body(payload: Payload) -> JsonObject:
+    return JsonObject({name: payload.body.raw(name) for name in _COUNTED if name in payload.body})
+
+
+def _claude_body(payload: Payload) -> JsonObject:
+    return payload.body.changed(_version_of(payload), without=["model"])
+
+
+def _claude_count_body(payload: Payload) -> JsonObject:
+    model = payload.model.removesuffix("@default").removesuffix("@latest")
+    return count_body(payload).changed({"model": model, **_version_of(payload)})
 
 
 def _version_of(payload: Payload) -> dict[str, str]:

@@ -1,32 +1,40 @@
 """vLLM, whether it generates or only renders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from cachetools import LRUCache
 from msgspec import Struct
 
 from gateway.backends.base import Headers
-from gateway.backends.engine import (
+from gateway.backends.engine_tokenizer import (
     SET_A_TOKENIZER,
-    Engine,
+    EngineTokenizer,
     TokenIds,
     chat_fields,
-    engine_codecs,
     from_engine,
-    positive,
 )
+from gateway.backends.openai_compatible import OpenAICompatible, positive
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
-from gateway.protocols.request import Api
 from gateway.tokenization.ids import check_id_range, not_in_vocabulary
 from gateway.tokenization.media import has_media
 from gateway.wire.http import HttpClient
 
 _LAST_BYTE_ID = 255
 """No text model has fewer tokens than there are bytes."""
-_MAX_REMEMBERED_MODELS = 256
-_IDS_LOOKED_AT = 1024
+
+
+class Vllm(OpenAICompatible):
+    provider = "vllm"
+    always_tokenizes = True
+    max_tokens_fields = {}  # noqa: RUF012
+    """It already chooses between the two fields as the gateway does."""
+
+    def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
+        super().__init__(name, settings, http)
+        self.tokenizer = VllmTokenizer(self, detokenize_options={})
 
 
 class _Tokens(Struct):
@@ -46,15 +54,13 @@ class _Text(Struct):
     text: str | None = None
 
 
-class VllmCompatible(Engine):
-    """A server with vLLM's token routes."""
+class VllmTokenizer(EngineTokenizer):
+    """For vLLM, and for servers that copy its token routes."""
 
-    detokenize_options: Mapping[str, bool] = {"skip_special_tokens": False}
-    """vLLM always keeps special tokens, but servers that copy its routes drop them unless told."""
-
-    def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
-        super().__init__(name, settings, http)
-        self._highest_known_id: dict[str, int] = {}
+    def __init__(self, backend: OpenAICompatible, detokenize_options: Mapping[str, bool]) -> None:
+        super().__init__(backend)
+        self._detokenize_options = detokenize_options
+        self._highest_valid_id = LRUCache[str, int](maxsize=256)
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         if isinstance(query, ChatQuery):
@@ -65,12 +71,12 @@ class VllmCompatible(Engine):
                 fields["add_special_tokens"] = query.add_special_tokens
         if query.return_token_strs:
             fields["return_token_strs"] = True
-        answer = await self.ask("/tokenize", {"model": model, **fields}, _Tokens, headers)
+        answer = await self._call("/tokenize", _Tokens, {"model": model, **fields}, headers)
         if answer.count is None and not answer.tokens:
             raise self._not_compatible("/tokenize")
         if query.return_token_strs and answer.token_strs is None:
-            raise self.cannot("give token strings", "return_token_strs")
-        self._note_known(max(answer.tokens[:_IDS_LOOKED_AT], default=0), model)
+            raise self._unsupported("give token strings", "return_token_strs")
+        self._record_valid(max(answer.tokens[:1024], default=0), model)  # A sample is enough.
         window = positive(answer.max_model_len)
         return from_engine(query, answer.tokens, token_strs=answer.token_strs, max_model_len=window)
 
@@ -81,69 +87,59 @@ class VllmCompatible(Engine):
             return await self.tokenize(query, model, headers)
         body = {"model": model, **chat_fields(query)}
         try:
-            answer = await self.ask("/v1/chat/completions/render", body, _Rendered, headers)
+            answer = await self._call("/v1/chat/completions/render", _Rendered, body, headers)
         except GatewayError as error:
             if error.status != 403:
                 raise
-            raise unsupported(f"The backend {self.name!r} does not render images: {error.message}") from None
+            raise unsupported(
+                f"The backend {self._backend.name!r} does not render images: {error.message}"
+            ) from None
         return from_engine(query, answer.token_ids, features=answer.features)
 
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
     ) -> str:
         if skip_special_tokens:
-            raise self.cannot("leave special tokens out", "skip_special_tokens")
+            raise self._unsupported("leave special tokens out", "skip_special_tokens")
         check_id_range(tokens)
-        await self._check_known(max(tokens, default=0), model, headers)
+        await self._check_in_vocabulary(max(tokens, default=0), model, headers)
         return await self._decode(tokens, model, headers)
 
-    async def tokenizer_info(self, model: str, headers: Headers) -> dict[str, Any]:
+    async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         try:
-            return await self.ask("/tokenizer_info", None, dict[str, Any], headers)
+            return await self._call("/tokenizer_info", dict[str, Any], None, headers)
         except GatewayError as error:
             if error.is_unsupported:
                 raise unsupported(f"{error} Or start vLLM with --enable-tokenizer-info-endpoint.") from None
             raise
 
     async def _decode(self, tokens: list[int], model: str, headers: Headers) -> str:
-        body = {"model": model, "tokens": tokens, **self.detokenize_options}
-        answer = await self.ask("/detokenize", body, _Text, headers)
+        body = {"model": model, "tokens": tokens, **self._detokenize_options}
+        answer = await self._call("/detokenize", _Text, body, headers)
         text = answer.text if answer.prompt is None else answer.prompt
         if text is None:
             raise self._not_compatible("/detokenize")
         return text
 
-    async def _check_known(self, token: int, model: str, headers: Headers) -> None:
-        """vLLM drops an id beyond its vocabulary without a word, which shows when it is decoded alone."""
-        if token <= self._highest_known_id.get(model, _LAST_BYTE_ID):
+    async def _check_in_vocabulary(self, token: int, model: str, headers: Headers) -> None:
+        """vLLM silently drops an id beyond its vocabulary. Decoding that id alone shows it."""
+        if token <= self._highest_valid_id.get(model, _LAST_BYTE_ID):
             return
         try:
             text = await self._decode([token, token], model, headers)  # A decoder may strip a lone space.
         except GatewayError as error:
             if error.fault in ("connect", "first_byte", "broken"):
                 raise
-            return  # A server that objects will do so again, in terms of the client's own request.
+            return  # The real call will be refused too, with a message about the client's own ids.
         if not text:
             raise not_in_vocabulary(token)
-        self._note_known(token, model)
+        self._record_valid(token, model)
 
-    def _note_known(self, token: int, model: str) -> None:
-        known = self._highest_known_id
-        if len(known) >= _MAX_REMEMBERED_MODELS:
-            known.clear()
-        known[model] = max(token, known.get(model, _LAST_BYTE_ID))
+    def _record_valid(self, token: int, model: str) -> None:
+        self._highest_valid_id[model] = max(token, self._highest_valid_id.get(model, _LAST_BYTE_ID))
 
     def _not_compatible(self, route: str) -> GatewayError:
         return unsupported(
-            f"The backend {self.name!r} does not answer {route} as vLLM does. {SET_A_TOKENIZER} "
+            f"The backend {self._backend.name!r} does not answer {route} as vLLM does. {SET_A_TOKENIZER} "
             "Or, if it is llama.cpp, give it `type: llamacpp`."
         )
-
-
-class Vllm(VllmCompatible):
-    provider = "vllm"
-    always_tokenizes = True
-    codecs = engine_codecs()
-    detokenize_options: Mapping[str, bool] = {}
-    max_tokens_fields: Mapping[Api | None, Sequence[str]] = {}
-    """It chooses between the two fields just as the gateway does."""

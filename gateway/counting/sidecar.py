@@ -3,18 +3,18 @@
 from typing import Any, TypeVar
 
 import grpc
+from cachetools import LRUCache
 from google.protobuf.message import Message
 from msgspec.structs import replace
 
-from gateway.backends.base import Headers
-from gateway.backends.engine import from_engine
+from gateway.backends.engine_tokenizer import from_engine
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query, Tokenized
-from gateway.counting.source import SOURCE_HEADER, TokenSource
 from gateway.protocols.errors import MAX_MESSAGE
 from gateway.protocols.grpc_tokenizer import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
 from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
 from gateway.protocols.grpc_tokenizer.status import read_status
+from gateway.tokenization.source import SOURCE_HEADER, Headers, TokenSource
 
 Response = TypeVar("Response", bound=Message)
 
@@ -24,14 +24,14 @@ _OPTIONS = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
 )
-_MAX_INITIALIZED = 1024
 
 
 class SidecarSource(TokenSource):
     def __init__(self, address: str) -> None:
+        self.identity = ("grpc", address)
         self._address = address
         self._channel: grpc.aio.Channel | None = None
-        self._initialized: set[str] = set()
+        self._initialized = LRUCache[str, bool](maxsize=1024)
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         if query.return_token_strs:
@@ -44,7 +44,7 @@ class SidecarSource(TokenSource):
             return replace(from_engine(query, tokens), origin=origin)
         except GatewayError as error:
             if error.fault != "request":
-                self._initialized.discard(model)  # It may have restarted, and forgotten the model.
+                self._initialized.pop(model, None)  # It may have restarted, and forgotten the model.
             raise
 
     async def detokenize(
@@ -59,7 +59,7 @@ class SidecarSource(TokenSource):
 
     async def _initialize(self, model: str) -> None:
         """llm-d's service loads a model's tokenizer only when it is told to."""
-        if model in self._initialized:
+        if self._initialized.get(model):
             return
         request = pb.InitializeTokenizerRequest(model_name=model, add_generation_prompt=True)
         try:
@@ -67,9 +67,7 @@ class SidecarSource(TokenSource):
         except GatewayError as error:
             if not error.is_unsupported:
                 raise
-        if len(self._initialized) >= _MAX_INITIALIZED:
-            self._initialized.clear()
-        self._initialized.add(model)
+        self._initialized[model] = True
 
     async def _encode(self, query: PromptQuery, model: str) -> tuple[list[int], Origin]:
         special = query.add_special_tokens is not False

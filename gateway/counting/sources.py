@@ -1,24 +1,26 @@
 """From a `tokenizer` setting, or a backend, to a source of tokens."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from gateway.backends.base import Backend
-from gateway.backends.engine import Engine
-from gateway.core.errors import SetupError
+from gateway.backends.openai_compatible import is_missing_model
+from gateway.core.errors import GatewayError, SetupError
 from gateway.core.extras import require_extra
-from gateway.counting.cache import AnswerCache
-from gateway.counting.remote import BorrowedEngineSource, CachedSource, EngineSource
-from gateway.counting.source import TokenSource
+from gateway.counting.cache import AnswerCache, CachedSource
+from gateway.tokenization.source import TokenSource
 from gateway.tokenization.styles import RenderStyle
+
+T = TypeVar("T")
 
 
 class TokenSources:
     """The sources of one configuration. The cache may outlive it."""
 
     def __init__(self, cache: AnswerCache | None = None) -> None:
-        self._cache = cache or AnswerCache()
+        self._cache = AnswerCache() if cache is None else cache
         self._remote: dict[str, TokenSource] = {}
 
     async def open(
@@ -31,39 +33,69 @@ class TokenSources:
             raise SetupError(f"A chat_template needs a local tokenizer, and {source!r} renders with its own.")
         if source not in self._remote:
             kind, _, place = source.partition(":")
-            self._remote[source] = self._grpc(place) if kind == "grpc" else self._borrow(place, backends)
+            self._remote[source] = self._grpc(place) if kind == "grpc" else self._named(place, backends)
         return self._remote[source]
 
     def of_backend(self, backend: Backend) -> TokenSource | None:
-        """The backend's own tokenizer, if it can be asked. It holds nothing that needs closing."""
-        return self._of_engine(backend, EngineSource)
+        """A new source for the backend's own tokenizer, if it has one. It needs no closing."""
+        return None if backend.tokenizer is None else CachedSource(backend.tokenizer, self._cache)
 
     async def close(self) -> None:
         while self._remote:
             await self._remote.popitem()[1].close()
 
-    def _borrow(self, name: str, backends: Mapping[str, Backend]) -> TokenSource:
+    def _named(self, name: str, backends: Mapping[str, Backend]) -> TokenSource:
         backend = backends.get(name)
         if backend is None:
             raise SetupError(f"The tokenizer 'backend:{name}' names a backend that does not exist.")
-        if (source := self._of_engine(backend, BorrowedEngineSource)) is None:
+        if backend.tokenizer is None:
             raise SetupError(
                 f"The tokenizer 'backend:{name}' names a backend that cannot tokenize. "
                 "It needs vLLM, SGLang, llama.cpp or a server with vLLM's /tokenize."
             )
-        return source
-
-    def _of_engine(self, backend: Backend, kind: type[EngineSource]) -> TokenSource | None:
-        if not isinstance(backend, Engine) or not backend.has_tokenizer:
-            return None
-        source = kind(backend)
-        return CachedSource(source, source.identity(), self._cache)
+        return _NamedBackendSource(backend, backend.tokenizer, self._cache)
 
     def _grpc(self, address: str) -> TokenSource:
         require_extra("grpc", "grpc", "google.protobuf")
         from gateway.counting.sidecar import SidecarSource
 
-        return CachedSource(SidecarSource(address), ("grpc", address), self._cache)
+        return CachedSource(SidecarSource(address), self._cache)
+
+
+class _NamedBackendSource(CachedSource):
+    """`backend:NAME`. A server that only tokenizes may know its one model by another name."""
+
+    def __init__(self, backend: Backend, tokenizer: TokenSource, cache: AnswerCache) -> None:
+        super().__init__(tokenizer, cache)
+        self.identity = ("backend", tokenizer.identity)
+        self._backend = backend
+        self._only_model: str | None = None
+
+    async def _fetch(self, call: Callable[[str], Awaitable[T]], model: str) -> T:
+        try:
+            return await self._fetch_by_its_name(call, model)
+        except GatewayError as error:
+            # Without this, the failure would look like one of the target's own backend.
+            who = f"The tokenizer's backend {self._backend.name!r}"
+            if error.status == 401:  # Its own message is left out, as some quote part of the key.
+                message = f"{who} refused the gateway's credentials."
+                raise GatewayError(502, message, code="backend_auth_failed") from None
+            if error.status != 400:
+                error.message = f"{who} failed. {error.message}"
+            raise
+
+    async def _fetch_by_its_name(self, call: Callable[[str], Awaitable[T]], model: str) -> T:
+        name = self._only_model or model
+        try:
+            return await super()._fetch(call, name)
+        except GatewayError as error:
+            if not is_missing_model(error):
+                raise
+            listed = await self._backend.models() or []
+            self._only_model = listed[0].id if len(listed) == 1 else None
+            if (self._only_model or model) == name:
+                raise
+        return await super()._fetch(call, self._only_model or model)
 
 
 async def _load(source: str, chat_template: Path | None, style: RenderStyle) -> TokenSource:

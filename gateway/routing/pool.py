@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from gateway.backends.base import Backend
+from gateway.backends.http_backend import HttpBackend
 from gateway.core.errors import GatewayError
 from gateway.routing.health import STRIKES, Health
 from gateway.routing.windows import Windows
@@ -79,9 +80,11 @@ class Pool:
             self._adopt(self.replicas)
 
     async def _discover(self) -> None:
-        server = self.backend.server
+        backend = self.backend
+        assert isinstance(backend, HttpBackend)  # The configuration refuses `discover` for any other.
+        server = backend.client.server
         try:
-            async with asyncio.timeout(self.backend.timeouts.connect):
+            async with asyncio.timeout(backend.settings.timeouts.connect):
                 loop = asyncio.get_running_loop()
                 records = await loop.getaddrinfo(server.host, server.port, type=socket.SOCK_STREAM)
         except OSError:
@@ -89,7 +92,7 @@ class Pool:
         known = {replica.address: replica for replica in self.replicas}
         # A dual-stack service lists each pod twice. The resolver puts the family that it prefers first.
         addresses = sorted({str(record[4][0]) for record in records if record[0] == records[0][0]})
-        found = [known.get(ip) or Replica(self.backend.at(ip), address=ip) for ip in addresses]
+        found = [known.get(ip) or Replica(backend.at(ip), address=ip) for ip in addresses]
         self.replicas = found or self.replicas
 
     def _adopt(self, replicas: list[Replica]) -> None:

@@ -10,11 +10,12 @@ from gateway.routing.pool import Replica
 class Route:
     """One replica of one target, and what this request has learned about it."""
 
-    __slots__ = ("backend", "failures", "health", "is_tight", "model", "not_before", "target")
+    __slots__ = ("address", "backend", "failures", "health", "is_tight", "model", "not_before", "target")
 
     def __init__(self, target: Target, replica: Replica, requested: str) -> None:
         self.target = target
         self.backend = replica.backend
+        self.address = replica.address
         self.health = replica.health
         self.model = target.model_for(requested)
         self.failures = 0
@@ -24,7 +25,7 @@ class Route:
 
     @property
     def id(self) -> str:
-        return f"{self.backend.name}/{self.backend.server.address}/{self.model}"
+        return f"{self.backend.name}/{self.address}/{self.model}"
 
     @property
     def weight(self) -> float:
@@ -73,7 +74,7 @@ def token_routes(targets: list[Target], requested: str) -> list[Route]:
     """
     priority = min(targets, key=lambda target: target.tier).settings.priority
     return [
-        Route(target, Replica(replica.backend, Health(replica.health.ejected)), requested)
+        Route(target, Replica(replica.backend, Health(replica.health.ejected), replica.address), requested)
         for target in targets
         if target.settings.priority == priority
         for replica in target.pool.replicas

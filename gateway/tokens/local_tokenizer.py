@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from gateway.counting.local import LocalSource
-from gateway.counting.source import TokenSource
 from gateway.tokenization.loading import load_tokenizer
+from gateway.tokenization.source import TokenSource
 from gateway.tokenization.stream import StreamDetokenizer
 from gateway.tokenization.styles import LLAMACPP, SGLANG, VLLM
 from gateway.tokens.errors import ConfigurationError, InvalidInputError, public_errors
@@ -20,7 +20,7 @@ _STYLES = {"vllm": VLLM, "sglang": SGLANG, "llamacpp": LLAMACPP}
 
 
 class TextStream:
-    """The text of one generation, from ids that are checked on their way in."""
+    """Turns the token ids of one generation into text, as they arrive."""
 
     def __init__(self, detokenizer: StreamDetokenizer) -> None:
         self._detokenizer = detokenizer
@@ -35,7 +35,7 @@ class TextStream:
         return self._detokenizer.stop_string
 
     def push(self, ids: Iterable[int]) -> str:
-        """The text that these ids add, less any that may yet turn out to begin a stop string."""
+        """The text that these ids add. Text that could be the start of a stop string is held back."""
         return self._detokenizer.push(_ids(ids))
 
     def finish(self) -> str:
@@ -82,7 +82,7 @@ class LocalTokenizer(Tokenizer):
     async def healthy(self) -> bool:
         return True
 
-    async def _ask(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
+    async def _call(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
         with public_errors():
             return await call(self._source)
 

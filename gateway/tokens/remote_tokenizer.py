@@ -7,23 +7,22 @@ from typing import Literal, TypeVar
 from pydantic import SecretStr, ValidationError
 from yarl import URL
 
-from gateway.backends.engine import Engine
+from gateway.backends.http_backend import HttpBackend
 from gateway.backends.llamacpp import LlamaCpp
 from gateway.backends.sglang import Sglang
 from gateway.backends.vllm import Vllm
 from gateway.config.schema import BackendSettings, TimeoutSettings
 from gateway.core import retry
 from gateway.core.errors import GatewayError
-from gateway.counting.cache import AnswerCache
-from gateway.counting.remote import CachedSource, EngineSource
-from gateway.counting.source import TokenSource
+from gateway.counting.cache import AnswerCache, CachedSource
+from gateway.tokenization.source import TokenSource
 from gateway.tokens.errors import BackendTimeoutError, ConfigurationError, public_errors
 from gateway.tokens.tokenizer import Tokenizer
 from gateway.wire.client import create_client
 
 T = TypeVar("T")
 
-_ENGINES: dict[str, type[Engine]] = {"vllm": Vllm, "sglang": Sglang, "llamacpp": LlamaCpp}
+_ENGINES: dict[str, type[HttpBackend]] = {"vllm": Vllm, "sglang": Sglang, "llamacpp": LlamaCpp}
 _HEALTH_TIMEOUT = 5.0
 
 
@@ -72,14 +71,14 @@ class RemoteTokenizer(Tokenizer):
         self._timeout = timeout
         self._attempts = attempts
         self._cache = AnswerCache()
-        self._engine: Engine | None = None
+        self._engine: HttpBackend | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def healthy(self) -> bool:
         engine = self._connect()
         try:
             async with asyncio.timeout(min(self._timeout, _HEALTH_TIMEOUT)):
-                await (await engine.send("GET", engine.health_path())).read()
+                await (await engine.client.send("GET", engine.health_path)).read()
         except (GatewayError, TimeoutError):
             return False
         return True
@@ -87,10 +86,12 @@ class RemoteTokenizer(Tokenizer):
     async def close(self) -> None:
         engine, self._engine = self._engine, None
         if engine is not None and self._loop is asyncio.get_running_loop():
-            await engine.http.close()
+            await engine.client.http.close()
 
-    async def _ask(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
-        source = CachedSource(EngineSource(self._connect()), None, self._cache)
+    async def _call(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
+        tokenizer = self._connect().tokenizer
+        assert tokenizer is not None
+        source = CachedSource(tokenizer, self._cache)
         failures = 0
         with public_errors():
             while True:
@@ -102,13 +103,13 @@ class RemoteTokenizer(Tokenizer):
                 except GatewayError as error:
                     failures += 1
                     wait = retry.backoff(failures) if error.retry_after is None else error.retry_after
-                    is_worth_it = retry.is_transient(error) and error.fault != "first_byte"
-                    if not is_worth_it or failures >= self._attempts or wait > retry.LONGEST_WAIT:
+                    is_retryable = retry.is_transient(error) and error.fault != "first_byte"
+                    if not is_retryable or failures >= self._attempts or wait > retry.LONGEST_WAIT:
                         raise
                 await asyncio.sleep(wait)
 
-    def _connect(self) -> Engine:
-        """A pool belongs to one event loop, and a script may well call `asyncio.run` more than once."""
+    def _connect(self) -> HttpBackend:
+        """A connection pool belongs to one event loop, and a script may call `asyncio.run` more than once."""
         loop = asyncio.get_running_loop()
         if self._engine is None or self._loop is not loop:
             kind = self._settings.type

@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.core.batch import map_bounded
 from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query
-from gateway.counting.source import TokenSource
+from gateway.tokenization.source import TokenSource
 from gateway.tokens.errors import InvalidInputError, UnsupportedError
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Tokenizer(ABC):
         """The text of a list of ids, or of each of a list of such lists."""
 
         async def decode(ids: list[int]) -> str:
-            return await self._ask(
+            return await self._call(
                 lambda source: source.detokenize(ids, skip_special_tokens, self._model, {})
             )
 
@@ -91,7 +91,7 @@ class Tokenizer(ABC):
 
     async def info(self) -> dict[str, Any]:
         """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
-        return await self._ask(lambda source: source.info(self._model, {}))
+        return await self._call(lambda source: source.info(self._model, {}))
 
     @abstractmethod
     async def healthy(self) -> bool:
@@ -107,11 +107,11 @@ class Tokenizer(ABC):
         await self.close()
 
     @abstractmethod
-    async def _ask(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
-        """Failures leave here as `TokenizerError`s."""
+    async def _call(self, call: Callable[[TokenSource], Awaitable[T]]) -> T:
+        """Run a call on the source, and raise its failures as `TokenizerError`s."""
 
     async def _tokenize(self, query: Query) -> TokenizeResult:
-        answer = await self._ask(lambda source: source.tokenize(query, self._model, {}))
+        answer = await self._call(lambda source: source.tokenize(query, self._model, {}))
         if answer.tokens is None:
             raise UnsupportedError("Only an engine can give the tokens of images, audio or files.")
         return TokenizeResult(

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from gateway.backends import credentials as module
-from gateway.backends.credentials import Credentials, Lease
+from gateway.backends.credentials import Credential, CredentialCache
 from gateway.core.errors import GatewayError
 from tests.support import bedrock_backend as aws
 from tests.support.gateway import eventually
@@ -147,7 +147,7 @@ class Issuer:
         if self.error:
             raise self.error
         token = f"token-{self.fetches}"
-        return Lease(lambda used: used.append(token), (token,), 100)
+        return Credential(lambda used: used.append(token), (token,), 100)
 
 
 async def token_of(credentials):
@@ -158,7 +158,7 @@ async def token_of(credentials):
 
 async def test_a_token_is_renewed_in_the_background_before_it_expires(monkeypatch):
     issuer = Issuer(monkeypatch)
-    credentials = Credentials("test", issuer.fetch, 60)
+    credentials = CredentialCache("test", issuer.fetch, 60)
     assert await token_of(credentials) == "token-1"
     issuer.now += 80
     issuer.may_answer.clear()
@@ -170,17 +170,17 @@ async def test_a_token_is_renewed_in_the_background_before_it_expires(monkeypatc
 
 async def test_a_refused_token_is_replaced_early(monkeypatch):
     issuer = Issuer(monkeypatch)
-    credentials = Credentials("test", issuer.fetch, 60)
+    credentials = CredentialCache("test", issuer.fetch, 60)
     await token_of(credentials)
     issuer.now += 5
-    credentials.refused()
+    credentials.renew_soon()
     await token_of(credentials)
     await eventually(lambda: "token-2" in credentials.secrets)
 
 
 async def test_an_expired_token_is_not_used_and_a_failure_is_not_repeated_at_once(monkeypatch):
     issuer = Issuer(monkeypatch)
-    credentials = Credentials("test", issuer.fetch, 60)
+    credentials = CredentialCache("test", issuer.fetch, 60)
     await token_of(credentials)
     issuer.now, issuer.error = issuer.now + 100, PermissionError("the key file says hunter2")
     for _ in range(3):
@@ -193,7 +193,7 @@ async def test_an_expired_token_is_not_used_and_a_failure_is_not_repeated_at_onc
 async def test_a_fetch_that_hangs_times_out_and_is_not_joined_by_another(monkeypatch):
     issuer = Issuer(monkeypatch)
     issuer.may_answer.clear()
-    credentials = Credentials("test", issuer.fetch, 0.01)
+    credentials = CredentialCache("test", issuer.fetch, 0.01)
     for _ in range(2):
         with pytest.raises(GatewayError, match="no answer") as failure:
             await token_of(credentials)

@@ -25,7 +25,7 @@ async def test_a_url_works_with_or_without_v1(cleanup, backend, type, suffix):
     engine = adapter(cleanup, type, fake.url + suffix)
 
     await (await engine.generate(encode(engine, messages=HI), {})).read()
-    await engine.tokenize(PromptQuery(prompt="Hi"), "m", {})
+    await engine.tokenizer.tokenize(PromptQuery(prompt="Hi"), "m", {})
 
     assert [request.path for request in fake.requests] == ["/v1/chat/completions", "/tokenize"]
 
@@ -106,7 +106,10 @@ async def test_a_probe_generates_nothing(cleanup, backend, type, path):
 async def test_a_missing_route_says_what_to_configure(cleanup, backend, type, recorded, name):
     engine = adapter(cleanup, type, (await backend(recordings(recorded)[name])).url)
 
-    for call in (engine.tokenize(ChatQuery(messages=HI), "m", {}), engine.detokenize([1], False, "m", {})):
+    for call in (
+        engine.tokenizer.tokenize(ChatQuery(messages=HI), "m", {}),
+        engine.tokenizer.detokenize([1], False, "m", {}),
+    ):
         with pytest.raises(GatewayError, match="Set `tokenizer`") as raised:
             await call
         assert raised.value.is_unsupported
@@ -116,9 +119,9 @@ async def test_a_missing_route_says_what_to_configure(cleanup, backend, type, re
 async def test_no_tokens_for_a_word_is_never_an_answer(cleanup, backend, type):
     engine = adapter(cleanup, type, (await backend({"count": 0, "tokens": []})).url)
 
-    assert (await engine.tokenize(PromptQuery(prompt=""), "m", {})).tokens == []
+    assert (await engine.tokenizer.tokenize(PromptQuery(prompt=""), "m", {})).tokens == []
     with pytest.raises(GatewayError) as raised:
-        await engine.tokenize(PromptQuery(prompt="Hello"), "m", {})
+        await engine.tokenizer.tokenize(PromptQuery(prompt="Hello"), "m", {})
     assert raised.value.code == "bad_backend_response"
 
 
@@ -127,7 +130,7 @@ async def test_no_tokens_for_a_word_is_never_an_answer(cleanup, backend, type):
 async def test_an_unreadable_answer_is_the_backends_fault(cleanup, backend, type, answer):
     engine = adapter(cleanup, type, (await backend(answer)).url)
     with pytest.raises(GatewayError) as raised:
-        await engine.tokenize(PromptQuery(prompt="Hello"), "m", {})
+        await engine.tokenizer.tokenize(PromptQuery(prompt="Hello"), "m", {})
     assert raised.value.code == "bad_backend_response"
 
 
@@ -136,5 +139,5 @@ async def test_an_unreadable_answer_is_the_backends_fault(cleanup, backend, type
 async def test_an_id_that_would_wrap_round_is_not_sent(cleanup, backend, type, token):
     fake = await backend({})
     with pytest.raises(GatewayError, match=f"id {token} is not in the vocabulary") as raised:
-        await adapter(cleanup, type, fake.url).detokenize([5, token], False, "m", {})
+        await adapter(cleanup, type, fake.url).tokenizer.detokenize([5, token], False, "m", {})
     assert (raised.value.status, raised.value.param, fake.requests) == (400, "tokens", [])

@@ -65,7 +65,7 @@ async def test_paths_and_keys(backend, gateway, host, models, header, value):
 )
 def test_the_host_of_a_vertex_region(region, host):
     settings = VertexSettings(type="vertex", project="acme", region=region, api_key=KEY)
-    assert create_backend("b", settings, None).server.host == f"{host}.googleapis.com"
+    assert create_backend("b", settings, None).client.server.host == f"{host}.googleapis.com"
 
 
 async def test_settings_are_carried(sent):

@@ -20,7 +20,7 @@ async def test_a_prompt_gets_its_bos_unless_that_is_switched_off(cleanup, backen
     fake = await backend(recording, lookups("llamacpp"))
     query = PromptQuery(prompt=recording.body["content"], add_special_tokens=given)
 
-    result = await adapter(cleanup, "llamacpp", fake.url).tokenize(query, "m", {})
+    result = await adapter(cleanup, "llamacpp", fake.url).tokenizer.tokenize(query, "m", {})
 
     assert fake.requests[0].json == {"model": "m", **recording.body}
     assert (result.tokens, result.max_model_len) == (recording.json["tokens"], 2048)
@@ -28,7 +28,7 @@ async def test_a_prompt_gets_its_bos_unless_that_is_switched_off(cleanup, backen
 
 async def test_pieces_that_are_not_text_are_spelled_as_bytes(cleanup, backend):
     engine = adapter(cleanup, "llamacpp", (await backend(RECORDED["tokenize_with_pieces_true"])).url)
-    result = await engine.tokenize(PromptQuery(prompt="-", return_token_strs=True), "m", {})
+    result = await engine.tokenizer.tokenize(PromptQuery(prompt="-", return_token_strs=True), "m", {})
     assert result.tokens == RECORDED["tokenize_with_pieces_false"].json["tokens"]
     assert result.token_strs[4:8] == [" 🙂", " ", "<0xE4><0xBD>", "<0xA0>"]
 
@@ -46,7 +46,7 @@ async def test_pieces_that_are_not_text_are_spelled_as_bytes(cleanup, backend):
 )
 async def test_what_it_would_get_wrong_is_refused(cleanup, query, param):
     with pytest.raises(GatewayError) as raised:
-        await adapter(cleanup, "llamacpp", "http://127.0.0.1:1").tokenize(query, "m", {})
+        await adapter(cleanup, "llamacpp", "http://127.0.0.1:1").tokenizer.tokenize(query, "m", {})
     assert (raised.value.code, raised.value.param) == ("unsupported", param)
 
 
@@ -55,14 +55,14 @@ async def test_what_it_would_get_wrong_is_refused(cleanup, query, param):
 )
 async def test_each_recorded_500_was_the_clients_fault(cleanup, backend, recording):
     with pytest.raises(GatewayError) as raised:
-        await adapter(cleanup, "llamacpp", (await backend(recording)).url).send("POST", recording.path)
+        await adapter(cleanup, "llamacpp", (await backend(recording)).url).client.send("POST", recording.path)
     assert (raised.value.status, raised.value.code) == (400, "invalid_request")
 
 
 @pytest.mark.parametrize("message", ["Compute error.", "Failed to parse input at pos 7: <tool_call>"])
 async def test_its_own_failures_stay_500s(cleanup, backend, message):
     with pytest.raises(GatewayError) as raised:
-        await adapter(cleanup, "llamacpp", (await backend(fails(500, message))).url).send("POST", "/")
+        await adapter(cleanup, "llamacpp", (await backend(fails(500, message))).url).client.send("POST", "/")
     assert raised.value.status == 500
 
 

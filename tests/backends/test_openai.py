@@ -62,7 +62,10 @@ async def test_llamacpp_under_this_type_is_noticed(cleanup, backend):
     fake = await backend(recorded["detokenize_normal"], {"/tokenize": recorded["tokenize_vllm_prompt_shape"]})
     engine = adapter(cleanup, "openai", fake.url)
 
-    for call in (engine.tokenize(PromptQuery(prompt="Hi"), "m", {}), engine.detokenize([1], False, "m", {})):
+    for call in (
+        engine.tokenizer.tokenize(PromptQuery(prompt="Hi"), "m", {}),
+        engine.tokenizer.detokenize([1], False, "m", {}),
+    ):
         with pytest.raises(GatewayError, match="type: llamacpp") as raised:
             await call
         assert raised.value.is_unsupported

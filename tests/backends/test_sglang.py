@@ -27,20 +27,20 @@ def engine(cleanup, fake):
 
 async def test_the_window_is_the_servers_and_not_the_tokenizers(engine, fake):
     for _ in range(2):
-        assert (await engine.tokenize(PromptQuery(prompt="Hi"), "m", {})).max_model_len == 4096
+        assert (await engine.tokenizer.tokenize(PromptQuery(prompt="Hi"), "m", {})).max_model_len == 4096
     assert len(fake.lookups) == 1
 
 
 async def test_tokens_come_without_a_window_when_that_cannot_be_had(engine, fake):
     fake.routes["/v1/models"] = lambda exchange: exchange.reply("", 503)
-    result = await engine.tokenize(PromptQuery(prompt="Hi"), "m", {})
+    result = await engine.tokenizer.tokenize(PromptQuery(prompt="Hi"), "m", {})
     assert (result.tokens, result.max_model_len) == ([5, 6], None)
 
 
 async def test_a_listing_that_hangs_is_given_up_and_not_asked_for_each_time(engine, fake):
     fake.routes["/v1/models"] = lambda exchange: exchange.until_closed()
     for _ in range(2):
-        assert (await engine.tokenize(PromptQuery(prompt="Hi"), "m", {})).tokens == [5, 6]
+        assert (await engine.tokenizer.tokenize(PromptQuery(prompt="Hi"), "m", {})).tokens == [5, 6]
     assert len(fake.lookups) == 1
 
 
@@ -54,7 +54,7 @@ async def test_a_listing_that_hangs_is_given_up_and_not_asked_for_each_time(engi
     ],
 )
 async def test_options_are_sent_in_the_form_that_it_honours(engine, fake, options, sent):
-    await engine.tokenize(ChatQuery(messages=BEGUN, **options), "m", {})
+    await engine.tokenizer.tokenize(ChatQuery(messages=BEGUN, **options), "m", {})
     assert fake.requests[0].json == {"model": "m", "messages": BEGUN, **sent}
 
 
@@ -72,11 +72,11 @@ async def test_options_are_sent_in_the_form_that_it_honours(engine, fake, option
 )
 async def test_what_it_would_ignore_is_refused(engine, query, param):
     with pytest.raises(GatewayError) as raised:
-        await engine.tokenize(query, "m", {})
+        await engine.tokenizer.tokenize(query, "m", {})
     assert (raised.value.code, raised.value.param) == ("unsupported", param)
 
 
 @pytest.mark.parametrize("skip", [False, True])
 async def test_its_own_default_of_skipping_special_tokens_never_applies(engine, fake, skip):
-    assert await engine.detokenize([5, 6], skip, "m", {}) == "Hi"
+    assert await engine.tokenizer.detokenize([5, 6], skip, "m", {}) == "Hi"
     assert fake.requests[0].json["skip_special_tokens"] is skip

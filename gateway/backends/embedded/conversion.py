@@ -23,7 +23,7 @@ def convert(config: dict[str, Any], weights: Path, folder: Path) -> None:
         rotary_base=config["rope_theta"],
     )
     _fill(spec.decoder, _read(weights))
-    # CTranslate2 takes tokens by name. Each is named after its id, so text stays the gateway's business.
+    # CTranslate2 takes tokens by name. Each is named after its id, since the gateway handles the text.
     spec.register_vocabulary([str(token) for token in range(config["vocab_size"])])
     spec.config.bos_token = str(config["bos_token_id"])
     spec.config.eos_token = spec.config.unk_token = str(config["eos_token_id"])

@@ -13,19 +13,18 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.embedded import model
-from gateway.backends.embedded.turns import TurnQueue
+from gateway.backends.embedded.job_queue import JobQueue
 from gateway.core.errors import GatewayError, SetupError
 
 SLOTS = 2
 """Generations at once: enough that one long answer does not hold up everyone."""
 MAX_WAITING = 32
 _LONG_PROMPT = 2048
-"""Reading a prompt takes memory by the square of its length, so longer ones take turns."""
+"""Reading a prompt takes memory by the square of its length, so longer ones run one at a time."""
 _UNSEEDED = 2**32 - 1
 """The seed that CTranslate2 takes to mean none."""
 _DOCUMENT_START = 0
-"""`<|endoftext|>`. In int8, what the model predicts from its first position is noise, so a lone token gets
-this before it."""
+"""`<|endoftext|>`. It goes before a one-token prompt, since in int8 the first prediction is noise."""
 
 
 class Sampling(Struct, frozen=True):
@@ -43,14 +42,14 @@ class Engine:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._generator = self._open(SLOTS)
-        self._queue = TurnQueue(SLOTS, MAX_WAITING)
+        self._queue = JobQueue(SLOTS, MAX_WAITING)
 
     def submit(self, prompt: list[int], sampling: Sampling, on_token: Callable[[int], bool]) -> Future[None]:
         """`on_token` is called on another thread, and ends the generation by returning true."""
-        turns = {"long prompt"} if len(prompt) > _LONG_PROMPT else set()
+        locks = {"long prompt"} if len(prompt) > _LONG_PROMPT else set()
         if sampling.seed is not None:
-            turns.add("seed")  # The process has only one.
-        job = self._queue.submit(partial(self._run, prompt, sampling, on_token), turns)
+            locks.add("seed")  # CTranslate2 has one seed for the whole process.
+        job = self._queue.submit(partial(self._run, prompt, sampling, on_token), locks)
         if job is None:
             message = f"The embedded model is busy: {MAX_WAITING} requests are already waiting."
             raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2, fault="status")
@@ -99,7 +98,7 @@ def _generate(generator: Any, prompt: list[int], sampling: Sampling, on_token: C
 
 
 async def shared_engine() -> Engine:
-    """The one engine of this process, whatever is reloaded."""
+    """The process has one engine, which survives reloads."""
     return await asyncio.wrap_future(_loading())
 
 

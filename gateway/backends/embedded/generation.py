@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.backends.embedded import model
 from gateway.backends.embedded.engine import Engine
-from gateway.backends.embedded.request import Task
+from gateway.backends.embedded.request import GenerationRequest
 from gateway.core.errors import bad_backend_response
 from gateway.protocols.openai.relay import DONE
 from gateway.tokenization.base import TextTokenizer
@@ -22,24 +22,28 @@ log = logging.getLogger(__name__)
 
 
 class Generation:
-    """The `Producer` of its `response`.
+    """Produces `response`.
 
-    A slow client does not keep one of the engine's few slots: generating goes on during a pause, and
-    the text, which the context window bounds, waits here.
+    Generating goes on while the response is paused, so that a slow client does not hold one of the
+    engine's few slots. The text waits here, and the context window bounds it.
     """
 
-    def __init__(self, engine: Engine, tokenizer: TextTokenizer, task: Task, timeouts: Timeouts) -> None:
-        self._task = task
+    def __init__(
+        self, engine: Engine, tokenizer: TextTokenizer, request: GenerationRequest, timeouts: Timeouts
+    ) -> None:
+        self._request = request
         self._loop = asyncio.get_running_loop()
-        self._detokenizer = tokenizer.detokenize_stream(task.prompt, task.skip_special_tokens, task.stop)
-        self._id = f"{'chatcmpl' if task.is_chat else 'cmpl'}-{uuid.uuid4().hex}"
+        self._detokenizer = tokenizer.detokenize_stream(
+            request.prompt, request.skip_special_tokens, request.stop
+        )
+        self._id = f"{'chatcmpl' if request.is_chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._created = int(time.time())
         self._generated = 0
         self._unsent = ""
-        self._has_begun = self._paused = self._aborted = False
-        content_type = "text/event-stream" if task.stream else "application/json"
+        self._sent_role = self._paused = self._aborted = False
+        content_type = "text/event-stream" if request.stream else "application/json"
         self.response = HttpResponse(200, {"content-type": content_type}, self, timeouts, time.monotonic())
-        self._job = engine.submit(task.prompt, task.sampling, self._on_token)
+        self._job = engine.submit(request.prompt, request.sampling, self._on_token)
         self._job.add_done_callback(self._on_done)
 
     def pause(self) -> None:
@@ -75,7 +79,7 @@ class Generation:
 
     def _add(self, text: str) -> None:
         self._unsent += text
-        if self._task.stream and not self._paused:
+        if self._request.stream and not self._paused:
             self._send_text()
 
     def _send_text(self) -> None:
@@ -84,10 +88,10 @@ class Generation:
             self._send_chunk({"content": text}, None)
 
     def _send_chunk(self, delta: dict[str, str], finish_reason: str | None) -> None:
-        if not self._has_begun:
-            self._has_begun, delta = True, {"role": "assistant", "content": "", **delta}
+        if not self._sent_role:
+            self._sent_role, delta = True, {"role": "assistant", "content": "", **delta}
         content: dict[str, Any] = (
-            {"delta": delta} if self._task.is_chat else {"text": delta.get("content", "")}
+            {"delta": delta} if self._request.is_chat else {"text": delta.get("content", "")}
         )
         self.response.feed(sse(self._answer([_choice(content, finish_reason)])))
 
@@ -98,21 +102,23 @@ class Generation:
             return
         self._unsent += self._detokenizer.finish()
         reason = "stop" if self._detokenizer.stopped else "length"
-        if self._task.stream:
+        if self._request.stream:
             self._send_text()
             self._send_chunk({}, reason)
             self.response.feed(sse(self._answer([], usage=self._usage())) + DONE)
         else:
             message = {"role": "assistant", "content": self._unsent}
-            choice = _choice({"message": message} if self._task.is_chat else {"text": self._unsent}, reason)
+            choice = _choice(
+                {"message": message} if self._request.is_chat else {"text": self._unsent}, reason
+            )
             self.response.feed(msgspec.json.encode(self._answer([choice], usage=self._usage())))
         self.response.finish()
 
     def _answer(self, choices: list[dict[str, Any]], **more: object) -> dict[str, Any]:
-        chat_kind = "chat.completion.chunk" if self._task.stream else "chat.completion"
+        chat_kind = "chat.completion.chunk" if self._request.stream else "chat.completion"
         return {
             "id": self._id,
-            "object": chat_kind if self._task.is_chat else "text_completion",
+            "object": chat_kind if self._request.is_chat else "text_completion",
             "created": self._created,
             "model": model.NAME,
             "choices": choices,
@@ -120,7 +126,7 @@ class Generation:
         }
 
     def _usage(self) -> dict[str, int]:
-        prompt, output = len(self._task.prompt), self._generated
+        prompt, output = len(self._request.prompt), self._generated
         return {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
 
 

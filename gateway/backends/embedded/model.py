@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 
 def prepare() -> Path:
-    """The folder of the converted model. It gets its name only when complete, so it is never half there."""
+    """The folder of the converted model. It is renamed into place once it is complete."""
     from filelock import FileLock
 
     folder = cache_folder()
@@ -57,7 +57,7 @@ def _download(file: str) -> Path:
 
     try:
         return Path(hf_hub_download(HUB_ID, file))
-    except Exception as error:  # Also those of the hub's HTTP library, whose text can hold a signed URL.
+    except Exception as error:  # Its text is left out, as it can hold a signed URL.
         raise SetupError(
             f"The embedded model {HUB_ID} could not be downloaded ({type(error).__name__}). "
             "Its first run needs to reach huggingface.co, without HF_HUB_OFFLINE."

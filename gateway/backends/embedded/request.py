@@ -49,10 +49,10 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "ignore_eos": (False,),
     "stop_token_ids": ([],),
 }
-"""Fields that would change the answer, each with the values besides null that ask for nothing."""
+"""Fields that would change the answer, each with the values besides null that have no effect."""
 
 
-class Task(Struct):
+class GenerationRequest(Struct):
     is_chat: bool
     stream: bool
     prompt: list[int]
@@ -61,7 +61,7 @@ class Task(Struct):
     skip_special_tokens: bool
 
 
-def read_task(body: JsonObject, is_chat: bool, tokenizer: TextTokenizer) -> Task:
+def read_request(body: JsonObject, is_chat: bool, tokenizer: TextTokenizer) -> GenerationRequest:
     _refuse_unsupported(body)
     prompt = _chat_prompt(body, tokenizer) if is_chat else _completion_prompt(body, tokenizer)
     if len(prompt) >= CONTEXT_WINDOW:
@@ -71,7 +71,7 @@ def read_task(body: JsonObject, is_chat: bool, tokenizer: TextTokenizer) -> Task
         body, "max_tokens", _Positive, CONTEXT_WINDOW if is_chat else _COMPLETION_MAX_TOKENS
     )
     stop: str | list[str] = _field(body, "stop", _Stop | Annotated[list[_Stop], Meta(max_length=64)], [])
-    return Task(
+    return GenerationRequest(
         is_chat=is_chat,
         stream=body.get("stream") is True,
         prompt=prompt,
@@ -95,7 +95,7 @@ def _refuse_unsupported(body: JsonObject) -> None:
     for name, harmless in _UNSUPPORTED.items():
         if (value := body.get(name)) is None:
             continue
-        # The types matter for `logprobs`, where 0 asks for something and equals false.
+        # The types matter for `logprobs`, where 0 has an effect although it equals false.
         if not any(value == it and isinstance(value, bool) == isinstance(it, bool) for it in harmless):
             raise unsupported(f"The embedded model does not support {name}.", name)
 

@@ -99,7 +99,7 @@ def _backend(pool: Pool) -> dict[str, Any]:
 def _replica(replica: Replica) -> dict[str, Any]:
     now = monotonic()
     return {
-        "address": replica.backend.server.address,
+        "address": replica.address,
         "up": not replica.health.ejected,
         "cool_downs": [
             {"model": model, "seconds": round(pause.until - now, 1), "status": pause.status}

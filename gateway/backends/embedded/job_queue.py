@@ -9,41 +9,41 @@ from dataclasses import dataclass
 @dataclass(eq=False)
 class _Job:
     work: Callable[[], None]
-    turns: set[str]
+    locks: set[str]
     future: Future[None]
 
 
-class TurnQueue:
+class JobQueue:
     def __init__(self, slots: int, max_waiting: int) -> None:
         self._slots = slots
-        self._places = slots + max_waiting
+        self._capacity = slots + max_waiting
         self._threads = ThreadPoolExecutor(slots, "embedded")
-        self._lock = threading.Lock()
+        self._mutex = threading.Lock()
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
 
-    def submit(self, work: Callable[[], None], turns: set[str]) -> Future[None] | None:
-        """None when it is full. Jobs that share a turn run one by one, and can be cancelled until they do."""
-        job = _Job(work, turns, Future())
-        with self._lock:
+    def submit(self, work: Callable[[], None], locks: set[str]) -> Future[None] | None:
+        """None if the queue is full. Jobs that name the same lock run one at a time."""
+        job = _Job(work, locks, Future())
+        with self._mutex:
             self._waiting = [other for other in self._waiting if not other.future.cancelled()]
-            if len(self._running) + len(self._waiting) >= self._places:
+            if len(self._running) + len(self._waiting) >= self._capacity:
                 return None
             self._waiting.append(job)
             self._start_ready()
         return job.future
 
     def _start_ready(self) -> None:
-        taken = {turn for job in self._running for turn in job.turns}
+        taken = {lock for job in self._running for lock in job.locks}
         for job in self._waiting.copy():
-            if len(self._running) < self._slots and taken.isdisjoint(job.turns):
+            if len(self._running) < self._slots and taken.isdisjoint(job.locks):
                 self._waiting.remove(job)
                 if not job.future.set_running_or_notify_cancel():
                     continue
                 self._running.append(job)
                 self._threads.submit(self._run, job)
             if not job.future.cancelled():
-                taken |= job.turns  # Even if it waits, or later jobs could keep it from ever having them all.
+                taken |= job.locks  # A waiting job reserves its locks, so that later jobs cannot starve it.
 
     def _run(self, job: _Job) -> None:
         try:
@@ -52,6 +52,6 @@ class TurnQueue:
             job.future.set_exception(error)
         else:
             job.future.set_result(None)
-        with self._lock:
+        with self._mutex:
             self._running.remove(job)
             self._start_ready()

@@ -1,0 +1,109 @@
+"""What all servers of OpenAI's API have in common, self-hosted or not."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.backends.base import ModelInfo
+from gateway.backends.http_backend import HttpBackend
+from gateway.config.schema import BackendSettings, BodyEdits
+from gateway.core.errors import GatewayError
+from gateway.protocols.codec import BackendCodec
+from gateway.protocols.openai.relay import OpenAIRelay
+from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.payload import Payload
+from gateway.protocols.request import Api, Request
+from gateway.wire.http import HttpClient
+
+ENGINE_CODECS: dict[Api, BackendCodec] = {
+    **{api: OpenAIRelay(api) for api in (Api.CHAT, Api.COMPLETIONS, Api.EMBEDDINGS)},
+    # Engines serve these two as well, but with faults that their chat API does not have.
+    **dict.fromkeys((Api.MESSAGES, Api.RESPONSES), OpenAIChatTranslator()),
+}
+ROUTES: Mapping[Api | None, str] = {
+    Api.CHAT: "/chat/completions",
+    Api.COMPLETIONS: "/completions",
+    Api.EMBEDDINGS: "/embeddings",
+    Api.RESPONSES: "/responses",
+}
+_UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,300}\b(not exist|not found)|\b(unknown|no such) model\b", re.I)
+
+
+class _Meta(Struct):
+    n_ctx: Any = None
+
+
+class _Model(Struct):
+    id: str
+    max_model_len: Any = None
+    meta: _Meta | None = None
+
+
+class _Models(Struct):
+    data: list[_Model]
+
+
+class OpenAICompatible(HttpBackend):
+    codecs = ENGINE_CODECS
+    accepts_any_model_name = False
+    """When it has only one model, it serves that under any name."""
+    max_tokens_fields: Mapping[Api | None, Sequence[str]] = {
+        Api.CHAT: ("max_completion_tokens", "max_tokens")
+    }
+    """The fields that it may read as the token maximum. All in a body get the value of the first."""
+
+    def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
+        super().__init__(name, settings, http)
+        self.root = self.client.base_path.removesuffix("/v1")
+        self.api_path = f"{self.root}/v1"
+        self.health_path = f"{self.root}/health"
+
+    def route(self, route: str) -> str:
+        """The full path of one of OpenAI's routes, such as `/models`."""
+        return self.api_path + route
+
+    def path(self, payload: Payload) -> str:
+        return self.route(ROUTES[payload.codec.api])
+
+    def encode(self, request: Request, model: str, edits: BodyEdits | None = None) -> Payload:
+        payload = super().encode(request, model, edits)
+        body = payload.body
+        given = [name for name in self.max_tokens_fields.get(payload.codec.api, ()) if name in body]
+        if len(given) > 1:
+            maximum = next((value for value in map(body.get, given) if value is not None), None)
+            if conflicting := [name for name in given if body.get(name) not in (None, maximum)]:
+                payload.body = body.changed(dict.fromkeys(conflicting, maximum))
+        return payload
+
+    async def models(self) -> list[ModelInfo] | None:
+        try:
+            listed = await self.client.call(self.route("/models"), _Models)
+        except GatewayError as error:
+            if is_missing_route(error):
+                return None
+            raise
+        return [
+            ModelInfo(model.id, positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx))
+            for model in listed.data
+        ]
+
+    async def model(self, name: str) -> ModelInfo | None:
+        models = await self.models() or []
+        if self.accepts_any_model_name and len(models) == 1:
+            return models[0]
+        return next((model for model in models if model.id == name), None)
+
+
+def is_missing_route(error: GatewayError) -> bool:
+    return error.fault == "status" and error.status in (404, 405) and not is_missing_model(error)
+
+
+def is_missing_model(error: GatewayError) -> bool:
+    named = error.param == "model" or error.code == "model_not_found"
+    return error.status == 404 and (named or _UNKNOWN_MODEL.search(error.message) is not None)
+
+
+def positive(value: Any) -> int | None:
+    return value if type(value) is int and value > 0 else None
