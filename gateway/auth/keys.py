@@ -11,12 +11,9 @@ from gateway.config.schema import KeySettings
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import matches
 
-WINDOW = 60
-"""The seconds over which requests and tokens are limited."""
-
 
 class Limits(Struct, frozen=True):
-    """`LimitSettings`, in a form that is several times quicker to read."""
+    """A key's `LimitSettings`. None is no limit."""
 
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
@@ -26,17 +23,6 @@ class Limits(Struct, frozen=True):
 class Key:
     """A client's key, without its secret."""
 
-    __slots__ = (
-        "_models",
-        "admin",
-        "budget",
-        "full_headers",
-        "is_limited",
-        "limits",
-        "meters_tokens",
-        "name",
-    )
-
     def __init__(self, name: str, settings: KeySettings) -> None:
         self.name = name
         self.admin = settings.admin
@@ -44,13 +30,12 @@ class Key:
         self.budget = settings.budget
         self.is_limited = self.budget is not None or self.limits != Limits()
         self.meters_tokens = self.budget is not None or self.limits.tokens_per_minute is not None
-        """Whether a prompt must be counted before it is admitted."""
-        self.full_headers = _full_headers(self.limits)
-        """OpenAI's, for limits that have just been used up. Copying them is cheaper than writing them."""
-        self._models = settings.models
+        """Whether its prompts must be counted or estimated before they are sent."""
+        self.models = settings.models
+        """The names and patterns that it may use. None is all."""
 
     def may_use(self, model_name: str) -> bool:
-        return self._models is None or any(matches(pattern, model_name) for pattern in self._models)
+        return self.models is None or any(matches(pattern, model_name) for pattern in self.models)
 
 
 class Keyring:
@@ -72,15 +57,6 @@ class Keyring:
         if key is None:
             raise _invalid_key("The API key is not valid.")
         return key
-
-
-def _full_headers(limits: Limits) -> dict[str, str]:
-    return {
-        f"x-ratelimit-{field}-{unit}": value
-        for unit, limit in (("requests", limits.requests_per_minute), ("tokens", limits.tokens_per_minute))
-        if limit is not None
-        for field, value in (("limit", str(limit)), ("remaining", "0"), ("reset", f"{WINDOW}s"))
-    }
 
 
 def _configured_digest(settings: KeySettings) -> bytes:

@@ -9,17 +9,17 @@ from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import is_pattern
 from gateway.core.tokens import PromptQuery, Tokenized
-from gateway.counting.counter import Counter
-from gateway.counting.prompts import conversation
+from gateway.counting.counter import TokenCounter
+from gateway.counting.prompts import Prompts, conversation
 from gateway.counting.source import TokenSource
-from gateway.endpoints.generation import parse_chat
+from gateway.endpoints.generation import CHAT
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.openai.queries import chat_query
 from gateway.protocols.payload import Payload
 from gateway.routing.catalog import Model, Target
 from gateway.wire.json_object import JsonObject
 
-PATIENCE = 60.0
+TIMEOUT = 60.0
 
 _WEATHER = {
     "name": "weather",
@@ -78,12 +78,12 @@ async def examine(model: Model, target: Target | None) -> Report:
     fault = await _try_tokenizer(target.sources.tokenizer, name)
     report = Report(model.name, backend.name, counts=fault or Finding())
     try:
-        async with asyncio.timeout(PATIENCE):
-            await _look(report, backend, name, target.settings.context_window)
+        async with asyncio.timeout(TIMEOUT):
+            await _inspect_backend(report, backend, name, target.settings.context_window)
             if fault is None and report.present.ok is not False and not is_pattern(name):
                 report.counts = await _compare(target, name)
     except TimeoutError:
-        report.reachable = Finding("no", False, f"it did not answer within {PATIENCE:g} s.")
+        report.reachable = Finding("no", False, f"it did not answer within {TIMEOUT:g} s.")
     except GatewayError as error:
         if error.status in (401, 403) or error.code == "backend_auth_failed":
             report.reachable, report.key = YES, Finding("no", False, "it refused the gateway's credentials.")
@@ -97,24 +97,24 @@ async def examine(model: Model, target: Target | None) -> Report:
 
 
 async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | None:
-    """What keeps it from counting. It is tried alone, so that its faults are not put down to a backend."""
+    """Why it cannot count, if it cannot. It is tried alone, so that no backend is blamed for its faults."""
     if tokenizer is None:
         return None
     if is_pattern(name) and not tokenizer.is_local:
         return Finding()
     try:
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             await tokenizer.count(PromptQuery(prompt="Hello"), name, {})
             refusal = await _refusal_of_every_chat(tokenizer, name)
     except TimeoutError:
-        return Finding("failed", False, f"its tokenizer did not answer within {PATIENCE:g} s.")
+        return Finding("failed", False, f"its tokenizer did not answer within {TIMEOUT:g} s.")
     except GatewayError as error:
         return Finding("failed", False, error.message)
     if refusal is None:
         return None
     if tokenizer.is_local:
         return Finding("failed", False, f"its chat template fails on every probe. {refusal}")
-    # So does an engine whose model has no template, and needs none.
+    # An engine whose model has no chat template does this too, and that is no fault.
     return Finding("no chats", None, f"its tokenizer refuses every chat. {refusal}")
 
 
@@ -130,7 +130,9 @@ async def _refusal_of_every_chat(tokenizer: TokenSource, name: str) -> str | Non
     return refusals[0] if len(refusals) == len(PROBES) else None
 
 
-async def _look(report: Report, backend: Backend, name: str, configured_window: int | None) -> None:
+async def _inspect_backend(
+    report: Report, backend: Backend, name: str, configured_window: int | None
+) -> None:
     listed = await backend.models()
     if listed is None:
         await backend.probe()
@@ -151,8 +153,8 @@ async def _look(report: Report, backend: Backend, name: str, configured_window: 
 
 
 async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:
-    """The key and the model, as a count shows them on a provider that lists no models."""
-    payload = backend.encode(parse_chat(JsonObject(PROBES["one turn"])), name)
+    """Check the key and the model by counting tokens, for a provider that lists no models."""
+    payload = backend.encode(CHAT.parse(JsonObject(PROBES["one turn"])), name)
     if not backend.can_count(payload):
         return UNKNOWN, UNKNOWN
     try:
@@ -170,11 +172,11 @@ async def _compare(target: Target, name: str) -> Finding:
     tokenizer, backend = target.sources.tokenizer, target.pool.backend
     if tokenizer is None:
         return Finding()
-    counter = Counter(target.sources, backend, name, None, {}, None)
+    counter = TokenCounter(target.sources, backend, name, {})
     compared = 0
     for label, probe in PROBES.items():
         try:
-            request = parse_chat(JsonObject({**probe, "model": name, "max_completion_tokens": 1}))
+            request = CHAT.parse(JsonObject({**probe, "model": name, "max_completion_tokens": 1}))
             payload = backend.encode(request, name, target.settings.body)
             ours = await tokenizer.tokenize(conversation(request, payload), name, {})
             if ours.origin == "estimate":
@@ -190,9 +192,10 @@ async def _compare(target: Target, name: str) -> Finding:
     return Finding("equal", True) if compared else Finding("estimates")
 
 
-async def _backend_tokens(counter: Counter, backend: Backend, payload: Payload) -> Tokenized | None:
+async def _backend_tokens(counter: TokenCounter, backend: Backend, payload: Payload) -> Tokenized | None:
     try:
-        return await counter.ask_backend(payload.request, payload, "tokenize")
+        prompts = Prompts(0, lambda: CHAT.prompts(payload), lambda: payload)
+        return (await counter.ask_backend(prompts, "tokenize"))[0]
     except GatewayError as error:
         if not error.is_unsupported:
             raise
@@ -204,25 +207,25 @@ async def _backend_tokens(counter: Counter, backend: Backend, payload: Payload) 
     return Tokenized(count=usage.input, origin="engine") if usage and usage.input is not None else None
 
 
-async def _difference(ours: Tokenized, theirs: Tokenized, counter: Counter) -> str | None:
+async def _difference(ours: Tokenized, theirs: Tokenized, counter: TokenCounter) -> str | None:
     counts = f"the gateway counts {ours.count} tokens and the backend {theirs.count}."
     if ours.tokens is None or theirs.tokens is None:
         return None if ours.count == theirs.count else counts
     for position, (here, there) in enumerate(zip_longest(ours.tokens, theirs.tokens)):
         if here != there:
             before = await _text(counter, ours.tokens[max(0, position - 5) : position])
-            here, there = await _named(counter, here), await _named(counter, there)
+            here, there = await _describe_token(counter, here), await _describe_token(counter, there)
             place = f"The first token that differs is at {position}, after {before!r}"
             return f"{counts} {place}: {here} in the gateway, {there} in the backend."
     return None
 
 
-async def _named(counter: Counter, token: int | None) -> str:
+async def _describe_token(counter: TokenCounter, token: int | None) -> str:
     return "the end" if token is None else f"{token} {await _text(counter, [token])!r}"
 
 
-async def _text(counter: Counter, tokens: list[int]) -> str:
+async def _text(counter: TokenCounter, tokens: list[int]) -> str:
     try:
-        return await counter.detokenize(tokens, False)
+        return (await counter.detokenize([tokens], False))[0]
     except GatewayError:
         return "?"

@@ -18,7 +18,7 @@ from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import best_match
 from gateway.endpoints.inspection import Inspect
 from gateway.endpoints.tokenize import TOKENIZE
-from gateway.pipeline.call import Caller
+from gateway.pipeline.downstream import InProcessDownstream
 from gateway.wire.json_object import JsonObject
 
 SHADES = ("black on #b8d8f8", "black on #f8d8a8", "black on #c0e8c0", "black on #f0c0d8", "black on #d8c8f8")
@@ -83,7 +83,7 @@ def _request(arguments: Namespace) -> dict[str, Any]:
 async def _ask(config: Config, body: dict[str, Any], as_json: bool) -> Any:
     async with local_pipeline(config) as pipeline:
         return await pipeline.call(
-            TOKENIZE if as_json else Inspect(TOKENIZE.path), Caller(body, is_trusted=True)
+            TOKENIZE if as_json else Inspect(TOKENIZE.path), InProcessDownstream(body, is_trusted=True)
         )
 
 

@@ -72,9 +72,9 @@ def context_length_exceeded(prompt_tokens: int, window: int) -> GatewayError:
     return error
 
 
-def model_not_found(name: str) -> GatewayError:
+def model_not_found(name: str, param: str = "model") -> GatewayError:
     message = f"The model {name[:200]!r} does not exist, or this key may not use it. See /v1/models."
-    return GatewayError(404, message, code="model_not_found", param="model")
+    return GatewayError(404, message, code="model_not_found", param=param)
 
 
 def request_too_large(limit: int) -> GatewayError:

@@ -1,28 +1,35 @@
-"""One target's tokens, from the best source that it has: its tokenizer, its engine, or its provider."""
+"""One target's tokens, from the best source that it has. `TokenCounter.count` has the rule."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import cache, partial
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from gateway.backends.base import Backend, Headers
+from gateway.backends.base import Backend
 from gateway.config.schema import BodyEdits
-from gateway.core.errors import GatewayError, unsupported
-from gateway.core.offload import offload_if_large
-from gateway.core.tokens import PromptQuery, Query, Tokenized
-from gateway.counting.prompts import conversation
-from gateway.counting.source import TokenSource
+from gateway.core.batch import map_bounded
+from gateway.core.errors import GatewayError, invalid_request, unsupported
+from gateway.core.tokens import Origin, PromptQuery, Tokenized
+from gateway.counting.prompts import Prompt, Prompts, conversation
 from gateway.counting.trust import CountTrust, kind_of
 from gateway.protocols.openai.client import OpenAIChatClient
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.tokenization.source import Headers, TokenSource
 from gateway.wire.json_object import JsonObject
+
+T = TypeVar("T")
 
 Detail: TypeAlias = Literal["count", "tokenize", "render"]
 """How much is wanted. Each names a method of `TokenSource`."""
 
+NeedsExact: TypeAlias = Callable[[list[Tokenized] | None], Awaitable[bool]]
+"""Given the tokenizer's estimate, if it made one: is an exact count worth a call to the backend?"""
+
 
 @dataclass(slots=True)
-class Sources:
+class TargetSources:
     tokenizer: TokenSource | None
     """The one that the configuration names."""
     engine_of: Callable[[Backend], TokenSource | None]
@@ -31,83 +38,172 @@ class Sources:
 
 
 @dataclass(slots=True)
-class Counter:
-    """Made for one request."""
+class TokenCounter:
+    """Made for one request and one replica."""
 
-    sources: Sources
+    sources: TargetSources
     backend: Backend | None
     model: str
-    edits: BodyEdits | None
     headers: Headers
-    window: int | None
+    edits: BodyEdits | None = None
+    window: int | None = None
+    timeout: float | None = None
+    """Seconds to wait for each remote source."""
+    max_remote_prompts: int | None = None
+    max_text: int | None = None
+    """The most bytes that `detokenize` may return."""
     is_strict: bool = False
-    """The client reads no label, so it hears of an engine's failure rather than get distrusted ids."""
+    """For a client that reads no label: it gets the engine's failure rather than distrusted ids."""
 
-    @property
-    def engine(self) -> TokenSource | None:
-        return None if self.backend is None else self.sources.engine_of(self.backend)
+    local_count: int | None = None
+    """What a local tokenizer counted as exact, whether or not it is trusted."""
+    _engine: TokenSource | None = None
+    _called_provider: bool = False
 
-    @property
-    def source(self) -> TokenSource:
-        if (source := self.sources.tokenizer or self.engine) is None:
-            raise _no_source()
-        return source
+    async def count(
+        self, prompts: Prompts, detail: Detail, needs_exact: NeedsExact | None = None
+    ) -> list[Tokenized]:
+        """The tokenizer is asked first, then the provider's count API, then the engine.
 
-    async def of_prompt(self, query: PromptQuery, detail: Detail) -> Tokenized:
-        if self.sources.tokenizer or self.engine or self.backend is None:
-            return await self._ask(self.source, query, detail)
-        # Providers count only conversations.
-        if query.add_special_tokens is False:
-            raise _cannot_honour("add_special_tokens")
-        messages = [{"role": "user", "content": query.prompt}]
-        body = JsonObject({"messages": messages, "return_token_strs": query.return_token_strs})
-        return await self.of_chat(Request(Api.CHAT, body, translator=OpenAIChatClient()), detail)
-
-    async def of_chat(self, request: Request, detail: Detail) -> Tokenized:
-        """Exact if any source can be. Otherwise it is the tokenizer's estimate, or an error."""
-        tokenizer, estimate, payload, size = self.sources.tokenizer, None, None, request.body.size
-        # A tokenizer takes an OpenAI chat as it is, with options that no provider's format has.
-        if tokenizer is None or not self._translates_chat(request):
-            payload = await offload_if_large(size, self._encode, request)
+        The first exact answer wins. Without one, the result is the tokenizer's estimate, or else an error.
+        """
+        tokenizer, estimate, refusal = self.sources.tokenizer, None, None
         if tokenizer is not None:
-            query = await offload_if_large(size, conversation, request, payload)
-            estimate = await self._ask(tokenizer, query, detail)
-            if estimate.origin != "estimate" or tokenizer.only_estimates_chats:
+            try:
+                estimate = await self._ask(tokenizer, prompts, detail)
+            except GatewayError as error:
+                if not tokenizer.is_local:
+                    raise
+                refusal = error.with_traceback(None)  # The engine may accept what we cannot render.
+            if estimate is not None and all(result.origin != "estimate" for result in estimate):
                 return estimate
         try:
-            return await self.ask_backend(
-                request, payload or await offload_if_large(size, self._encode, request), detail
-            )
+            if needs_exact is not None and not await needs_exact(estimate):
+                raise _no_source()
+            return await self.ask_backend(prompts, detail)
         except GatewayError as error:
-            if estimate is None or (error.status == 400 and not error.is_unsupported):
-                raise
-            if self.is_strict and not error.is_unsupported and self._distrusts(query):
+            if refusal is not None and (error.is_unsupported or not refusal.is_unsupported):
+                raise refusal from None
+            is_strict = self.is_strict and self.local_count is not None
+            if estimate is None or (not error.is_unsupported and (error.status == 400 or is_strict)):
                 raise
             return estimate
 
-    async def ask_backend(self, request: Request, payload: Payload | None, detail: Detail) -> Tokenized:
-        if self.backend is not None and payload is not None and self.backend.can_count(payload):
-            if request.api is Api.CHAT:
-                _refuse_engine_options(request.body)
+    async def ask_backend(self, prompts: Prompts, detail: Detail) -> list[Tokenized]:
+        if (
+            self.backend is not None
+            and (payload := await prompts.payload())
+            and self.backend.can_count(payload)
+        ):
+            if payload.request.api is Api.CHAT:
+                _refuse_engine_options(payload.request.body)
             try:
-                return await self.backend.count(payload, self.headers)
+                self._called_provider = True
+                return [await self._within_timeout(self.backend.count(payload, self.headers))]
             except GatewayError as error:
                 # A server that only imitates a provider may lack its count route, and have /tokenize.
                 if not error.is_unsupported or self.engine is None:
                     raise
-        if (engine := self.engine) is None:
+        if self.engine is None:
             raise _no_source()
-        query = await offload_if_large(request.body.size, conversation, request, payload)
-        return await self._ask(engine, query, detail)
+        return await self._ask(self.engine, prompts, detail)
 
-    async def detokenize(self, tokens: list[int], skip_special_tokens: bool) -> str:
-        return await self.source.detokenize(tokens, skip_special_tokens, self.model, self.headers)
+    async def of_prompts(self, batch: list[Prompt], detail: Detail) -> list[Tokenized]:
+        if self.sources.tokenizer or self.engine or self.backend is None:
+            return await self.count(
+                Prompts(0, lambda: batch, lambda: None), detail, self._is_estimate_unexpected
+            )
+        return await map_bounded(partial(self._as_chat, detail), batch)
+
+    async def of_chat(self, request: Request, detail: Detail) -> Tokenized:
+        payload = cache(partial(self._encode, request))
+
+        def queries() -> list[Prompt]:
+            # A tokenizer takes an OpenAI chat as it is, with options that no provider's format has.
+            return [conversation(request, None if self._translates_chat(request) else payload())]
+
+        prompts = Prompts(request.body.size, queries, payload)
+        return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
+
+    async def detokenize(self, batch: list[list[int]], skip_special_tokens: bool) -> list[str]:
+        """A local tokenizer's text is measured before it is built, and a remote one's as it arrives."""
+        source, size = self.source, 0
+
+        def add(more: int) -> None:
+            nonlocal size
+            size += more
+            if self.max_text is not None and size > self.max_text:
+                message = f"The text of these tokens is longer than {self.max_text} bytes (server.max_body)."
+                raise invalid_request(message, "tokens")
+
+        async def detokenize(tokens: list[int]) -> str:
+            add(known := await source.text_size(tokens))
+            text = await source.detokenize(tokens, skip_special_tokens, self.model, self.headers)
+            add(max(len(text) - known, 0))
+            return text
+
+        return await map_bounded(detokenize, batch)
 
     async def pieces(self, tokens: list[int]) -> list[bytes]:
         return await self.source.pieces(tokens, self.model, self.headers)
 
     async def info(self) -> dict[str, Any]:
         return await self.source.info(self.model, self.headers)
+
+    def local_origin(self, prompt: Prompt) -> Origin:
+        return "estimate" if kind_of(prompt) in self.sources.trust.distrusted else "local"
+
+    @property
+    def engine(self) -> TokenSource | None:
+        if self._engine is None and self.backend is not None:
+            self._engine = self.sources.engine_of(self.backend)
+        return self._engine
+
+    @property
+    def source(self) -> TokenSource:
+        """For work that only a tokenizer or an engine can do."""
+        if (source := self.sources.tokenizer or self.engine) is None:
+            raise _no_source()
+        return source
+
+    @property
+    def called_backend(self) -> bool:
+        return self._called_provider or (self._engine is not None and self._engine.calls > 0)
+
+    async def _ask(self, source: TokenSource, prompts: Prompts, detail: Detail) -> list[Tokenized]:
+        async def ask(prompt: Prompt) -> Tokenized:
+            if isinstance(prompt, list):
+                return Tokenized(count=len(prompt), origin="local", tokens=prompt)
+            result: Tokenized = await getattr(source, detail)(prompt, self.model, self.headers)
+            if source.is_local and result.origin == "local":
+                self.local_count, result.origin = result.count, self.local_origin(prompt)
+            return result
+
+        batch = await prompts.queries()
+        if source.is_local:
+            return await map_bounded(ask, batch)
+        if len(batch) > (self.max_remote_prompts or len(batch)):
+            raise unsupported("The batch has too many prompts to count with a call for each.")
+        return await self._within_timeout(map_bounded(ask, batch))
+
+    async def _within_timeout(self, call: Awaitable[T]) -> T:
+        try:
+            return await asyncio.wait_for(call, self.timeout)
+        except TimeoutError:
+            raise GatewayError(504, "Counting the tokens timed out.", code="backend_timeout") from None
+
+    async def _is_estimate_unexpected(self, estimate: list[Tokenized] | None) -> bool:
+        """An operator who configures a tokenizer that has no chat template has asked for estimates."""
+        return self.sources.tokenizer is None or not self.sources.tokenizer.only_estimates_chats
+
+    async def _as_chat(self, detail: Detail, query: Prompt) -> Tokenized:
+        """Providers count only conversations."""
+        assert isinstance(query, PromptQuery)
+        if query.add_special_tokens is False:
+            raise _cannot_honour("add_special_tokens")
+        messages = [{"role": "user", "content": query.prompt}]
+        body = JsonObject({"messages": messages, "return_token_strs": query.return_token_strs})
+        return await self.of_chat(Request(Api.CHAT, body, translator=OpenAIChatClient()), detail)
 
     def _translates_chat(self, request: Request) -> bool:
         backend = self.backend
@@ -121,15 +217,6 @@ class Counter:
         if self._translates_chat(request):
             _refuse_engine_options(request.body)
         return self.backend.encode(request, self.model, self.edits)
-
-    async def _ask(self, source: TokenSource, query: Query, detail: Detail) -> Tokenized:
-        result: Tokenized = await getattr(source, detail)(query, self.model, self.headers)
-        if source.is_local and self._distrusts(query):
-            result.origin = "estimate"
-        return result
-
-    def _distrusts(self, query: Query) -> bool:
-        return kind_of(query) in self.sources.trust.distrusted
 
 
 def _refuse_engine_options(body: JsonObject) -> None:

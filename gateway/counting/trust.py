@@ -1,20 +1,32 @@
-"""Whether a target's local counts can be trusted, judged by the usage that its backend reports."""
+"""Whether a target's local counts can be trusted.
+
+A local count is exact only if the gateway's tokenizer and template are the ones that the engine runs with.
+So each one is compared with the prompt tokens that the backend reports afterwards.
+
+Three mismatches among the last fifty comparisons make local counts estimates. They are exact again after a
+run of matches that is three times as long as the longest interval between those mismatches. So counts that
+were always wrong are trusted three matches after the cause is fixed, while counts that are wrong now and
+then stay estimates.
+
+Prompts, chats and chats with tools are judged separately, because a wrong template can affect only some.
+"""
 
 import logging
+from collections import defaultdict, deque
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from gateway.core.tokens import ChatQuery
 
-STREAK = 3
-"""So many results in a row change a verdict. One odd request does not."""
+HISTORY = 50
+THRESHOLD = 3
 
-Kind: TypeAlias = Literal["prompts", "chats", "chats with tools"]
-"""Each has its own verdict: a prompt matches whatever the template, and a chat whatever its tools' part."""
+PromptKind: TypeAlias = Literal["prompts", "chats", "chats with tools"]
 
 logger = logging.getLogger(__name__)
 
 
-def kind_of(query: object) -> Kind:
+def kind_of(query: object) -> PromptKind:
     if type(query) is not ChatQuery:
         return "prompts"
     return "chats with tools" if query.tools else "chats"
@@ -22,25 +34,22 @@ def kind_of(query: object) -> Kind:
 
 class CountTrust:
     def __init__(self, description: str) -> None:
-        self.distrusted: set[Kind] = set()
+        self.distrusted = frozenset[PromptKind]()
         """The kinds whose local counts are only estimates."""
         self._description = description
-        self._disagreeing: set[Kind] = set()
-        self._against_verdict: dict[Kind, int] = {}
+        self._disagreeing = frozenset[PromptKind]()
+        self._matches: dict[PromptKind, deque[bool]] = defaultdict(lambda: deque(maxlen=HISTORY))
 
-    def note(self, kind: Kind, counted: int, reported: int) -> None:
-        if (counted != reported) == (kind in self._disagreeing):
-            self._against_verdict[kind] = 0
-            return
-        streak = self._against_verdict.get(kind, 0) + 1
-        self._against_verdict[kind] = streak % STREAK
-        if streak < STREAK:
+    def record(self, kind: PromptKind, counted: int, reported: int) -> None:
+        is_match, was_disagreeing = counted == reported, kind in self._disagreeing
+        self._matches[kind].append(is_match)
+        if is_match != was_disagreeing or _disagrees(self._matches[kind]) == was_disagreeing:
             return
         self._disagreeing ^= {kind}
-        self.distrusted = set(self._disagreeing)
+        self.distrusted = self._disagreeing
         if "chats" in self.distrusted:
-            self.distrusted.add("chats with tools")
-        if counted == reported:
+            self.distrusted |= {"chats with tools"}
+        if is_match:
             logger.info("Token counts of %s for %s agree with the backend again.", kind, self._description)
         else:
             logger.warning(
@@ -52,3 +61,11 @@ class CountTrust:
                 counted,
                 reported,
             )
+
+
+def _disagrees(matches: deque[bool]) -> bool:
+    mismatches = [position for position, is_match in enumerate(matches) if not is_match]
+    if len(mismatches) < THRESHOLD:
+        return False
+    longest_interval = max(later - earlier for earlier, later in pairwise(mismatches))
+    return len(matches) - 1 - mismatches[-1] < THRESHOLD * longest_interval

@@ -1,1 +1,1 @@
-"""One spec per client route: how its request is read, and in which dialect it is answered."""
+"""One spec per client route. A spec owns everything that is particular to its API."""

@@ -1,34 +1,122 @@
 """The two kinds of endpoint that the pipeline runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from msgspec import Raw
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
-from gateway.counting.counter import Counter
+from gateway.counting.counter import TokenCounter
+from gateway.counting.estimate import SETTINGS
+from gateway.counting.prompts import Prompt
+from gateway.endpoints.other_models import OtherModel, other_models
 from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.openai.errors import error_body
+from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.routing.affinity import affinity
 from gateway.telemetry.record import Operation
 from gateway.telemetry.span_content import SpanContent
 from gateway.wire.json_object import JsonObject
 
-Question = TypeVar("Question")
-Dialect: TypeAlias = Callable[[GatewayError], dict[str, Any]]
+Content = TypeVar("Content")
+
+MAX_UNKNOWN_BYTES = 256
+"""Fields that the gateway does not know are taken to be settings, if together they are no larger."""
+
+_FIELDS_ACTED_ON = frozenset(
+    {"model", "stream", "stream_options", "n", "best_of", "messages", "prompt", "input"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+)
+_READ_BUT_NOT_COUNTED = frozenset(
+    {"functions", "suffix", "input_ids", "prompt_embeds", "input_embeds", "image_data", "system_prompt"}
+    | {"previous_response_id", "conversation", "prompt", "mcp_servers", "container", "web_search_options"}
+)
+
+
+@dataclass(slots=True)
+class ParsedRequest(Generic[Content]):
+    body: JsonObject
+    model: str
+    """As the client named it."""
+    content: Content
+    """What the endpoint read from the body."""
+
+    @property
+    def stream(self) -> bool:
+        return isinstance(self.content, Request) and self.content.stream
 
 
 @dataclass(frozen=True)
-class GenerationEndpoint:
+class _Endpoint(ABC, Generic[Content]):
+    path: str
+    operation: Operation = "tokenize"
+    api: Api | None = None
+    format_error: Callable[[GatewayError], dict[str, Any]] = error_body
+    span_content: SpanContent = field(default_factory=TokenizeContent)
+
+    is_metered: ClassVar[bool] = False
+    """Its tokens count against a key's token limit and budget."""
+
+    def decode(self, data: bytes) -> JsonObject:
+        return JsonObject.parse(data)
+
+    @abstractmethod
+    def parse(self, body: JsonObject) -> Content: ...
+
+    def read(self, body: JsonObject, default_model: str | None) -> ParsedRequest[Content]:
+        model, content = _requested_model(body) or default_model, self.parse(body)
+        if model is None:
+            raise invalid_request("The request names no model, and there is no default_model.", "model")
+        return ParsedRequest(body, model, content)
+
+
+class GenerationEndpoint(_Endpoint[Request]):
     """A model answers it, so it is counted, limited, and relayed or translated."""
 
-    path: str
-    operation: Operation
-    api: Api
-    parse: Callable[[JsonObject], Request]
-    span_content: SpanContent
-    format_error: Dialect = error_body
+    is_metered = True
+    counted_fields: ClassVar[frozenset[str]]
+    """The top-level fields that `prompts` takes into account."""
+    output_field: ClassVar[str | None]
+    """Where a plain answer has its generated text."""
+
+    @abstractmethod
+    def prompts(self, payload: Payload) -> list[Prompt]:
+        """What the model will read. Raises for a shape that only the backend can judge."""
+
+    @abstractmethod
+    def opening(self, body: JsonObject) -> Iterable[Raw | bytes]:
+        """The part of a conversation that every later turn repeats."""
+
+    def affinity(self, body: JsonObject) -> bytes:
+        return affinity(self.opening(body), body)
+
+    def uncounted_fields(self, payload: Payload) -> list[str]:
+        """The client's fields that reach the backend, and that the model may read beyond `prompts`."""
+        body = payload.body
+        names = (payload.request.body.names() - SETTINGS - self.counted_fields) & body.names()
+        if not names:
+            return []
+        sent = [name for name in names if body.raw(name) != _NULL]
+        if (
+            _READ_BUT_NOT_COUNTED.isdisjoint(sent)
+            and sum(len(body.raw(name)) for name in sent) <= MAX_UNKNOWN_BYTES
+        ):
+            return []
+        return sent
+
+    def may_truncate(self, body: JsonObject) -> bool:
+        """Whether the backend may cut a prompt that is too long for its window."""
+        return body.get("truncate_prompt_tokens") is not None
+
+    def check_meterable(self, payload: Payload) -> None:
+        """Refuse a request whose usage could not be held to a token limit or a budget."""
+
+    def other_models(self, body: JsonObject) -> list[OtherModel]:
+        return other_models(body)
 
 
 @dataclass(slots=True)
@@ -37,39 +125,26 @@ class TokenAnswer:
     results: list[Tokenized]
 
 
-@dataclass(frozen=True)
-class TokenEndpoint(ABC, Generic[Question]):
+class TokenEndpoint(_Endpoint[Content]):
     """A tokenizer answers it."""
 
-    path: str
-    operation: Operation = "tokenize"
-    api: Api | None = None
-    format_error: Dialect = error_body
-    span_content: SpanContent = field(default_factory=TokenizeContent)
-
     @abstractmethod
-    def parse(self, body: JsonObject) -> Question: ...
+    async def answer(self, content: Content, counter: TokenCounter) -> TokenAnswer: ...
 
-    @abstractmethod
-    async def answer(self, question: Question, counter: Counter) -> TokenAnswer: ...
-
-    def fall_back(self, question: Question, error: GatewayError) -> TokenAnswer:
+    def fall_back(self, content: Content, error: GatewayError) -> TokenAnswer:
         """What to answer when no target could."""
         raise error
 
 
 Endpoint: TypeAlias = GenerationEndpoint | TokenEndpoint[Any]
 
-_DECISIVE_FIELDS = frozenset(
-    {"model", "stream", "stream_options", "n", "best_of", "messages", "prompt", "input"}
-    | {"max_tokens", "max_completion_tokens", "max_output_tokens"}
-)
+_NULL = Raw(b"null")
 
 
-def requested_model(body: JsonObject) -> str | None:
+def _requested_model(body: JsonObject) -> str | None:
     """Also refuses other spellings of the fields that the gateway acts on: some backends ignore case."""
-    for name in body.names() - _DECISIVE_FIELDS:
-        if (folded := name.casefold()) in _DECISIVE_FIELDS:
+    for name in body.names() - _FIELDS_ACTED_ON:
+        if (folded := name.casefold()) in _FIELDS_ACTED_ON:
             raise invalid_request(f"The field {name!r} must be spelled {folded!r}.", name)
     model = body.get("model")
     if model is not None and type(model) is not str:

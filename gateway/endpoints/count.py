@@ -1,4 +1,4 @@
-"""The count routes of the Messages and Responses APIs. Their clients need a number, if only a guess."""
+"""The count routes of the Messages and Responses APIs. Their clients need a number, even an estimate."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,32 +7,31 @@ from msgspec import Raw
 
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
-from gateway.counting.counter import Counter
-from gateway.counting.prompts import conversation
+from gateway.counting.counter import TokenCounter
+from gateway.counting.estimate import estimate_request
 from gateway.endpoints.base import GenerationEndpoint, TokenAnswer, TokenEndpoint
 from gateway.endpoints.generation import MESSAGES, RESPONSES
 from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.request import Request
-from gateway.tokenization.estimate import estimate_tokens
 from gateway.wire.json_object import JsonObject
 
 
 @dataclass(frozen=True, kw_only=True)
-class Count(TokenEndpoint[Request]):
-    of: GenerationEndpoint
+class CountTokens(TokenEndpoint[Request]):
+    generation: GenerationEndpoint
     envelope: dict[str, Any] = field(default_factory=dict)
 
     def parse(self, body: JsonObject) -> Request:
-        return self.of.parse(body.changed({}, without=["stream"]) if "stream" in body else body)
+        return self.generation.parse(body.changed({}, without=["stream"]) if "stream" in body else body)
 
-    async def answer(self, question: Request, counter: Counter) -> TokenAnswer:
-        return self._answer(await counter.of_chat(question, "count"))
+    async def answer(self, content: Request, counter: TokenCounter) -> TokenAnswer:
+        return self._answer(await counter.of_chat(content, "count"))
 
-    def fall_back(self, question: Request, error: GatewayError) -> TokenAnswer:
-        # A field that the backend cannot serve is the client's to hear about, as it would when generating.
+    def fall_back(self, content: Request, error: GatewayError) -> TokenAnswer:
+        # If the backend cannot serve a field, the client gets the same error as when generating.
         if not error.is_unsupported or error.param not in (None, "messages"):
             raise error
-        return self._answer(Tokenized(count=estimate_tokens(conversation(question, None)), origin="estimate"))
+        return self._answer(Tokenized(count=estimate_request(content.body), origin="estimate"))
 
     def _answer(self, result: Tokenized) -> TokenAnswer:
         if result.provider_answer is not None:
@@ -40,13 +39,13 @@ class Count(TokenEndpoint[Request]):
         return TokenAnswer({**self.envelope, "input_tokens": result.count}, [result])
 
 
-COUNT_MESSAGES = Count(
-    "/v1/messages/count_tokens", api=MESSAGES.api, format_error=MESSAGES.format_error, of=MESSAGES
+COUNT_MESSAGES = CountTokens(
+    "/v1/messages/count_tokens", api=MESSAGES.api, format_error=MESSAGES.format_error, generation=MESSAGES
 )
-COUNT_RESPONSES = Count(
+COUNT_RESPONSES = CountTokens(
     "/v1/responses/input_tokens",
     api=RESPONSES.api,
-    of=RESPONSES,
+    generation=RESPONSES,
     span_content=TokenizeContent(always_chat=True),
     envelope={"object": "response.input_tokens"},
 )

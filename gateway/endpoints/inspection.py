@@ -8,39 +8,38 @@ from typing import Any
 from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
-from gateway.counting.counter import Counter
-from gateway.counting.prompts import conversation
+from gateway.counting.counter import TokenCounter
+from gateway.counting.estimate import estimate_request, estimate_text
 from gateway.endpoints.base import TokenAnswer
-from gateway.endpoints.tokenize import Prompts, Tokenize
+from gateway.endpoints.tokenize import Texts, Tokenize
 from gateway.protocols.request import Request
-from gateway.tokenization.estimate import estimate_tokens
 from gateway.wire.json_object import JsonObject
 
 MAX_REMOTE_TOKENS = 1024
-"""Shown from an engine, which must be asked about each distinct token."""
+"""The most that are shown from an engine, which must be asked about each distinct token."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inspect(Tokenize):
     max_tokens: int | None = None
 
-    def parse(self, body: JsonObject) -> Prompts | Request:
-        question = super().parse(body)
-        if isinstance(question, Prompts) and question.is_batch:
+    def parse(self, body: JsonObject) -> Texts | Request:
+        content = super().parse(body)
+        if isinstance(content, Texts) and content.is_batch:
             raise invalid_request("prompt must be one string here.", "prompt")
-        return question
+        return content
 
-    async def answer(self, question: Prompts | Request, counter: Counter) -> TokenAnswer:
-        answer = await super().answer(question, counter)
+    async def answer(self, content: Texts | Request, counter: TokenCounter) -> TokenAnswer:
+        answer = await super().answer(content, counter)
         result = answer.results[0]
-        spans = None if result.tokens is None else await self._spell(result.tokens, counter)
+        spans = None if result.tokens is None else await self._spans_of(result.tokens, counter)
         return TokenAnswer(_describe(result, answer.json["max_model_len"], spans), [result])
 
-    async def _spell(self, tokens: list[int], counter: Counter) -> list[dict[str, Any]] | None:
+    async def _spans_of(self, tokens: list[int], counter: TokenCounter) -> list[dict[str, Any]] | None:
         shown = tokens[: self.max_tokens if counter.source.is_local else MAX_REMOTE_TOKENS]
         try:
             spans = _spans(shown, await counter.pieces(shown))
-            return spans if counter.source.is_local else await _mended(spans, counter)
+            return spans if counter.source.is_local else await _join_split_characters(spans, counter)
         except GatewayError as error:
             if not error.is_unsupported:
                 raise
@@ -48,14 +47,17 @@ class Inspect(Tokenize):
 
 
 class Playground(Inspect):
-    """Where nothing can tokenize, it gives a labelled guess and the reason."""
+    """Where nothing can tokenize, it gives a labelled estimate and the reason."""
 
-    def fall_back(self, question: Prompts | Request, error: GatewayError) -> TokenAnswer:
+    def fall_back(self, content: Texts | Request, error: GatewayError) -> TokenAnswer:
         if not error.is_unsupported:
             raise error
-        query = question.queries[0] if isinstance(question, Prompts) else conversation(question, None)
-        guess = Tokenized(count=estimate_tokens(query), origin="estimate")
-        return TokenAnswer(_describe(guess, None, None) | {"reason": error.message}, [guess])
+        if isinstance(content, Texts):
+            count = estimate_text(content.queries[0].prompt.encode())
+        else:
+            count = estimate_request(content.body)
+        estimate = Tokenized(count=count, origin="estimate")
+        return TokenAnswer(_describe(estimate, None, None) | {"reason": error.message}, [estimate])
 
 
 def _describe(result: Tokenized, window: int | None, spans: list[dict[str, Any]] | None) -> dict[str, Any]:
@@ -76,18 +78,18 @@ def _spans(tokens: list[int], pieces: list[bytes]) -> list[dict[str, Any]]:
     return spans
 
 
-async def _mended(spans: list[dict[str, Any]], counter: Counter) -> list[dict[str, Any]]:
-    """An engine spells a part of a character as U+FFFD, so each run of such tokens is asked for as one."""
+async def _join_split_characters(spans: list[dict[str, Any]], counter: TokenCounter) -> list[dict[str, Any]]:
+    """An engine gives U+FFFD for a part of a character, so each run of such tokens is detokenized as one."""
 
-    async def mend(group: tuple[bool, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    async def join(group: tuple[bool, list[dict[str, Any]]]) -> list[dict[str, Any]]:
         is_broken, run = group
         if not is_broken:
             return run
         ids = [token for span in run for token in span["ids"]]
-        return [{"text": await counter.detokenize(ids, False), "ids": ids}]
+        return [{"text": (await counter.detokenize([ids], False))[0], "ids": ids}]
 
     groups = [(key, list(run)) for key, run in groupby(spans, lambda span: "\ufffd" in span["text"])]
-    return [span for run in await map_bounded(mend, groups) for span in run]
+    return [span for run in await map_bounded(join, groups) for span in run]
 
 
 PLAYGROUND_TOKENS = Playground("/ui/tokens", max_tokens=8192)

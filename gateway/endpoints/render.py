@@ -1,27 +1,24 @@
 """vLLM's render routes: the ids that a generation request would run on."""
 
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from gateway.core.batch import map_bounded
 from gateway.core.errors import context_length_exceeded, invalid_request, unsupported
-from gateway.core.tokens import PromptQuery, Tokenized
-from gateway.counting.counter import Counter
-from gateway.counting.prompts import as_batch
-from gateway.endpoints.base import Question, TokenAnswer, TokenEndpoint
-from gateway.endpoints.tokenize import check_sequences, parse_conversation, parse_prompts, tokenize_chat
+from gateway.core.tokens import Tokenized
+from gateway.counting.counter import TokenCounter
+from gateway.counting.prompts import Prompt
+from gateway.endpoints.base import Content, TokenAnswer, TokenEndpoint
+from gateway.endpoints.generation import as_batch
+from gateway.endpoints.tokenize import check_sequences, parse_conversation, parse_texts, tokenize_chat
 from gateway.protocols.fields import Fields
 from gateway.protocols.request import Request
 from gateway.wire.json_object import JsonObject
 
-Prompt = PromptQuery | list[int]
-
 
 @dataclass(slots=True)
-class Rendering(Generic[Question]):
-    prompt: Question
+class Rendering(Generic[Content]):
+    prompt: Content
     max_tokens: int
 
 
@@ -29,30 +26,29 @@ class RenderChat(TokenEndpoint[Rendering[Request]]):
     def parse(self, body: JsonObject) -> Rendering[Request]:
         return Rendering(parse_conversation(body), _max_tokens(body))
 
-    async def answer(self, question: Rendering[Request], counter: Counter) -> TokenAnswer:
-        result = await tokenize_chat(question.prompt, counter, "render")
-        return TokenAnswer(_rendered("chatcmpl", result, question.max_tokens, counter), [result])
+    async def answer(self, content: Rendering[Request], counter: TokenCounter) -> TokenAnswer:
+        result = await tokenize_chat(content.prompt, counter, "render")
+        return TokenAnswer(_rendered("chatcmpl", result, content.max_tokens, counter), [result])
 
 
-class RenderCompletion(TokenEndpoint[Rendering[Sequence[Prompt]]]):
-    def parse(self, body: JsonObject) -> Rendering[Sequence[Prompt]]:
+class RenderCompletion(TokenEndpoint[Rendering[list[Prompt]]]):
+    def parse(self, body: JsonObject) -> Rendering[list[Prompt]]:
         batch: list[Any] = as_batch(body.get("prompt"))
         if not (batch[0] and isinstance(batch[0], list)):
-            return Rendering(parse_prompts(body).queries, _max_tokens(body))
+            return Rendering([*parse_texts(body).queries], _max_tokens(body))
         check_sequences(batch, "prompt")
         return Rendering(batch, _max_tokens(body))
 
-    async def answer(self, question: Rendering[Sequence[Prompt]], counter: Counter) -> TokenAnswer:
-        async def render(prompt: Prompt) -> Tokenized:
-            if isinstance(prompt, list):
-                if counter.sources.tokenizer is not None:
-                    await counter.sources.tokenizer.check_ids(prompt, "prompt")
-                return Tokenized(count=len(prompt), origin="local", tokens=prompt)
-            return await counter.of_prompt(prompt, "tokenize")
-
-        results = await map_bounded(render, question.prompt)
+    async def answer(self, content: Rendering[list[Prompt]], counter: TokenCounter) -> TokenAnswer:
+        batch, tokenizer = content.prompt, counter.sources.tokenizer
+        if sequences := [ids for ids in batch if isinstance(ids, list)]:
+            for ids in sequences if tokenizer else ():
+                await counter.source.check_ids(ids, "prompt")
+            results = [Tokenized(count=len(ids), origin="local", tokens=ids) for ids in sequences]
+        else:
+            results = await counter.of_prompts(batch, "tokenize")
         return TokenAnswer(
-            [_rendered("cmpl", each, question.max_tokens, counter) for each in results], results
+            [_rendered("cmpl", each, content.max_tokens, counter) for each in results], results
         )
 
 
@@ -63,7 +59,7 @@ def _max_tokens(body: JsonObject) -> int:
     return fields.integer("max_completion_tokens") or fields.integer("max_tokens") or 0
 
 
-def _rendered(prefix: str, result: Tokenized, max_tokens: int, counter: Counter) -> dict[str, Any]:
+def _rendered(prefix: str, result: Tokenized, max_tokens: int, counter: TokenCounter) -> dict[str, Any]:
     """Like vLLM's, these routes refuse what generation would."""
     if result.tokens is None:
         raise unsupported("This model's provider only counts tokens. Set a `tokenizer` on it to get ids.")

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.core.batch import map_bounded
 from gateway.core.errors import invalid_request, unsupported
 from gateway.core.tokens import PromptQuery, Tokenized
-from gateway.counting.counter import Counter, Detail
+from gateway.counting.counter import Detail, TokenCounter
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
-from gateway.endpoints.generation import parse_chat
+from gateway.endpoints.generation import CHAT
 from gateway.endpoints.span_content.tokens import DetokenizeContent
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai.queries import chat_query
@@ -21,23 +20,23 @@ MAX_BATCH = 4096
 
 
 @dataclass(slots=True)
-class Prompts:
+class Texts:
     queries: list[PromptQuery]
     is_batch: bool
 
 
-class Tokenize(TokenEndpoint[Prompts | Request]):
-    def parse(self, body: JsonObject) -> Prompts | Request:
+class Tokenize(TokenEndpoint[Texts | Request]):
+    def parse(self, body: JsonObject) -> Texts | Request:
         if (body.get("prompt") is None) == (body.get("messages") is None):
             raise invalid_request("Send either prompt or messages, and not both.", "prompt")
-        return parse_prompts(body) if body.get("messages") is None else parse_conversation(body)
+        return parse_texts(body) if body.get("messages") is None else parse_conversation(body)
 
-    async def answer(self, question: Prompts | Request, counter: Counter) -> TokenAnswer:
-        if isinstance(question, Request):
-            results = [await tokenize_chat(question, counter, "tokenize")]
+    async def answer(self, content: Texts | Request, counter: TokenCounter) -> TokenAnswer:
+        if isinstance(content, Request):
+            results = [await tokenize_chat(content, counter, "tokenize")]
         else:
-            results = await map_bounded(lambda query: counter.of_prompt(query, "tokenize"), question.queries)
-        is_batch = isinstance(question, Prompts) and question.is_batch
+            results = await counter.of_prompts([*content.queries], "tokenize")
+        is_batch = isinstance(content, Texts) and content.is_batch
 
         def gathered(field: str) -> Any:
             values = [getattr(result, field) for result in results]
@@ -52,8 +51,8 @@ class Tokenize(TokenEndpoint[Prompts | Request]):
         return TokenAnswer(answer, results)
 
 
-async def tokenize_chat(request: Request, counter: Counter, detail: Detail) -> Tokenized:
-    """These routes promise the engine's tokens, so a guess that nobody configured is refused."""
+async def tokenize_chat(request: Request, counter: TokenCounter, detail: Detail) -> Tokenized:
+    """These routes promise the engine's tokens, so an estimate that nobody configured is refused."""
     result = await counter.of_chat(request, detail)
     if result.origin != "estimate" or counter.source.only_estimates_chats:
         return result
@@ -66,7 +65,7 @@ async def tokenize_chat(request: Request, counter: Counter, detail: Detail) -> T
     return result
 
 
-def parse_prompts(body: JsonObject) -> Prompts:
+def parse_texts(body: JsonObject) -> Texts:
     prompt, fields = body.get("prompt"), Fields(body)
     texts = prompt if isinstance(prompt, list) else [prompt]
     if not texts or not all(type(text) is str for text in texts):
@@ -76,7 +75,7 @@ def parse_prompts(body: JsonObject) -> Prompts:
     queries = [
         PromptQuery(prompt=text, add_special_tokens=special, return_token_strs=strings) for text in texts
     ]
-    return Prompts(queries, isinstance(prompt, list))
+    return Texts(queries, isinstance(prompt, list))
 
 
 def parse_conversation(body: JsonObject) -> Request:
@@ -88,7 +87,7 @@ def parse_conversation(body: JsonObject) -> Request:
             param = f"messages[{position}].role"
             raise invalid_request(f"{param} must be a string.", param)
     require_generation_prompt_off(query)
-    return parse_chat(body.changed({}, without=("prompt", "stream", "stream_options")))
+    return CHAT.parse(body.changed({}, without=("prompt", "stream", "stream_options")))
 
 
 @dataclass(slots=True)
@@ -106,10 +105,9 @@ class Detokenize(TokenEndpoint[Sequences]):
         check_sequences(sequences, "tokens")
         return Sequences(sequences, is_batch, bool(Fields(body).flag("skip_special_tokens")))
 
-    async def answer(self, question: Sequences, counter: Counter) -> TokenAnswer:
-        skip = question.skip_special_tokens
-        texts = await map_bounded(lambda tokens: counter.detokenize(tokens, skip), question.tokens)
-        text = texts if question.is_batch else texts[0]
+    async def answer(self, content: Sequences, counter: TokenCounter) -> TokenAnswer:
+        texts = await counter.detokenize(content.tokens, content.skip_special_tokens)
+        text = texts if content.is_batch else texts[0]
         return TokenAnswer({"prompt": text, "text": text}, [])
 
 
@@ -117,7 +115,7 @@ class TokenizerInfo(TokenEndpoint[None]):
     def parse(self, body: JsonObject) -> None:
         return None
 
-    async def answer(self, question: None, counter: Counter) -> TokenAnswer:
+    async def answer(self, content: None, counter: TokenCounter) -> TokenAnswer:
         return TokenAnswer(await counter.info(), [])
 
 

@@ -1,7 +1,17 @@
-"""Ledgers in Redis or Valkey, shared by all workers and machines.
+"""Keys' usage in Redis or Valkey, shared by all workers and machines.
 
-One task talks to the store over one connection. Each round trip carries everything that has happened
-since the last, as one script call for each key, so a burst makes batches larger and needs no pool.
+One task talks to the store, over one connection. A round trip carries everything that has happened
+since the last one, as one call of `sync.lua` for each key. A burst makes batches larger, and needs no pool.
+
+Each call is a report. It states this process's totals for the key, not changes, and has a sequence number.
+That makes it safe to repeat, and the next report makes up for one that was lost. A process that stops
+reporting loses its reservations after `RESERVATION_TTL`.
+
+A report also lists the requests that wait to reserve. The script decides them atomically, and returns the
+usage that it decided on. This process applies the same rules to that usage, and so arrives at the same
+decisions, together with their messages and headers.
+
+While the store is down, requests follow `on_failure` at once, and reports keep probing for its return.
 """
 
 from __future__ import annotations
@@ -18,212 +28,205 @@ import msgspec
 
 from gateway.config.schema import StoreSettings
 from gateway.core.errors import GatewayError
-from gateway.limits.account import DAY, Account, Ask, State
-from gateway.limits.claim import Claim
-from gateway.limits.ledger import Held, Ledger
-from gateway.limits.redis_link import RedisLink, StoreError
-from gateway.limits.store import Reservation, Store
-
-log = logging.getLogger("gateway.limits")
+from gateway.limits.estimate import ReserveRequest
+from gateway.limits.key_usage import Amount, KeyUsage
+from gateway.limits.redis_connection import RedisConnection, StoreError
+from gateway.limits.redis_report import DAY, ProcessTotals, ReportReply
+from gateway.limits.reservation import Reservation
 
 RENEW_SECONDS = 3.0
-"""How often a process repeats what it holds. Well under `LEASE`, so that a few may be missed."""
-
+"""How often reservations are reported again. It is well under their TTL, so that a few may be missed."""
 PROBE_SECONDS = 0.25
 
 _OUTCOMES = {"allow": "served without limits", "deny": "refused"}
-_encode = msgspec.msgpack.Encoder().encode
-_decode_state = msgspec.msgpack.Decoder(State).decode
+
+logger = logging.getLogger("gateway.limits")
 
 
 @dataclass(slots=True)
-class _Question:
+class _PendingReserve:
     reservation: Reservation
-    claim: Claim
-    answer: asyncio.Future[None]
+    request: ReserveRequest
+    decided: asyncio.Future[None]
+
+    def refuse(self, error: GatewayError) -> None:
+        if not self.decided.done():
+            self.decided.set_exception(error)
 
 
 @dataclass(slots=True)
-class _Errand:
-    """Who waits for one key's next report."""
+class _Batch:
+    """The calls that wait for one key's next report."""
 
-    questions: list[_Question] = field(default_factory=list)
-    releases: list[asyncio.Future[None]] = field(default_factory=list)
+    reserves: list[_PendingReserve] = field(default_factory=list)
+    settlements: list[asyncio.Future[None]] = field(default_factory=list)
 
 
-class RedisStore(Store):
+class RedisStore:
     def __init__(self, settings: StoreSettings) -> None:
-        self._link = RedisLink(settings.url.get_secret_value())
+        self._connection = RedisConnection(settings.url.get_secret_value())
         self._on_failure = settings.on_failure
-        self._accounts: dict[str, Account] = {}
-        self._errands: defaultdict[str, _Errand] = defaultdict(_Errand)
+        self._totals: dict[str, ProcessTotals] = {}
+        self._batches: defaultdict[str, _Batch] = defaultdict(_Batch)
         self._day = int(time.time() // DAY)
-        """By the store's clock, once it has spoken."""
-        self._down = self._closed = False
+        """By the store's clock, once it has answered."""
+        self._is_down = self._is_closed = False
         self._unreadable: set[str] = set()
-        """Keys whose spending cannot be read: an outage for them alone."""
-        self._wake = asyncio.Event()
+        """Keys whose spending cannot be read, which is an outage for them alone."""
+        self._has_work = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    def reserve(self, reservation: Reservation, claim: Claim) -> asyncio.Future[None]:
-        question = _Question(reservation, claim, asyncio.get_running_loop().create_future())
-        errand = self._errand(reservation.key.name)
-        if self._down or self._closed:
-            self._answer_without_store(question)
+    def reserve(self, reservation: Reservation, request: ReserveRequest) -> asyncio.Future[None]:
+        pending = _PendingReserve(reservation, request, asyncio.get_running_loop().create_future())
+        batch = self._schedule_report(reservation.key.name)
+        if self._is_down or self._is_closed:
+            self._decide_without_store(pending)
         else:
-            errand.questions.append(question)
-        return question.answer
+            batch.reserves.append(pending)
+        return pending.decided
 
-    def release(self, reservation: Reservation, tokens: int, usd: float) -> asyncio.Future[None] | None:
+    def settle(self, reservation: Reservation, tokens: int, usd: float) -> asyncio.Future[None] | None:
         name = reservation.key.name
-        if not reservation.held.requests:
+        if not reservation.amount.requests:
             return None
-        self._accounts[name].held.remove(reservation.held)
-        self._accounts[name].use(tokens, usd, time.monotonic())
-        errand = self._errand(name)
-        if self._down or self._closed:
+        self._totals[name].reserved.subtract(reservation.amount)
+        self._totals[name].use(tokens, usd, time.monotonic())
+        batch = self._schedule_report(name)
+        if self._is_down or self._is_closed:
             return None
-        errand.releases.append(asyncio.get_running_loop().create_future())
-        return errand.releases[-1]
+        batch.settlements.append(asyncio.get_running_loop().create_future())
+        return batch.settlements[-1]
 
     async def close(self) -> None:
-        """Hand over the last charges."""
-        self._closed = True
-        self._wake.set()
+        """Sends the last charges first."""
+        self._is_closed = True
+        self._has_work.set()
         if self._task is not None:
             await self._task
-        await self._link.close()
+        await self._connection.close()
 
-    def _errand(self, name: str) -> _Errand:
-        if name not in self._accounts:
-            self._accounts[name] = Account(name)
-        if self._task is None and not self._closed:
+    def _schedule_report(self, name: str) -> _Batch:
+        if name not in self._totals:
+            self._totals[name] = ProcessTotals(name)
+        if self._task is None and not self._is_closed:
             self._task = asyncio.create_task(self._run(), context=Context())
-        self._wake.set()
-        return self._errands[name]
+        self._has_work.set()
+        return self._batches[name]
 
     async def _run(self) -> None:
         renewals = asyncio.create_task(self._renew())
         try:
-            while not self._closed:
-                await self._wake.wait()
-                self._wake.clear()
-                await self._run_errands()
-                if self._down and not self._closed:
+            while not self._is_closed:
+                await self._has_work.wait()
+                self._has_work.clear()
+                await self._flush()
+                if self._is_down and not self._is_closed:
                     await asyncio.sleep(PROBE_SECONDS)
-            await self._run_errands()
+            await self._flush()
         finally:
             renewals.cancel()
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(RENEW_SECONDS)
-            for name, account in self._accounts.items():
-                if account.held.requests or name in self._unreadable:
-                    self._errand(name)
+            for name, totals in self._totals.items():
+                if totals.reserved.requests or name in self._unreadable:
+                    self._schedule_report(name)
 
-    async def _run_errands(self) -> None:
-        errands, self._errands = self._errands, defaultdict(_Errand)
-        if not errands:
+    async def _flush(self) -> None:
+        batches, self._batches = self._batches, defaultdict(_Batch)
+        if not batches:
             return
         try:
-            await self._deliver(errands)
-        except Exception as error:  # Whatever went wrong, requests are waiting for an answer.
-            self._give_up(errands, error)
+            # A report is repeated on a new connection, or under the day that the store has named.
+            with contextlib.suppress(ConnectionError):
+                await self._report(batches)
+            for _ in range(2):
+                if batches:
+                    await self._report(batches)
+            if batches:
+                raise StoreError("it rejects reports")
+        except Exception as error:  # Whatever went wrong, requests are waiting for a decision.
+            self._begin_outage(batches, error)
             return
-        if self._down:
-            self._down = False
-            log.warning("The store at %s is back.", self._link.address)
+        if self._is_down:
+            self._is_down = False
+            logger.warning("The store at %s is back.", self._connection.address)
 
-    async def _deliver(self, errands: dict[str, _Errand]) -> None:
-        """A report is safe to repeat: on a new connection, or under the day that the store has named."""
-        with contextlib.suppress(ConnectionError):
-            await self._report(errands)
-        for _ in range(2):
-            if errands:
-                await self._report(errands)
-        if errands:
-            raise StoreError("it turns reports away")
-
-    async def _report(self, errands: dict[str, _Errand]) -> None:
-        """One round trip. The errands that it completes are removed."""
+    async def _report(self, batches: dict[str, _Batch]) -> None:
+        """One round trip. The batches that it completes are removed."""
         reports, calls, now = {}, [], time.monotonic()
-        for name, errand in errands.items():
-            account = self._accounts[name]
-            asks = [Ask.of(question.reservation.key, question.claim) for question in errand.questions]
-            reports[name] = account.report(asks, self._day, now)
-            calls.append((account.redis_keys(self._day), _encode(reports[name])))
-        for name, reply in zip(reports, await self._link.run(calls), strict=True):
-            state = _decode_state(reply)
-            self._day = int(state.now // DAY)
-            if state.applied:
-                self._accounts[name].confirm(reports[name], now)
-                ledger = state.ledger()
-                for question in errands[name].questions:
-                    self._answer(question, ledger, state.now)
-                _finish(errands.pop(name).releases)
+        for name, batch in batches.items():
+            requests = [(pending.request, pending.reservation.key) for pending in batch.reserves]
+            reports[name] = self._totals[name].report(requests, self._day, now)
+            calls.append((self._totals[name].redis_keys(self._day), msgspec.msgpack.encode(reports[name])))
+        for name, packed in zip(reports, await self._connection.run(calls), strict=True):
+            reply = msgspec.msgpack.decode(packed, type=ReportReply)
+            self._day = int(reply.now // DAY)
+            if reply.applied:
+                self._totals[name].confirm(reports[name], now)
+                usage = reply.key_usage()
+                for pending in batches[name].reserves:
+                    self._decide(pending, usage, reply.now)
+                _complete(batches.pop(name).settlements)
                 self._unreadable.discard(name)
-            elif state.unreadable is not None:
+            elif reply.unreadable is not None:
                 if name not in self._unreadable:
                     self._unreadable.add(name)
                     message = "The store's %s is not a number. The key %r is %s until it is set or deleted."
-                    log.error(message, state.unreadable, name, _OUTCOMES[self._on_failure])
-                self._end_without_store(errands.pop(name))
+                    logger.error(message, reply.unreadable, name, _OUTCOMES[self._on_failure])
+                self._complete_without_store(batches.pop(name))
 
-    def _answer(self, question: _Question, ledger: Ledger, now: float) -> None:
-        key = question.reservation.key
+    def _decide(self, pending: _PendingReserve, usage: KeyUsage, now: float) -> None:
         try:
-            grant = ledger.reserve(key, question.claim, now)
+            granted = usage.reserve(pending.reservation.key, pending.request, now)
         except GatewayError as refusal:
-            _refuse(question, refusal)
+            pending.refuse(refusal)
         else:
-            ledger.write_headers(question.reservation.headers, key, now)
-            self._grant(question, grant)
+            pending.reservation.limit_status = usage.status(now)
+            self._grant(pending, granted)
 
-    def _grant(self, question: _Question, grant: Held) -> None:
-        reservation = question.reservation
-        if question.answer.cancelled() or reservation.released:
-            self._errand(reservation.key.name)  # The next report leaves it out, which takes it back.
+    def _grant(self, pending: _PendingReserve, granted: Amount) -> None:
+        reservation = pending.reservation
+        if pending.decided.cancelled() or reservation.is_settled:
+            self._schedule_report(reservation.key.name)  # The next report leaves it out, which frees it.
         else:
-            reservation.add(grant)
-            self._accounts[reservation.key.name].held.add(grant)
-        _finish([question.answer])
+            reservation.amount.add(granted)
+            self._totals[reservation.key.name].reserved.add(granted)
+        _complete([pending.decided])
 
-    def _give_up(self, errands: dict[str, _Errand], error: Exception) -> None:
-        if not self._down:
-            self._down = True
+    def _begin_outage(self, batches: dict[str, _Batch], error: Exception) -> None:
+        if not self._is_down:
+            self._is_down = True
             message = "The store at %s is unavailable (%s). Limited keys are %s until it is back."
-            expected = isinstance(error, StoreError | ConnectionError)
-            log.error(message, self._link.address, error, _OUTCOMES[self._on_failure], exc_info=not expected)
-        queued, self._errands = self._errands, defaultdict(_Errand)
-        for name, errand in [*errands.items(), *queued.items()]:
-            self._errand(name)  # The report is still due, and it is the probe.
-            self._end_without_store(errand)
+            is_bug = not isinstance(error, StoreError | ConnectionError)
+            logger.error(
+                message, self._connection.address, error, _OUTCOMES[self._on_failure], exc_info=is_bug
+            )
+        queued, self._batches = self._batches, defaultdict(_Batch)
+        for name, batch in [*batches.items(), *queued.items()]:
+            self._schedule_report(name)  # The report is still due, and serves as the probe.
+            self._complete_without_store(batch)
 
-    def _end_without_store(self, errand: _Errand) -> None:
-        for question in errand.questions:
-            self._answer_without_store(question)
-        _finish(errand.releases)
+    def _complete_without_store(self, batch: _Batch) -> None:
+        for pending in batch.reserves:
+            self._decide_without_store(pending)
+        _complete(batch.settlements)
 
-    def _answer_without_store(self, question: _Question) -> None:
-        key, claim = question.reservation.key, question.claim
+    def _decide_without_store(self, pending: _PendingReserve) -> None:
+        key, request = pending.reservation.key, pending.request
         counts_requests = key.limits.requests_per_minute is not None or key.limits.concurrent is not None
-        if self._on_failure == "deny" and (counts_requests or claim.least_tokens or claim.least_usd):
+        if self._on_failure == "deny" and (counts_requests or request.min_tokens or request.min_usd):
             message = "The gateway cannot read this key's limits from its store."
-            _refuse(question, GatewayError(503, message, code="store_unavailable", retry_after=1))
+            pending.refuse(GatewayError(503, message, code="store_unavailable", retry_after=1))
         else:
-            # Held all the same, so that it counts from the moment that the store is back.
-            tokens = min(claim.most_tokens, key.limits.tokens_per_minute or 0)
-            usd = min(claim.most_usd, key.budget.usd) if key.budget else 0.0
-            self._grant(question, Held(claim.requests, tokens, usd))
+            # It is reserved all the same, so that it counts as soon as the store is back.
+            tokens = min(request.max_tokens, key.limits.tokens_per_minute or 0)
+            usd = min(request.max_usd, key.budget.usd) if key.budget else 0.0
+            self._grant(pending, Amount(request.requests, tokens, usd))
 
 
-def _refuse(question: _Question, error: GatewayError) -> None:
-    if not question.answer.done():
-        question.answer.set_exception(error)
-
-
-def _finish(waiters: list[asyncio.Future[None]]) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(None)
+def _complete(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)

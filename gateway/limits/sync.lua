@@ -1,8 +1,7 @@
--- One gateway process reports on one key, and asks for more. ledger.py has the same rules and their reasons.
--- A report states totals rather than changes, so it is safe to repeat, and it mends any that was lost.
--- Returns the state that the asks were decided on, from which the caller works out the answers.
+-- Applies one process's report on one key, and decides its requests to reserve.
+-- redis_store.py describes the protocol. key_usage.py has the same rules of admission, with their reasons.
 
-local requests_key, tokens_key, held_key, receipt_key = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local requests_key, tokens_key, reserved_key, receipt_key = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local spent_keys = {day = KEYS[5], month = KEYS[6]}
 local report = cmsgpack.unpack(ARGV[1])
 
@@ -30,23 +29,26 @@ local function read_window(key)
   return buckets, total
 end
 
-local function add_to_window(key, buckets, amount)
+local function add_to_window(buckets, amount)
   local expires, last = now + report.window, buckets[#buckets]
   if last and last[1] >= math.floor(expires) then
     buckets[#buckets] = {math.max(last[1], expires), last[2] + amount}
   else
     buckets[#buckets + 1] = {expires, amount}
   end
+end
+
+local function write_window(key, buckets)
   redis.call('SET', key, cmsgpack.pack(buckets), 'EX', report.window + 1)
 end
 
--- Nothing is done for a report that names another day's keys, or that was delayed and overtaken.
+-- Ignore a report that names another day's keys, or that arrives after a later one.
 local receipt = read(receipt_key, {number = 0, tokens = 0, usd = report.charged.usd})
 if report.day ~= math.floor(now / DAY) or report.number <= receipt.number then
   return cmsgpack.pack({now = now, applied = false})
 end
 
--- Nor while an operator has set a sum to something else. The charge then waits in the caller's totals.
+-- Ignore it too while a sum is not a number. The charge stays in the process's totals until that is fixed.
 local spent = {}
 for period, key in pairs(spent_keys) do
   local text = redis.pcall('GET', key) or '0'
@@ -56,8 +58,8 @@ for period, key in pairs(spent_keys) do
   end
 end
 
--- Charge what the receipt does not show, or without one what was never confirmed. If a failover has lost the
--- last writes, the receipt went back with them, so the money is charged again. Old tokens no longer matter.
+-- The receipt says what this process has been charged, so charge the rest. If a failover lost the last
+-- writes, it lost the receipt's too, and that money is charged again. Lost tokens are not, as they soon expire.
 local new_tokens = report.used.tokens - math.max(receipt.tokens, report.charged.tokens)
 local new_usd = report.used.usd - receipt.usd
 receipt = {number = report.number, tokens = report.used.tokens, usd = report.used.usd}
@@ -66,7 +68,8 @@ redis.call('SET', receipt_key, cmsgpack.pack(receipt), 'EX', RECEIPT_SECONDS)
 local requests, request_total = read_window(requests_key)
 local tokens, token_total = read_window(tokens_key)
 if new_tokens > 0 then
-  add_to_window(tokens_key, tokens, new_tokens)
+  add_to_window(tokens, new_tokens)
+  write_window(tokens_key, tokens)
   token_total = token_total + new_tokens
 end
 if new_usd > 0 then
@@ -80,55 +83,72 @@ local function add(sum, part)
   sum.requests, sum.tokens, sum.usd = sum.requests + part.requests, sum.tokens + part.tokens, sum.usd + part.usd
 end
 
--- Sum what all processes hold, and forget those that have stopped reporting.
-local own, held = report.held, {requests = 0, tokens = 0, usd = 0}
-add(held, own)
-local fields = redis.call('HGETALL', held_key)
+-- Sum what all processes have reserved, and forget those that have stopped reporting.
+local own, reserved = report.reserved, {requests = 0, tokens = 0, usd = 0}
+add(reserved, own)
+local fields = redis.call('HGETALL', reserved_key)
 for i = 1, #fields, 2 do
   local process, theirs = fields[i], cmsgpack.unpack(fields[i + 1])
   if theirs.expires <= now then
-    redis.call('HDEL', held_key, process)
+    redis.call('HDEL', reserved_key, process)
   elseif process ~= report.process then
-    add(held, theirs)
+    add(reserved, theirs)
   end
 end
 
 local state = cmsgpack.pack({
-  now = now, applied = true, requests = requests, tokens = tokens, held = held, spent = spent,
+  now = now, applied = true, requests = requests, tokens = tokens, reserved = reserved, spent = spent,
 })
 
-local admitted = 0
-for _, ask in ipairs(report.asks) do
-  local claim, grant, fits = ask.claim, {requests = ask.claim.requests, tokens = 0, usd = 0}, true
-  if claim.requests > 0 then
-    fits = (not ask.requests_per_minute or request_total + admitted < ask.requests_per_minute)
-      and (not ask.concurrent or held.requests < ask.concurrent)
-  end
-  if claim.least_tokens > 0 then
-    local left = ask.tokens_per_minute - token_total - held.tokens
-    fits = fits and claim.least_tokens <= left
-    grant.tokens = math.min(claim.most_tokens, left)
-  end
-  if claim.least_usd > 0 then
-    local left = ask.budget - spent[ask.per] - held.usd
-    fits = fits and claim.least_usd <= left
-    grant.usd = math.min(claim.most_usd, left)
-  end
-  if fits then
-    admitted = admitted + (ask.requests_per_minute and claim.requests or 0)
-    add(held, grant)
-    add(own, grant)
+local function remove_request(admitted_at)
+  local expires = admitted_at + report.window
+  for _, bucket in ipairs(expires > now and requests or {}) do
+    if bucket[1] >= expires then
+      if bucket[2] > 0 then
+        bucket[2], request_total = bucket[2] - 1, request_total - 1
+      end
+      return
+    end
   end
 end
-if admitted > 0 then
-  add_to_window(requests_key, requests, admitted)
+
+for _, pair in ipairs(report.requests) do
+  local request, limits = pair[1], pair[2]
+  local grant, fits = {requests = request.requests, tokens = 0, usd = 0}, true
+  if request.requests > 0 then
+    fits = (not limits.requests_per_minute or request_total < limits.requests_per_minute)
+      and (not limits.concurrent or reserved.requests < limits.concurrent)
+  end
+  if request.min_tokens > 0 then
+    local left = limits.tokens_per_minute - token_total - reserved.tokens
+    fits = fits and request.min_tokens <= left
+    grant.tokens = math.min(request.max_tokens, left)
+  end
+  if request.min_usd > 0 then
+    local left = limits.usd - spent[limits.per] - reserved.usd
+    fits = fits and request.min_usd <= left
+    grant.usd = math.min(request.max_usd, left)
+  end
+  if fits then
+    if request.requests > 0 and limits.requests_per_minute then
+      add_to_window(requests, 1)
+      request_total = request_total + 1
+    end
+    add(reserved, grant)
+    add(own, grant)
+  else
+    remove_request(request.admitted_at)
+  end
+end
+if #report.requests > 0 and #requests > 0 then
+  write_window(requests_key, requests)
 end
 
 if own.requests > 0 then
-  own.expires = now + report.lease
-  redis.call('HSET', held_key, report.process, cmsgpack.pack(own))
-  redis.call('EXPIRE', held_key, report.lease)
+  own.expires = now + report.ttl
+  redis.call('HSET', reserved_key, report.process, cmsgpack.pack(own))
+  redis.call('EXPIRE', reserved_key, report.ttl)
 else
-  redis.call('HDEL', held_key, report.process)
+  redis.call('HDEL', reserved_key, report.process)
 end
 return state

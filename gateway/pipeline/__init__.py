@@ -1,1 +1,1 @@
-"""One request's way through the gateway. Start at `pipeline.py`."""
+"""The stages that every request passes through. Start with `Pipeline._handle` in `pipeline.py`."""

@@ -1,142 +1,141 @@
-"""Generating: pick a target, count, reserve, call it, and on failure go round again."""
+"""Generating: the targets to try, and the call to one of them."""
 
 import asyncio
 from functools import partial
 
-from gateway.core.errors import GatewayError, unsupported
+from gateway.core.errors import model_not_found, unsupported
 from gateway.core.offload import offload_if_large
-from gateway.counting.source import SOURCE_HEADER
-from gateway.pipeline.accounting import account
-from gateway.pipeline.call import Attempt, Call
-from gateway.pipeline.sizing import Job, prepare
+from gateway.endpoints.base import GenerationEndpoint, ParsedRequest
+from gateway.limits.price import cost
+from gateway.pipeline import usage
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.context import RequestContext
+from gateway.pipeline.handler import Handler
+from gateway.pipeline.preparation import PreparedGeneration, Preparer
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.request import Request
-from gateway.routing.affinity import affinity
 from gateway.routing.balance import by_prefix, least_busy, weighted
-from gateway.routing.catalog import Target
-from gateway.routing.plan import Balancer, Plan
-from gateway.routing.route import Route, generation_routes
+from gateway.routing.candidate import Candidate, generation_candidates
+from gateway.routing.catalog import Model
+from gateway.routing.retry_plan import Balancer, RetryPlan
 from gateway.wire.http import HttpResponse
 
-_ATTEMPT_HEADERS = (
-    "x-gateway-backend-request-id",
-    "x-gateway-max-tokens",
-    "x-gateway-prompt-tokens",
-    SOURCE_HEADER,
-)
 
+class GenerationHandler(Handler[PreparedGeneration]):
+    def __init__(
+        self,
+        context: RequestContext,
+        endpoint: GenerationEndpoint,
+        parsed: ParsedRequest[Request],
+        model: Model,
+    ) -> None:
+        self._context = context
+        self._endpoint = endpoint
+        self._parsed = parsed
+        self._model = model
+        self._preparer = Preparer(context, endpoint, parsed.content, model, self._check_other_models())
 
-async def generate(call: Call, request: Request) -> bytes:
-    """A plain answer, or the end of a stream."""
-    model = call.model
-    if not model.targets:
-        raise unsupported("This model has no targets, so it serves only the token routes.", "model")
-    call.record.stream = request.stream
-    routes = generation_routes(model.targets_for(call.client.headers), call.requested)
-    client = call.record.key or call.record.client or ""
-    plan = Plan(routes, model.settings.attempts, _balancer(model.settings.balance, request), client)
-    jobs: dict[Target, Job] = {}
-    while True:
-        route = await plan.next()
-        # From now and not from the call, or a burst would all pick one replica while it waits to be counted.
-        route.health.in_flight += 1
+    def plan(self) -> RetryPlan:
+        context, model = self._context, self._model
+        if not model.targets:
+            raise unsupported("This model has no targets, so it serves only the token routes.", "model")
+        candidates = generation_candidates(model.targets_for(context.downstream.headers), self._parsed.model)
+        return RetryPlan(candidates, model.settings.attempts, self._balancer(), context.client)
+
+    async def prepare(self, candidate: Candidate) -> PreparedGeneration:
+        return await self._preparer.prepare(candidate)
+
+    async def send(self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
+        context, backend, payload = self._context, candidate.backend, prepared.payload
+        attempt.headers.update(prepared.headers)
+        attempt.begin_call(candidate, context.metrics)
         try:
-            if (job := await _admitted_job(call, request, route, plan, jobs)) is None:
-                continue
-            try:
-                answer = await _attempt(call, route, job)
-            except GatewayError as error:
-                if call.outlet is not None:
-                    plan.broke_off(route, error)
-                    raise
-                plan.failed(route, error)
-            except asyncio.CancelledError:
-                if call.record.first_token is None:
-                    plan.abandoned(route)
-                raise
+            response = await backend.generate(payload, context.upstream_headers)
+            if request_id := backend.request_id(response):
+                attempt.headers["x-gateway-backend-request-id"] = request_id
+            answer = await (self._stream if payload.request.stream else self._read)(
+                response, prepared, attempt
+            )
+        except BaseException as error:
+            attempt.end_call(error, context.metrics)
+            # A client that leaves pays for its prompt. A failure costs nothing unless output was sent.
+            if isinstance(error, asyncio.CancelledError) or attempt.first_token is not None:
+                await self._complete_usage(candidate, prepared, attempt)
             else:
-                plan.succeeded(route)
-                return answer
-        finally:
-            route.health.in_flight -= 1
+                attempt.usage = None
+            raise
+        attempt.end_call(None, context.metrics)
+        await self._complete_usage(candidate, prepared, attempt)
+        return answer
 
-
-async def _admitted_job(
-    call: Call, request: Request, route: Route, plan: Plan, jobs: dict[Target, Job]
-) -> Job | None:
-    """The request as counted and reserved for this route. None when the plan has to choose again."""
-    if (job := jobs.get(route.target)) is None:
+    async def _read(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
+        payload = prepared.payload
+        body = await response.read(acquire=self._context.quota.acquire)
         try:
-            job = jobs[route.target] = await prepare(call, request, route)
-        except GatewayError as error:
-            plan.rule_out(route.target, error)
-            return None
-        if job.is_tight:
-            plan.put_last(route.target)
-            return None
-    if call.lease is None:
-        await call.admit(job.demand())
-        return job
-    try:
-        await call.lease.grow(job.demand())  # A fallback may count more or cost more.
-    except GatewayError as error:
-        plan.rule_out(route.target, error)
-        return None
-    return job
+            reply = await offload_if_large(len(body), payload.codec.reply, payload, body)
+        except MALFORMED as error:
+            raise malformed_answer(error) from None
+        attempt.headers["content-type"] = _content_type(response, "application/json")
+        attempt.response_model, attempt.reported = reply.model, reply.usage
+        attempt.usage = usage.of_answer(self._endpoint, prepared, reply)
+        return reply.body
 
+    async def _stream(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
+        attempt.headers["content-type"] = _content_type(response, "text/event-stream")
+        try:
+            codec = prepared.payload.codec.stream(prepared.payload, prepared.exact_tokens)
+            try:
+                end = await StreamPump(self._context, attempt, response, codec).run()
+            finally:
+                attempt.response_model, attempt.usage = codec.model, usage.of_stream(prepared, codec)
+        except BaseException:
+            response.close()
+            raise
+        attempt.reported = codec.usage
+        return end
 
-def _balancer(name: str, request: Request) -> Balancer:
-    if name == "prefix":
-        return partial(by_prefix, affinity=affinity(request))
-    return least_busy if name == "least_busy" else weighted
+    async def _complete_usage(
+        self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt
+    ) -> None:
+        """Make the one usage value that metrics, limits and cost all read."""
+        if attempt.reported is not None and attempt.reported.input:
+            candidate.target.pool.windows.follow(candidate.model)
+            self._check_local_count(candidate, prepared, attempt.reported.input)
+        if attempt.usage is None or attempt.usage.input is None:
+            attempt.usage = usage.with_prompt(attempt.usage, await self._preparer.prompt_tokens(prepared))
+        if (price := candidate.target.settings.price) is not None:
+            attempt.cost = cost(price, attempt.usage)
 
+    def _check_local_count(self, candidate: Candidate, prepared: PreparedGeneration, reported: int) -> None:
+        if prepared.count is not None and (kind := prepared.count.checkable_as) is not None:
+            counted = prepared.count.total
+            candidate.target.sources.trust.record(kind, counted, reported)
+            self._context.metrics.count_check(self._model.name, candidate.backend.name, counted == reported)
 
-async def _attempt(call: Call, route: Route, job: Job) -> bytes:
-    if call.record.attempts:
-        for name in _ATTEMPT_HEADERS:
-            call.headers.pop(name, None)
-    call.headers.update(job.headers)
-    call.codec, call.record.usage = None, None
-    try:
-        with Attempt(call, route):
-            response = await route.backend.generate(job.payload, call.upstream_headers)
-            if request_id := route.backend.request_id(response):
-                call.headers["x-gateway-backend-request-id"] = request_id
-            answer = await (_stream if job.payload.request.stream else _read)(call, job, response)
-    except BaseException as error:
-        if call.outlet is not None or isinstance(error, asyncio.CancelledError):
-            account(call, route, job, None)
-        raise
-    account(call, route, job, answer)
-    return answer
+    def _balancer(self) -> Balancer:
+        if (name := self._model.settings.balance) == "prefix":
+            return partial(by_prefix, affinity=self._endpoint.affinity(self._parsed.body))
+        return least_busy if name == "least_busy" else weighted
+
+    def _check_other_models(self) -> list[int | None]:
+        """Hold the other models that the body names to the key. Returns the token maximum of each."""
+        key = self._context.key
+        if key is None or (key.models is None and not key.meters_tokens):
+            return []
+        others = self._endpoint.other_models(self._parsed.body)
+        for other in others:
+            if other.name != self._parsed.model and not key.may_use(other.name):
+                raise model_not_found(other.name, other.field)
+            if other.name != self._parsed.model and key.budget is not None:
+                message = (
+                    f"This key has a budget, and the gateway has no price for the model in {other.field}."
+                )
+                raise unsupported(message, other.field)
+        return [other.max_tokens for other in others if other.generates]
 
 
 def _content_type(response: HttpResponse, expected: str) -> str:
-    """The backend's own spelling, when it names what the client is really getting."""
+    """The backend's own spelling, if it names the type that the client is really getting."""
     sent = response.headers.get("content-type", expected)
     return sent if sent.startswith(expected) and sent.isascii() and sent.isprintable() else expected
-
-
-async def _read(call: Call, job: Job, response: HttpResponse) -> bytes:
-    body = await response.read()
-    try:
-        reply = await offload_if_large(len(body), job.payload.codec.reply, job.payload, body)
-    except MALFORMED as error:
-        raise malformed_answer(error) from None
-    call.record.response_model, call.record.usage = reply.model, reply.usage
-    call.headers["content-type"] = _content_type(response, "application/json")
-    return reply.body
-
-
-async def _stream(call: Call, job: Job, response: HttpResponse) -> bytes:
-    call.headers["content-type"] = _content_type(response, "text/event-stream")
-    try:
-        codec = call.codec = job.payload.codec.stream(job.payload, job.exact_prompt_tokens)
-        try:
-            return await StreamPump(call, response, codec).run()
-        finally:
-            call.record.response_model, call.record.usage = codec.model, codec.usage
-    except BaseException:
-        response.close()
-        raise

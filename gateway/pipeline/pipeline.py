@@ -1,11 +1,10 @@
-"""Every request's way: key, body, model, answer; and once, on every exit, the books."""
+"""A request's way through the gateway. `Pipeline._handle` tells it from top to bottom."""
 
 import asyncio
 import logging
 import random
 import re
 from collections.abc import Mapping
-from time import monotonic
 from typing import Any
 
 import msgspec
@@ -13,17 +12,20 @@ import msgspec
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.headers import to_forward
 from gateway.core.offload import offload_if_large
-from gateway.endpoints.base import Endpoint, GenerationEndpoint, TokenEndpoint, requested_model
-from gateway.pipeline.call import Call, Caller, Client, Outcome
-from gateway.pipeline.generation import generate
+from gateway.endpoints.base import Endpoint, GenerationEndpoint, ParsedRequest, TokenEndpoint
+from gateway.limits.buffers import BufferQuota, BufferUsage
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.context import RequestContext
+from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
+from gateway.pipeline.generation import GenerationHandler
+from gateway.pipeline.handler import Handler
 from gateway.pipeline.snapshot import Snapshot
-from gateway.pipeline.tokenization import tokenize
-from gateway.telemetry.record import Record
+from gateway.pipeline.tokenization import TokenHandler
+from gateway.routing.catalog import Model
 from gateway.telemetry.telemetry import Telemetry
-from gateway.wire.json_object import JsonObject
 
 FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-_SANE_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:=/+@-]{1,128}")
+_VALID_REQUEST_ID = re.compile(r"[A-Za-z0-9_.:=/+@-]{1,128}")
 
 logger = logging.getLogger(__name__)
 
@@ -33,112 +35,167 @@ class Pipeline:
         self.snapshot = snapshot
         self.telemetry = telemetry
         self.active: set[asyncio.Task[Any]] = set()
+        self._buffers = BufferUsage()
         self._interrupted = False
         self._loop = asyncio.get_running_loop()
 
-    async def serve(self, endpoint: Endpoint, client: Client) -> Outcome:
-        """Raises only when cancelled, which means that the client has left."""
-        call = self._begin(endpoint, client)
+    async def _handle(self, context: RequestContext) -> bytes:
+        """Returns a plain answer, or the end of a stream."""
+        endpoint, downstream, snapshot = context.endpoint, context.downstream, context.snapshot
+
+        # Authenticate and admit. These refusals are cheap, so they come before the body is read.
+        key = context.key = (
+            None if downstream.is_trusted else snapshot.keyring.authenticate(downstream.secret)
+        )
+        if key is not None and key.is_limited:
+            context.reservation = await snapshot.limiter.admit(key, needs_tokens=endpoint.is_metered)
+
+        # Decode the body, and find the model that it names.
+        request = context.request = await _decode(context)
+        model = context.model = snapshot.catalog.find(request.model, key)
+
+        handler = _handler_for(context, request, model)
+        with handler.plan() as plan:
+            while candidate := await plan.next():
+                # Prepare: translate the request for this target, count it, and see whether it fits.
+                try:
+                    prepared = await handler.prepare(candidate)
+                except GatewayError as error:
+                    plan.rule_out(candidate, error)
+                    continue
+                if prepared.max_tokens_overflows and plan.defer(candidate):
+                    continue
+
+                # Reserve tokens and money. A fallback that needs more than is left is only skipped.
+                try:
+                    if context.reservation is not None:
+                        await context.reservation.reserve(prepared.estimate)
+                except GatewayError as error:
+                    if not context.attempts:
+                        raise
+                    plan.rule_out(candidate, error)
+                    continue
+
+                # Pick the replica, now that the tokens are known and the request may start, and send.
+                candidate = plan.pick(candidate)
+                context.attempts.append(attempt := Attempt())
+                try:
+                    answer = await handler.send(candidate, prepared, attempt)
+                except GatewayError as error:
+                    plan.record_failure(candidate, error, can_retry=attempt.stream is None)
+                except asyncio.CancelledError:
+                    plan.record_cancellation(candidate, had_output=attempt.first_token is not None)
+                    raise
+                else:
+                    plan.record_success(candidate)
+                    return answer
+
+        # No target served it. That is an error, unless a token route can answer without one.
+        attempt, answer = await handler.answer_without_target(plan.failure())
+        context.attempts.append(attempt)
+        return answer
+
+    async def serve(self, endpoint: Endpoint, downstream: Downstream) -> Response:
+        """Handle a request, then report and settle it. Raises only if the client has left."""
+        context = self._begin(endpoint, downstream)
         task = asyncio.current_task(self._loop)
         assert task is not None
         self.active.add(task)
+        response = None
         try:
-            outcome = Outcome(call.headers, await self._answer(endpoint, call))
-            call.record.status = 200
-            call.keep_output(outcome.body)
+            response = await _respond(context, await self._handle(context))
         except asyncio.CancelledError:
             if not self._interrupted:
                 raise
             task.uncancel()
-            outcome = _failed(endpoint, call, shutting_down())
+            response = _error_response(context, shutting_down())
         except Exception as error:
-            outcome = _failed(endpoint, call, _presentable(error, call.record))
+            response = _error_response(context, _for_client(error, context.request_id))
         finally:
             self.active.discard(task)
-            self.telemetry.finish(call.record, call.trace)
-            # Before the last byte, so that the client's next request finds its reservation gone.
-            if call.lease is not None and (stored := call.lease.settle(call.used_tokens, call.used_usd)):
-                await stored
-        return outcome
+            context.quota.close()
+            record = context.to_record(response)
+            self.telemetry.finish(record, context.trace)
+            # Settle before the last bytes are sent, so that the client's next request sees the result.
+            if context.reservation is not None:
+                tokens = record.usage.total if record.usage and endpoint.is_metered else 0
+                if settled := context.reservation.settle(tokens, record.cost or 0.0):
+                    await settled
+        return response
 
-    async def call(self, endpoint: TokenEndpoint[Any], caller: Caller) -> Any:
+    async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
         """A token route's JSON, for callers that are not HTTP clients. Failures are raised."""
-        outcome = await self.serve(endpoint, caller)
-        if outcome.error is not None:
-            raise outcome.error
-        return await offload_if_large(len(outcome.body), msgspec.json.decode, outcome.body)
+        response = await self.serve(endpoint, downstream)
+        if response.error is not None:
+            raise response.error
+        return await offload_if_large(len(response.body), msgspec.json.decode, response.body)
 
     def interrupt(self) -> None:
-        """End every request that is under way with an error."""
+        """End every running request with an error."""
         self._interrupted = True
         for task in self.active:
             task.cancel()
 
-    def _begin(self, endpoint: Endpoint, client: Client) -> Call:
-        headers = client.headers
-        record = Record(
-            operation=endpoint.operation,
-            route=endpoint.path,
-            api=endpoint.api,
-            span_content=endpoint.span_content,
-            request_id=request_id(headers),
-            client=client.address,
-            started=monotonic(),
-        )
+    def _begin(self, endpoint: Endpoint, downstream: Downstream) -> RequestContext:
+        headers = downstream.headers
+        identifier = request_id(headers)
         trace = self.telemetry.begin(endpoint.operation, headers)
-        upstream = trace.headers
-        upstream.update(to_forward(headers, FORWARDED_HEADERS))
-        upstream["x-request-id"] = record.request_id
-        return Call(client, self.snapshot, self.telemetry.metrics, record, trace)
-
-    async def _answer(self, endpoint: Endpoint, call: Call) -> bytes:
-        client, snapshot, record = call.client, call.snapshot, call.record
-        if not client.is_trusted and (key := snapshot.keyring.authenticate(client.secret)):
-            call.key, record.key = key, key.name
-
-        data = await client.read_body(snapshot.config.server.max_body)
-        requested, question = await offload_if_large(len(data), _parse, endpoint, data, record)
-        requested = requested or snapshot.catalog.default
-        if requested is None:
-            raise invalid_request("The request names no model, and there is no default_model.", "model")
-
-        call.requested = record.original_model = requested
-        call.model = snapshot.catalog.find(requested, call.key)
-        record.model = call.model.name
-        if isinstance(endpoint, GenerationEndpoint):
-            return await generate(call, question)
-        return await tokenize(call, endpoint, question)
+        upstream = {**trace.headers, **to_forward(headers, FORWARDED_HEADERS), "x-request-id": identifier}
+        quota = BufferQuota(self._buffers, self.snapshot.config.server.max_buffered)
+        metrics = self.telemetry.metrics
+        return RequestContext(
+            endpoint, downstream, self.snapshot, metrics, trace, identifier, upstream, quota
+        )
 
 
-def _parse(endpoint: Endpoint, data: bytes, record: Record) -> tuple[str | None, Any]:
-    body = record.body = JsonObject.parse(data)
-    return requested_model(body), endpoint.parse(body)
+async def _decode(context: RequestContext) -> ParsedRequest[Any]:
+    endpoint, snapshot = context.endpoint, context.snapshot
+    context.quota.client = context.client
+    data = await context.downstream.read_body(snapshot.config.server.max_body, context.quota)
+    body = context.body = await offload_if_large(len(data), endpoint.decode, data)
+    context.quota.acquire(body.decoded_size)
+    return await offload_if_large(len(data), endpoint.read, body, snapshot.catalog.default)
 
 
-def request_id(headers: Mapping[str, str]) -> str:
-    offered = headers.get("x-request-id")
-    return offered if offered and _SANE_REQUEST_ID.fullmatch(offered) else random.randbytes(16).hex()
+def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Model) -> Handler[Any]:
+    if isinstance(context.endpoint, GenerationEndpoint):
+        return GenerationHandler(context, context.endpoint, request, model)
+    assert isinstance(context.endpoint, TokenEndpoint)
+    return TokenHandler(context, context.endpoint, request, model)
 
 
-def shutting_down() -> GatewayError:
-    return GatewayError(503, "The gateway is shutting down.", code="shutting_down", retry_after=1)
+async def _respond(context: RequestContext, answer: bytes) -> Response:
+    """A large answer is sent here but for its end, so it counts against the key until it has been read."""
+    context.keep_output(answer)
+    headers = context.response_headers()
+    return Response(headers, await context.downstream.send_all_but_end(headers, answer))
 
 
-def _failed(endpoint: Endpoint, call: Call, error: GatewayError) -> Outcome:
-    # Its traceback would keep the request's frames, and so its body, alive until the next collection.
-    call.record.status, call.record.error = error.status, error.with_traceback(None)
-    if call.outlet is not None and call.codec is not None:
-        call.keep_output(b"".join(call.unsent))
-        return Outcome(call.headers, b"".join(call.unsent) + call.codec.write_error(error), error)
-    return Outcome(call.headers, msgspec.json.encode(endpoint.format_error(error)), error)
+def _error_response(context: RequestContext, error: GatewayError) -> Response:
+    # The traceback would keep the request's frames, and so its body, alive until the next collection.
+    error = error.with_traceback(None)
+    if context.attempts and (stream := context.attempts[-1].stream) is not None:
+        body = stream.end_with(error)
+    else:
+        body = msgspec.json.encode(context.endpoint.format_error(error))
+    return Response(context.response_headers(), body, error)
 
 
-def _presentable(error: Exception, record: Record) -> GatewayError:
+def _for_client(error: Exception, request_id: str) -> GatewayError:
     if isinstance(error, GatewayError):
         return error
     if isinstance(error, RecursionError):
         return invalid_request("A value in the request is nested too deeply.")
-    return unexpected(error, record.request_id)
+    return unexpected(error, request_id)
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    offered = headers.get("x-request-id")
+    return offered if offered and _VALID_REQUEST_ID.fullmatch(offered) else random.randbytes(16).hex()
+
+
+def shutting_down() -> GatewayError:
+    return GatewayError(503, "The gateway is shutting down.", code="shutting_down", retry_after=1)
 
 
 def unexpected(error: Exception, request_id: str) -> GatewayError:

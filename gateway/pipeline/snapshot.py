@@ -12,7 +12,7 @@ from gateway.config.schema import Config, ModelSettings, StoreSettings, TargetSe
 from gateway.core.errors import SetupError
 from gateway.core.patterns import is_pattern
 from gateway.counting.cache import AnswerCache
-from gateway.counting.counter import Sources
+from gateway.counting.counter import TargetSources
 from gateway.counting.sources import TokenSources
 from gateway.counting.trust import CountTrust
 from gateway.limits.limiter import Limiter
@@ -22,8 +22,8 @@ from gateway.telemetry.metrics import Metrics
 from gateway.tokenization.styles import VLLM
 from gateway.wire.client import create_client
 
-WINDOW_PATIENCE = 2.0
-"""How long a start waits for engines to tell their windows. Those that are slower do so later."""
+WINDOW_LOOKUP_TIMEOUT = 2.0
+"""Seconds that a start waits for engines to report their context windows. Slower ones report later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +84,8 @@ class _ModelBuilder:
         self.sources = sources
         self._pools = pools
         self._backends = {name: pool.backend for name, pool in pools.items()}
-        self._agreements = {
-            _counting(model.name, target.settings): target.sources.trust
+        self._previous_trust = {
+            _trust_key(model.name, target.settings): target.sources.trust
             for model in (previous.catalog.models if previous else ())
             for target in model.targets
         }
@@ -95,12 +95,12 @@ class _ModelBuilder:
         for target in settings.targets:
             pool = self._pools[target.backend]
             sources = await self._sources(name, target, pool.backend)
-            sources.trust = self._agreements.get(_counting(name, target), sources.trust)
+            sources.trust = self._previous_trust.get(_trust_key(name, target), sources.trust)
             targets.append(Target(target, pool, sources))
         own = await self._sources(name, TokenSettings() if targets else settings, None)
         return Model(name, settings, targets, own)
 
-    async def _sources(self, model: str, settings: TokenSettings, backend: Backend | None) -> Sources:
+    async def _sources(self, model: str, settings: TokenSettings, backend: Backend | None) -> TargetSources:
         source, style, where = settings.tokenizer, VLLM, ""
         if backend is not None:
             source, style = source or backend.own_tokenizer, backend.render_style
@@ -111,11 +111,11 @@ class _ModelBuilder:
                 tokenizer = await self.sources.open(source, settings.chat_template, style, self._backends)
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
-        return Sources(tokenizer, self.sources.of_backend, CountTrust(f"the model {model!r}{where}"))
+        return TargetSources(tokenizer, self.sources.of_backend, CountTrust(f"the model {model!r}{where}"))
 
 
-def _counting(model: str, target: TargetSettings) -> tuple[object, ...]:
-    """While these stay, a tokenizer that disagreed with its backend is not trusted afresh."""
+def _trust_key(model: str, target: TargetSettings) -> tuple[object, ...]:
+    """A reload that changes none of these keeps what was learned about the target's local counts."""
     return model, target.backend, target.model, target.tokenizer, target.chat_template
 
 
@@ -129,4 +129,4 @@ async def _learn_windows(models: list[Model]) -> None:
                 target.pool.windows.follow(name)
                 lookups |= target.pool.windows.lookups
     if lookups:
-        await asyncio.wait(lookups, timeout=WINDOW_PATIENCE)
+        await asyncio.wait(lookups, timeout=WINDOW_LOOKUP_TIMEOUT)

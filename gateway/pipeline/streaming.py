@@ -1,138 +1,143 @@
-"""Carrying a stream from a backend to its client."""
+"""Carrying a stream from a backend to its client.
+
+Events are pushed: the backend connection's read callback passes each read through the codec and writes the
+result to the client, so an event costs no task switch. The request's task sleeps in `run`, and wakes only
+when there is something to wait for or decide. A stream has three phases.
+
+1. Until the first content, output is held back and the client has no status line, so a failure can still be
+   retried on another target. A heartbeat that falls due, or too much held output, ends this phase early.
+2. Output is written as it comes. If the client falls behind, reading from the backend is paused until it
+   has caught up. If the backend is silent, the client is sent heartbeats.
+3. The last output is held back again, and returned. The pipeline sends it after settling the key's limits.
+"""
+
+from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from gateway.core.errors import GatewayError
-from gateway.pipeline.call import Call, Outlet
+from gateway.pipeline.downstream import ResponseStream
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.http import HttpResponse
 from gateway.wire.sse import HEARTBEAT
 
+if TYPE_CHECKING:
+    from gateway.pipeline.attempt import Attempt
+    from gateway.pipeline.context import RequestContext
+
 MAX_HELD = 2**16
-"""Bytes of content-free events that are held back for the sake of a retry."""
+"""Bytes of events without content that are held back so that the request can be retried."""
 
 
 class StreamPump:
-    """Events are written from the backend's read callback. The task wakes only when there is something
-    to wait for or decide: the first content, a slow client, a heartbeat, or the end."""
-
-    __slots__ = (
-        "_call",
-        "_codec",
-        "_ended",
-        "_failure",
-        "_held",
-        "_is_behind",
-        "_last_write",
-        "_outlet",
-        "_record",
-        "_response",
-        "_waiter",
-        "_write_directly",
-    )
-
-    def __init__(self, call: Call, response: HttpResponse, codec: StreamCodec) -> None:
-        self._call = call
-        self._record = call.record
+    def __init__(
+        self, context: RequestContext, attempt: Attempt, response: HttpResponse, codec: StreamCodec
+    ) -> None:
+        self._context = context
+        self._attempt = attempt
         self._response = response
         self._codec = codec
-        self._outlet: Outlet | None = None
-        self._waiter: asyncio.Future[None] | None = None
-        self._failure: Exception | None = None
-        self._ended = self._is_behind = False
-        self._held = 0
-        self._write_directly: Callable[[bytes], bool] | None = None
-        """Set once there is nothing left to note about a read that is relayed as it came."""
+        self._client: ResponseStream | None = None
+        self._held = bytearray()
+        self._queued = 0
+        """Bytes that wait for a client that has fallen behind."""
         self._last_write = monotonic()
+        self._has_ended = False
+        self._failure: Exception | None = None
+        self._waiter: asyncio.Future[None] | None = None
 
     async def run(self) -> bytes:
-        """Returns the stream's last bytes unsent, so that they can follow the settling of limits."""
-        call, codec = self._call, self._codec
-        heartbeat = call.snapshot.config.server.heartbeat
-        call.unsent = []
+        codec, heartbeat = self._codec, self._context.snapshot.config.server.heartbeat
         self._response.pipe(self._on_data, self._on_end)
-        while not self._ended:
-            quiet_for = monotonic() - self._last_write
-            if self._outlet is None and (codec.started or self._held > MAX_HELD or quiet_for >= heartbeat):
-                await self._open()
-                held = b"".join(call.unsent)
-                self._send(held if held and (codec.started or self._ended) else held + HEARTBEAT)
-                call.unsent = []
-            elif self._outlet is not None and self._is_behind:
-                await self._outlet.drain()
-                self._is_behind, self._last_write = False, monotonic()
-                self._response.resume()
-            elif quiet_for >= heartbeat:
-                self._send(HEARTBEAT)
-            else:
-                await self._sleep(heartbeat - quiet_for)
-        if self._outlet is None and (codec.started or self._failure is None):
+
+        while not (codec.started or self._has_ended or len(self._held) > MAX_HELD):
+            if not await self._sleep_until(self._last_write + heartbeat):
+                break
+        if self._failure is None or codec.started:
             await self._open()
+
+        while not self._has_ended:
+            if self._queued:
+                await self._wait_for_client()
+            elif not await self._sleep_until(self._last_write + heartbeat):
+                self._write(HEARTBEAT)
+
         if self._failure is not None:
             raise self._failure
-        return b"".join(call.unsent)
+        return bytes(self._held)
 
-    async def _open(self) -> None:
-        self._outlet = self._call.outlet = await self._call.client.open_stream(self._call.headers)
+    def end_with(self, error: GatewayError) -> bytes:
+        """The last bytes of a stream that failed after it was opened."""
+        self._context.keep_output(bytes(self._held))
+        return bytes(self._held) + self._codec.write_error(error)
 
     def _on_data(self, data: bytes) -> None:
         codec = self._codec
         try:
             output = codec.feed(data)
-        except Exception as error:  # A bug. The task reports it; raised here it would reach only the loop.
-            self._end(b"", error)
+        except Exception as bug:  # Raised from here, it would reach only the event loop.
+            self._end(b"", bug)
             return
-        if output is data and self._write_directly is not None and not codec.finished:
-            self._last_write = monotonic()
-            if self._write_directly(data):
-                self._fall_behind()
-            return
-        if self._record.first_token is None and codec.started:
-            self._record.first_token = monotonic()
+        if self._attempt.first_token is None and codec.started:
+            self._attempt.first_token = monotonic()
         if codec.finished or codec.error:
             self._end(output, codec.error)
+        elif self._client is None:
+            self._held += output
+            self._wake()
         elif output:
-            self._send(output)
+            self._write(output)
 
     def _on_end(self, error: GatewayError | None) -> None:
-        if self._ended:
+        if self._has_ended:
             return
         try:
             self._end(b"" if error else self._codec.close(), error or self._codec.error)
         except Exception as bug:
             self._end(b"", bug)
 
-    def _send(self, output: bytes) -> None:
-        if self._outlet is None:
-            self._call.unsent.append(output)
-            self._held += len(output)
-            self._wake()
-            return
-        self._last_write = monotonic()
-        if self._call.trace.output is not None:
-            self._call.trace.output.add(output)
-        elif self._record.first_token is not None:
-            self._write_directly = self._outlet.write
-        if self._outlet.write(output):
-            self._fall_behind()
+    async def _open(self) -> None:
+        self._client = await self._context.downstream.open_stream(self._context.response_headers())
+        self._attempt.stream = self
+        if not self._has_ended:
+            held, self._held = bytes(self._held), bytearray()
+            self._write(held if held and self._codec.started else held + HEARTBEAT)
 
-    def _fall_behind(self) -> None:
-        self._is_behind = True
-        self._response.pause()
-        self._wake()
+    def _write(self, output: bytes) -> None:
+        assert self._client is not None
+        self._last_write = monotonic()
+        if self._context.trace.output is not None:
+            self._context.keep_output(output)
+        if queued := self._client.write(output):
+            self._queued = queued
+            self._response.pause()
+            self._wake()
+
+    async def _wait_for_client(self) -> None:
+        assert self._client is not None
+        self._context.quota.acquire(queued := self._queued)
+        await self._client.drain()
+        self._context.quota.release(queued)
+        self._queued, self._last_write = 0, monotonic()
+        self._response.resume()
 
     def _end(self, output: bytes, failure: Exception | None) -> None:
-        self._call.unsent.append(output)
-        self._ended, self._failure = True, failure
+        self._held += output
+        self._has_ended, self._failure = True, failure
+        if self._attempt.first_token is None and self._codec.started:
+            self._attempt.first_token = monotonic()
         if failure is None:
             self._response.release()
         else:
             self._response.close()
         self._wake()
 
-    async def _sleep(self, seconds: float) -> None:
+    async def _sleep_until(self, deadline: float) -> bool:
+        """Sleep until woken, or until the deadline. Returns False, at once, if that has passed."""
+        if (seconds := deadline - monotonic()) <= 0:
+            return False
         loop = asyncio.get_running_loop()
         self._waiter = loop.create_future()
         timer = loop.call_later(seconds + 0.001, self._wake)
@@ -140,6 +145,7 @@ class StreamPump:
             await self._waiter
         finally:
             timer.cancel()
+        return True
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

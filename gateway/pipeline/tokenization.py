@@ -7,57 +7,92 @@ import msgspec
 from gateway.core.errors import GatewayError
 from gateway.core.offload import offload_if_large
 from gateway.core.usage import Usage
-from gateway.counting.counter import Counter
-from gateway.counting.source import SOURCE_HEADER
-from gateway.endpoints.base import TokenAnswer, TokenEndpoint
-from gateway.limits.limiter import Demand
-from gateway.pipeline.call import Attempt, Call
+from gateway.counting.counter import TargetSources, TokenCounter
+from gateway.endpoints.base import ParsedRequest, TokenAnswer, TokenEndpoint
+from gateway.limits.estimate import UsageEstimate
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.context import RequestContext
+from gateway.pipeline.handler import Handler, PreparedRequest
 from gateway.routing.balance import weighted
-from gateway.routing.plan import Plan
-from gateway.routing.route import Route, token_routes
+from gateway.routing.candidate import Candidate, token_candidates
+from gateway.routing.catalog import Model
+from gateway.routing.retry_plan import RetryPlan
+from gateway.tokenization.source import SOURCE_HEADER
+
+_USES_NO_TOKENS = PreparedRequest(UsageEstimate())
 
 
-async def tokenize(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> bytes:
-    await call.admit(Demand())
-    try:
-        answer = await _ask(call, endpoint, question)
-    except GatewayError as error:
-        answer = await offload_if_large(
-            call.record.body.size if call.record.body else 0, endpoint.fall_back, question, error
-        )
-    count = sum(result.count for result in answer.results)
-    if answer.results:
-        call.record.tokenized, call.record.usage = answer.results, Usage(input=count)
-        call.headers["x-gateway-prompt-tokens"] = str(count)
-        call.headers[SOURCE_HEADER] = answer.results[0].origin
-    return await offload_if_large(count, msgspec.json.encode, answer.json)
+class TokenHandler(Handler[PreparedRequest]):
+    def __init__(
+        self, context: RequestContext, endpoint: TokenEndpoint[Any], parsed: ParsedRequest[Any], model: Model
+    ) -> None:
+        self._context = context
+        self._endpoint = endpoint
+        self._parsed = parsed
+        self._model = model
 
+    def plan(self) -> RetryPlan:
+        model, candidates = self._model, []
+        if model.targets:
+            candidates = token_candidates(
+                model.targets_for(self._context.downstream.headers), self._parsed.model
+            )
+        return RetryPlan(candidates, model.settings.attempts, weighted)
 
-async def _ask(call: Call, endpoint: TokenEndpoint[Any], question: Any) -> TokenAnswer:
-    model = call.model
-    if not model.targets:
-        window = model.settings.context_window
-        counter = Counter(model.sources, None, call.requested, None, call.upstream_headers, window)
-        return await endpoint.answer(question, counter)
-    routes = token_routes(model.targets_for(call.client.headers), call.requested)
-    plan = Plan(routes, model.settings.attempts, weighted)
-    while True:
-        route = await plan.next()
+    async def prepare(self, candidate: Candidate) -> PreparedRequest:
+        return _USES_NO_TOKENS
+
+    async def send(self, candidate: Candidate, prepared: PreparedRequest, attempt: Attempt) -> bytes:
+        target, metrics = candidate.target, self._context.metrics
+        counter = self._counter(target.sources, candidate)
+        if target.sources.tokenizer is not None:
+            return await self._encode(await self._endpoint.answer(self._parsed.content, counter), attempt)
+
+        failure: BaseException | None = None
+        attempt.begin_call(candidate, metrics)
         try:
-            return await _attempt(call, route, endpoint, question)
+            answer = await self._endpoint.answer(self._parsed.content, counter)
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            attempt.called_backend = counter.called_backend
+            attempt.end_call(failure, metrics)
+            del failure  # Its traceback refers to this frame.
+        return await self._encode(answer, attempt)
+
+    async def answer_without_target(self, failure: GatewayError) -> tuple[Attempt, bytes]:
+        """From the tokenizer of a model that has no targets, or else as the endpoint's estimate."""
+        content, size, attempt = self._parsed.content, self._parsed.body.size, Attempt()
+        try:
+            if self._model.targets:
+                raise failure
+            answer = await self._endpoint.answer(content, self._counter(self._model.sources, None))
         except GatewayError as error:
-            tokenizer_refused = error.code == "backend_auth_failed" and error.fault == "request"
-            if error.is_unsupported or error.overflow or tokenizer_refused:
-                plan.rule_out(route.target, error)
-            else:
-                plan.failed(route, error)
+            answer = await offload_if_large(size, self._endpoint.fall_back, content, error)
+        return attempt, await self._encode(answer, attempt)
 
+    def _counter(self, sources: TargetSources, candidate: Candidate | None) -> TokenCounter:
+        context = self._context
+        counter = TokenCounter(sources, None, self._parsed.model, context.upstream_headers)
+        counter.window, counter.max_text = (
+            self._model.settings.context_window,
+            context.snapshot.config.server.max_body,
+        )
+        if candidate is not None:
+            counter.backend, counter.model, counter.window = (
+                candidate.backend,
+                candidate.model,
+                candidate.window,
+            )
+            counter.edits = candidate.target.settings.body
+        return counter
 
-async def _attempt(call: Call, route: Route, endpoint: TokenEndpoint[Any], question: Any) -> TokenAnswer:
-    target = route.target
-    edits, headers = target.settings.body, call.upstream_headers
-    counter = Counter(target.sources, route.backend, route.model, edits, headers, route.window)
-    if target.sources.tokenizer is not None:  # The backend has no part in it, so its metrics have none.
-        return await endpoint.answer(question, counter)
-    with Attempt(call, route):
-        return await endpoint.answer(question, counter)
+    async def _encode(self, answer: TokenAnswer, attempt: Attempt) -> bytes:
+        count = sum(result.count for result in answer.results)
+        if answer.results:
+            attempt.tokenized, attempt.usage = answer.results, Usage(input=count)
+            attempt.headers = {"x-gateway-prompt-tokens": str(count), SOURCE_HEADER: answer.results[0].origin}
+        body = await offload_if_large(count, msgspec.json.encode, answer.json)
+        self._context.quota.acquire(len(body))
+        return body

@@ -9,6 +9,7 @@ SIZE_PER_TOKEN = 4
 # Every field counts unless it is listed here, so that one which an API adds later is charged too.
 _NOT_GENERATED = frozenset(
     {"type", "role", "status", "id", "item_id", "call_id", "signature", "logprobs", "obfuscation", "format"}
+    | {"finish_reason", "stop_reason"}
 )
 _REASONING_COPIES = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
 _TOOL_ARGUMENTS = frozenset({"input", "arguments"})

@@ -23,14 +23,14 @@ class Payload:
 
     @property
     def max_tokens(self) -> int | None:
-        """The maximum that the backend will read."""
+        """The maximum that the backend will read. Some backends take 0 or less to mean that there is none."""
         for path in self.codec.max_tokens_paths:
             if (value := self.body.get(path[0])) is None:
                 continue
             for name in path[1:]:
                 value = value.get(name) if isinstance(value, dict) else None
             if isinstance(value, (int, float)):
-                return int(value) if value >= 0 else None
+                return int(value) if value >= 1 else None
         return None
 
     def with_max_tokens(self, maximum: int) -> Payload:

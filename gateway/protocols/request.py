@@ -38,6 +38,8 @@ class Request:
     choices: int = 1
     """How many answers it asks for: `n` times the number of prompts."""
     translator: ClientTranslator | None = None
+    prompts: int = 1
+    """More than 1 for a batch of completions."""
     _chat: Chat | None = None
 
     def chat(self) -> Chat:

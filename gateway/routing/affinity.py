@@ -1,19 +1,18 @@
-"""What names a conversation: its opening, which every later turn repeats.
+"""A hash of a conversation's opening, which every later turn repeats.
 
-The opening is the system prompt and what the user said before the first answer. Only content counts,
-since clients move cache marks and reshape messages between turns. Content is summed as the JSON that it
-came in, without being decoded. A collision only puts two conversations on one replica, so CRC-32 will do.
+The opening is the system prompt and what the user said before the first answer. Only content is hashed,
+because clients move cache marks and reshape messages between turns. It is hashed as the JSON that it came
+in. A collision only puts two conversations on one replica, so CRC-32 is enough.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from zlib import crc32
 
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.protocols.request import Api, Request
 from gateway.wire.json_object import JsonObject
 
 _BILLING_BLOCK = b'"x-anthropic-billing-header'
@@ -32,7 +31,7 @@ _ANSWER_MARKS = (
 
 _SEARCHED = 32 * 1024
 _PLAIN_OPENING = 1024
-"""Characters. A prompt with no answer mark among the first `_SEARCHED` is named by its start."""
+"""The opening, in characters, of a prompt that has no answer mark in its first `_SEARCHED`."""
 
 _MAX_ITEMS = 64
 """Of the opening's messages, and of each one's parts."""
@@ -59,30 +58,19 @@ _decode_parts = msgspec.json.Decoder(list[_Part]).decode
 _decode_text = msgspec.json.Decoder(str).decode
 
 
-def affinity(request: Request) -> bytes:
+def affinity(opening: Iterable[Raw | bytes], body: JsonObject) -> bytes:
     checksum = 0
     try:
-        for piece in _opening(request.api, request.body):
+        for piece in opening:
             checksum = crc32(piece, checksum)
     except (msgspec.MsgspecError, UnicodeError):
-        checksum = crc32(bytes(request.body))  # The backend will say what is wrong with it.
+        checksum = crc32(bytes(body))  # The backend will say what is wrong with it.
     return checksum.to_bytes(4)
 
 
-def _opening(api: Api, body: JsonObject) -> Iterator[Raw | bytes]:
-    if api is Api.CHAT:
-        yield from _first_turn(body.raw("messages"))
-    elif api is Api.MESSAGES:
-        yield from _content(body.raw("system"))
-        yield from _first_turn(body.raw("messages"))
-    elif api is Api.RESPONSES:
-        yield from _content(body.raw("instructions"))
-        items = body.raw("input")
-        yield from _content(items) if _starts_with(items, b'"') else _first_turn(items)
-    elif api is Api.COMPLETIONS:
-        yield _prompt_opening(body.raw("prompt"))
-    else:
-        yield body.raw("input")  # Embeddings have no later turns: they only need to be spread.
+def chat_opening(system: Raw, messages: Raw) -> Iterator[Raw]:
+    yield from _content(system)
+    yield from _content(messages) if _starts_with(messages, b'"') else _first_turn(messages)
 
 
 def _first_turn(messages: Raw) -> Iterator[Raw]:
@@ -93,7 +81,7 @@ def _first_turn(messages: Raw) -> Iterator[Raw]:
             yield from _content(message.content)
         elif not user_spoke:
             yield from _content(message.content)
-        elif message.role not in ("system", "developer"):  # After the user's words, those come and go.
+        elif message.role not in ("system", "developer"):  # Clients add and remove those.
             return
 
 
@@ -106,12 +94,13 @@ def _content(content: Raw) -> Iterator[Raw]:
                 yield from (value for value in msgspec.structs.astuple(part) if value is not _ABSENT)
 
 
-def _prompt_opening(prompt: Raw) -> bytes:
+def prompt_opening(prompt: Raw) -> Iterator[bytes]:
     if not _starts_with(prompt, b'"'):
-        return bytes(memoryview(prompt)[:_PLAIN_OPENING])
+        yield bytes(memoryview(prompt)[:_PLAIN_OPENING])
+        return
     text = _decode_text(prompt)
     marks = (position for mark in _ANSWER_MARKS if (position := text.find(mark, 0, _SEARCHED)) > 0)
-    return text[: min(marks, default=_PLAIN_OPENING)].encode()
+    yield text[: min(marks, default=_PLAIN_OPENING)].encode()
 
 
 def _starts_with(value: Raw, start: bytes) -> bool:

@@ -8,14 +8,13 @@ from hashlib import blake2b
 from math import log
 from typing import Protocol, TypeVar
 
+# `by_prefix` skips a replica that has OVERLOAD times its share of the running requests, plus SLACK.
+# Among few requests an uneven spread is chance, and is not worth a cache miss.
 OVERLOAD = 1.25
-"""`by_prefix` passes over a replica that has this many times its share of the running requests..."""
-
 SLACK = 2
-"""...and this many more. Among few requests an uneven spread is chance, and not worth a cache miss."""
 
 
-class Candidate(Protocol):
+class Choice(Protocol):
     @property
     def id(self) -> str:
         """The same in every gateway process."""
@@ -29,7 +28,7 @@ class Candidate(Protocol):
         """This process's own requests."""
 
 
-C = TypeVar("C", bound=Candidate)
+C = TypeVar("C", bound=Choice)
 
 
 def weighted(candidates: Sequence[C]) -> C:
@@ -62,7 +61,7 @@ def by_prefix(candidates: Sequence[C], affinity: bytes) -> C:
     return min(with_room, key=lambda candidate: _distance(candidate, affinity))
 
 
-def _distance(candidate: Candidate, affinity: bytes) -> float:
+def _distance(candidate: Choice, affinity: bytes) -> float:
     """Exponentially distributed at the rate `weight`, so each is the nearest in proportion to its weight."""
     digest = blake2b(affinity + candidate.id.encode(), digest_size=6).digest()
     return -log((int.from_bytes(digest) + 1) / 2**48) / candidate.weight

@@ -9,7 +9,7 @@ from gateway.auth.keys import Key
 from gateway.config.schema import ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
 from gateway.core.patterns import best_match, is_pattern
-from gateway.counting.counter import Sources
+from gateway.counting.counter import TargetSources
 from gateway.routing.pool import Pool
 
 MAX_MODEL_NAME = 2048
@@ -20,12 +20,20 @@ MAX_MODEL_NAME = 2048
 class Target:
     settings: TargetSettings
     pool: Pool
-    sources: Sources
+    sources: TargetSources
     tier: tuple[bool, int, bool] = field(init=False)
     """Lower goes first. Targets of one tier share the load."""
 
+    payload_key: str = field(init=False)
+    """Targets with the same key are sent the same payload, and count it alike."""
+
     def __post_init__(self) -> None:
-        self.tier = (self.settings.when is None, self.settings.priority, self.settings.weight == 0)
+        settings, backend = self.settings, self.pool.backend
+        self.tier = (settings.when is None, settings.priority, settings.weight == 0)
+        # Without a tokenizer of its own, a fallback may have another vocabulary under the same name.
+        counting = (settings.tokenizer or settings.priority, settings.chat_template)
+        codecs = [id(codec) for codec in backend.codecs.values()]
+        self.payload_key = repr((backend.settings.type, codecs, settings.model, settings.body, counting))
 
     def model_for(self, requested: str) -> str:
         return self.settings.model or requested
@@ -44,7 +52,7 @@ class Model:
     """As configured, so perhaps a pattern."""
     settings: ModelSettings
     targets: list[Target]
-    sources: Sources
+    sources: TargetSources
     """Its own, for when it has no targets."""
 
     def targets_for(self, headers: Mapping[str, str]) -> list[Target]:

@@ -1,12 +1,27 @@
-"""What is known about one replica: how busy it is, whether it works, and whether it asked for a pause."""
+"""What this process knows about one replica: its load, whether it works, and whether it asked for a pause.
+
+A replica is ejected after three failures in a row, and then gets requests only as a last resort. The
+difficulty is that a bad request can also make a good replica fail, and one client must not be able to eject
+a replica that serves the others. So evidence comes in three strengths:
+
+- A failure is certainly the replica's: no connection, or a peer served the same request. It counts.
+- A client failure, such as a 502 or a broken stream, counts once two different clients have met one.
+- A suspect failure, such as a 500 or a timeout, never counts. After three, `pool.py` probes the replica, and
+  ejects it if the probe fails.
+
+A success clears all three. An ejected replica returns when it answers a probe, on probation: one more
+failure ejects it again, for twice as long.
+
+A cool-down is separate from all this. The backend asked for it with Retry-After, for one model.
+"""
 
 import asyncio
 from time import monotonic
 from typing import NamedTuple
 
-STRIKES = 3
+FAILURE_THRESHOLD = 3
 LONGEST_COOL_DOWN = 300.0
-"""Then one request finds out whether it still holds, so that a stray Retry-After does bounded harm."""
+"""Seconds. The cap bounds the harm of a wrong Retry-After."""
 _MAX_COOLING_MODELS = 256
 
 
@@ -24,38 +39,37 @@ class Health:
         self.last_success = -float("inf")
         self.changed = asyncio.Event()
         self.cooling: dict[str, CoolDown] = {}
-        """By model, because that is how providers limit."""
-        self.doubts = 0
-        """Failures in a row that may have been the requests' own. Enough of them call for a probe."""
-        self._strikes = 0
-        self._accuser: str | None = None
-        self._has_two_accusers = False
+        """By model, because providers limit each model separately."""
+        self.suspect_failures = 0
+        self._failures = 0
+        self._failed_client: str | None = None
+        self._failed_two_clients = False
 
-    def succeed(self) -> None:
-        self._strikes = self.doubts = self.ejections = 0
-        self._accuser, self._has_two_accusers = None, False
+    def record_success(self) -> None:
+        self._failures = self.suspect_failures = self.ejections = 0
+        self._failed_client, self._failed_two_clients = None, False
         self.last_success = monotonic()
         if self.ejected:
             self._set_ejected(False)
 
-    def strike(self) -> None:
-        self._strikes += 1
-        if self._strikes >= STRIKES:
+    def record_failure(self) -> None:
+        self._failures += 1
+        if self._failures >= FAILURE_THRESHOLD:
             self.eject()
 
-    def accuse(self, client: str) -> bool:
-        """For a failure that a client may provoke: a doubt until another meets one too. True if a strike."""
-        self._has_two_accusers |= self._accuser not in (None, client)
-        self._accuser = client
-        if self._has_two_accusers:
-            self.strike()
+    def record_client_failure(self, client: str) -> bool:
+        """Returns whether it counted as a failure."""
+        self._failed_two_clients |= self._failed_client not in (None, client)
+        self._failed_client = client
+        if self._failed_two_clients:
+            self.record_failure()
         else:
-            self.doubt()
-        return self._has_two_accusers
+            self.record_suspect_failure()
+        return self._failed_two_clients
 
-    def doubt(self) -> None:
-        self.doubts += 1
-        if self.doubts >= STRIKES:
+    def record_suspect_failure(self) -> None:
+        self.suspect_failures += 1
+        if self.suspect_failures >= FAILURE_THRESHOLD:
             self.changed.set()
 
     def eject(self) -> None:
@@ -64,8 +78,7 @@ class Health:
             self._set_ejected(True)
 
     def readmit(self) -> None:
-        """It answers probes, which does not prove that it generates: one more strike ejects it again."""
-        self._strikes = STRIKES - 1
+        self._failures = FAILURE_THRESHOLD - 1
         self._set_ejected(False)
 
     def cool_down(self, model: str, seconds: float, status: int) -> None:

@@ -13,7 +13,7 @@ from time import monotonic
 from gateway.backends.base import Backend
 from gateway.backends.http_backend import HttpBackend
 from gateway.core.errors import GatewayError
-from gateway.routing.health import STRIKES, Health
+from gateway.routing.health import FAILURE_THRESHOLD, Health
 from gateway.routing.windows import Windows
 from gateway.telemetry.metrics import Metrics
 
@@ -114,16 +114,16 @@ class Pool:
 
 
 async def _until_ejected(replica: Replica) -> None:
-    """Probes settle doubts, and find a dead server while no request does."""
+    """Probes decide about suspect failures, and find a dead server while no request does."""
     health = replica.health
     while not health.ejected:
-        if health.doubts < STRIKES:
+        if health.suspect_failures < FAILURE_THRESHOLD:
             await _changes_within(health, IDLE_PROBE_INTERVAL)
         asked = monotonic()
         if not health.ejected and (
-            health.doubts >= STRIKES or asked - health.last_success > IDLE_PROBE_INTERVAL
+            health.suspect_failures >= FAILURE_THRESHOLD or asked - health.last_success > IDLE_PROBE_INTERVAL
         ):
-            health.doubts = 0
+            health.suspect_failures = 0
             if not await _answers_probe(replica) and health.last_success < asked:
                 health.eject()
 

@@ -14,11 +14,11 @@ import grpc
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response
 from gateway.core.offload import offload_if_large
 from gateway.core.tokens import PromptQuery
-from gateway.counting.counter import Counter
+from gateway.counting.counter import TokenCounter
 from gateway.counting.source import SOURCE_HEADER
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
-from gateway.pipeline.call import Caller
+from gateway.pipeline.downstream import InProcessDownstream
 from gateway.pipeline.pipeline import Pipeline
 from gateway.protocols.errors import MALFORMED
 from gateway.protocols.grpc_tokenizer import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
@@ -98,15 +98,17 @@ class GrpcService:
             handle, method.request.FromString, lambda response: response.SerializeToString()
         )
 
-    def _caller(self, body: dict[str, Any], context: Context) -> Caller:
+    def _caller(self, body: dict[str, Any], context: Context) -> InProcessDownstream:
         metadata = context.invocation_metadata() or ()
         headers = {name: value for name, value in metadata if isinstance(value, str)}
         if self._socket is not None:
-            return Caller(body, is_trusted=True, headers=headers)
+            return InProcessDownstream(body, is_trusted=True, headers=headers)
         offered = headers.get("authorization", "").strip()
         secret = offered[7:].strip() if offered.lower().startswith("bearer ") else offered
         host = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        return Caller(body, secret=secret or headers.get("x-api-key"), address=host, headers=headers)
+        return InProcessDownstream(
+            body, secret=secret or headers.get("x-api-key"), address=host, headers=headers
+        )
 
 
 def _clear_the_way(path: Path) -> None:
@@ -142,9 +144,9 @@ class _Labelled(TokenEndpoint[Any]):
     def parse(self, body: JsonObject) -> Any:
         return self.inner.parse(body)
 
-    async def answer(self, question: Any, counter: Counter) -> TokenAnswer:
+    async def answer(self, content: Any, counter: TokenCounter) -> TokenAnswer:
         counter.is_strict = True
-        answer = await self.inner.answer(question, counter)
+        answer = await self.inner.answer(content, counter)
         if answer.results:
             self.context.set_trailing_metadata(((SOURCE_HEADER, answer.results[0].origin),))
         return answer
@@ -158,11 +160,13 @@ class _Offsets(TokenEndpoint[tuple[str, bool]]):
     def parse(self, body: JsonObject) -> tuple[str, bool]:
         return body.get("prompt"), body.get("add_special_tokens")
 
-    async def answer(self, question: tuple[str, bool], counter: Counter) -> TokenAnswer:
-        offsets = await counter.source.offsets(*question)
+    async def answer(self, content: tuple[str, bool], counter: TokenCounter) -> TokenAnswer:
+        offsets = await counter.source.offsets(*content)
         await _fill(self.response.input_ids, offsets.tokens)
         await _fill(self.response.offset_pairs, offsets.pairs)
-        result = await counter.of_prompt(_NOTHING, "count")  # Only a count says whether the ids are exact.
+        result = await counter.source.count(_NOTHING, counter.model, counter.headers)
+        if result.origin == "local":
+            result.origin = counter.local_origin(_NOTHING)
         result.count, result.tokens = len(offsets.tokens), offsets.tokens
         return TokenAnswer({"count": result.count}, [result])
 
@@ -171,7 +175,7 @@ class _Readiness(TokenEndpoint[None]):
     def parse(self, body: JsonObject) -> None:
         return None
 
-    async def answer(self, question: None, counter: Counter) -> TokenAnswer:
+    async def answer(self, content: None, counter: TokenCounter) -> TokenAnswer:
         await counter.source.count(_NOTHING, counter.model, counter.headers)
         return TokenAnswer({}, [])
 

@@ -1,4 +1,4 @@
-"""An HTTP client as the pipeline sees it: its key, its body within limits, and a stream back to it."""
+"""An HTTP client as the pipeline sees it: its key, its body within limits, and the way back to it."""
 
 from __future__ import annotations
 
@@ -11,31 +11,23 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from gateway.core.errors import GatewayError, invalid_request, request_too_large
-from gateway.core.offload import LARGE_BODY, offload_if_large
 from gateway.endpoints.base import Endpoint
+from gateway.limits.buffers import BufferQuota
+from gateway.pipeline.downstream import Response
 from gateway.pipeline.pipeline import Pipeline
 from gateway.server.responses import JSON, closing_if_unread, error_response
-from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB
+from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB, STEP
 
 SLOWEST_UPLOAD = 1024
 """Bytes per second. Without a floor, a byte now and then would hold a request open for ever."""
 _HIGH_WATER = 2**16
 """The size of a write buffer from which the transport pauses its protocol, and `drain` waits."""
+_LAST_BYTES = 1024
 
 
 async def serve_http(pipeline: Pipeline, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
-    caller = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout)
-    outcome = await pipeline.serve(endpoint, caller)
-    if caller.stream is not None:
-        try:
-            await caller.stream.write_eof(outcome.body)
-        except ConnectionError:
-            caller.stream.force_close()
-        return caller.stream
-    if outcome.error is not None:
-        return closing_if_unread(request, error_response(outcome.error, outcome.body, outcome.headers))
-    outcome.headers.setdefault("content-type", JSON)
-    return web.Response(body=outcome.body, headers=outcome.headers)
+    downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout)
+    return await downstream.finish(await pipeline.serve(endpoint, downstream))
 
 
 def secret_of(headers: Mapping[str, str]) -> str | None:
@@ -45,85 +37,119 @@ def secret_of(headers: Mapping[str, str]) -> str | None:
 
 
 class HttpDownstream:
-    __slots__ = ("_request", "_upload_timeout", "address", "headers", "is_trusted", "secret", "stream")
-
     def __init__(self, request: web.BaseRequest, upload_timeout: float) -> None:
-        self._request = request
-        self._upload_timeout = upload_timeout
         self.headers: Mapping[str, str] = request.headers
         self.secret = secret_of(request.headers)
         self.address = request.remote
         self.is_trusted = False
-        self.stream: web.StreamResponse | None = None
+        self._request = request
+        self._upload_timeout = upload_timeout
+        self._started: web.StreamResponse | None = None
 
-    async def read_body(self, limit: int) -> bytes:
+    async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
         request = self._request
         if request.method == "GET":
-            return _query_as_json(request)
+            return msgspec.json.encode({"model": request.query.get("model")})
+        declared = request.content_length or 0
+        if declared > limit:
+            raise request_too_large(limit)
+        # All at once, or many uploads could each take a part of the room, and none could finish.
+        quota.acquire(declared)
         try:
-            body = request.content.read_nowait() if request.content.is_eof() else await self._upload(limit)
+            if declared and request.content.is_eof():
+                body = request.content.read_nowait()
+            else:
+                body = await self._upload(limit, None if declared else quota)
         except (HttpProcessingError, web.RequestPayloadError):
             raise invalid_request("The body's HTTP framing is broken.") from None
-        if len(body) > limit:
-            raise request_too_large(limit)
-        if "content-encoding" in self.headers:
-            # A few kilobytes can inflate to the whole limit.
-            return await offload_if_large(
-                LARGE_BODY, _inflate, body, self.headers["content-encoding"].lower(), limit
-            )
-        return body
+        encoding = self.headers.get("content-encoding", "").lower()
+        return body if encoding in ("", "identity") else await _inflate(body, encoding, limit, quota)
 
-    async def open_stream(self, headers: dict[str, str]) -> _Outlet:
-        unbuffered = {**headers, "cache-control": "no-cache", "x-accel-buffering": "no"}
-        self.stream = web.StreamResponse(headers=unbuffered)
+    async def open_stream(self, headers: dict[str, str]) -> _ResponseStream:
+        return await self._start({**headers, "cache-control": "no-cache", "x-accel-buffering": "no"})
+
+    async def send_all_but_end(self, headers: dict[str, str], body: bytes) -> bytes:
+        if len(body) <= _HIGH_WATER:
+            return body
+        if self._started is None:
+            stream = await self._start({"content-type": JSON, **headers, "content-length": str(len(body))})
+        else:
+            stream = _ResponseStream(self._request, self._started)
+        most = memoryview(body)[:-_LAST_BYTES]
+        for start in range(0, len(most), STEP):
+            if stream.write(bytes(most[start : start + STEP])):
+                await stream.drain()
+        return body[-_LAST_BYTES:]
+
+    async def finish(self, response: Response) -> web.StreamResponse:
+        request, started, error = self._request, self._started, response.error
+        if started is None and error is not None:
+            return closing_if_unread(request, error_response(error, response.body, response.headers))
+        if started is None:
+            return web.Response(body=response.body, headers={"content-type": JSON, **response.headers})
+
+        # A plain answer has no way to tell of an error, and a client that is far behind may never read it.
+        if error is not None and (transport := request.transport) is not None:
+            unsent = transport.get_write_buffer_size() + len(response.body)
+            if started.content_length is not None or unsent > 2 * STEP:
+                transport.abort()
         try:
-            await self.stream.prepare(self._request)
+            await started.write_eof(response.body)
+        except ConnectionError:
+            started.force_close()
+        return started
+
+    async def _start(self, headers: dict[str, str]) -> _ResponseStream:
+        self._started = web.StreamResponse(headers=headers)
+        try:
+            await self._started.prepare(self._request)
         except ConnectionError:
             raise asyncio.CancelledError from None
-        if self._request.transport is None:
-            raise asyncio.CancelledError
-        return _Outlet(self._request, self._request.transport)
+        return _ResponseStream(self._request, self._started)
 
-    async def _upload(self, limit: int) -> bytes:
+    async def _upload(self, limit: int, quota: BufferQuota | None) -> bytes:
         request = self._request
-        if (request.content_length or 0) > limit:
-            raise request_too_large(limit)
         if self.headers.get("expect", "").lower() == "100-continue" and request.transport is not None:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         loop = asyncio.get_running_loop()
-        pieces, size, patience = [], 0, self._upload_timeout
-        first_deadline = loop.time() + patience
+        pieces, size, seconds = [], 0, self._upload_timeout
+        first_deadline = loop.time() + seconds
         try:
             async with asyncio.timeout_at(first_deadline) as timeout:
                 while piece := await request.content.readany():
-                    pieces.append(piece)
                     if (size := size + len(piece)) > limit:
                         raise request_too_large(limit)
-                    timeout.reschedule(min(loop.time() + patience, first_deadline + size / SLOWEST_UPLOAD))
+                    if quota is not None:
+                        quota.acquire(len(piece))
+                    pieces.append(piece)
+                    timeout.reschedule(min(loop.time() + seconds, first_deadline + size / SLOWEST_UPLOAD))
         except TimeoutError:
-            message = f"The request body stalled for {patience:g} s (server.upload_timeout)."
+            message = f"The request body stalled for {seconds:g} s (server.upload_timeout)."
             raise GatewayError(408, message, code="request_timeout") from None
         except ConnectionError:
             raise asyncio.CancelledError from None
         return b"".join(pieces)
 
 
-class _Outlet:
+class _ResponseStream:
     """Writes to the socket itself, because aiohttp's own `write` must be awaited."""
 
     __slots__ = ("_is_chunked", "_request", "_transport")
 
-    def __init__(self, request: web.BaseRequest, transport: asyncio.Transport) -> None:
+    def __init__(self, request: web.BaseRequest, response: web.StreamResponse) -> None:
+        if request.transport is None:
+            raise asyncio.CancelledError
         self._request = request
-        self._transport = transport
-        self._is_chunked = request.version >= HttpVersion11
+        self._transport = request.transport
+        self._is_chunked = response.content_length is None and request.version >= HttpVersion11
 
-    def write(self, data: bytes) -> bool:
+    def write(self, data: bytes) -> int:
         transport = self._transport
         if transport.is_closing():
-            return False
+            return 0
         transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
-        return transport.get_write_buffer_size() > _HIGH_WATER
+        queued = transport.get_write_buffer_size()
+        return queued if queued > _HIGH_WATER else 0
 
     async def drain(self) -> None:
         try:
@@ -132,23 +158,27 @@ class _Outlet:
             raise asyncio.CancelledError from None
 
 
-def _query_as_json(request: web.BaseRequest) -> bytes:
-    return msgspec.json.encode({"model": request.query.get("model")})
-
-
-def _inflate(body: bytes, encoding: str, limit: int) -> bytes:
-    if encoding in ("", "identity"):
-        return body
+async def _inflate(body: bytes, encoding: str, limit: int, quota: BufferQuota) -> bytes:
+    """In steps, because a few kilobytes can inflate to the whole limit."""
     if encoding not in ENCODINGS:
         message = f"The Content-Encoding {encoding[:40]!r} is not supported. Use gzip or deflate."
         raise GatewayError(415, message, code="unsupported")
-    inflater = zlib.decompressobj(GZIP_OR_ZLIB)
-    try:
-        inflated = inflater.decompress(body, limit + 1)
-    except zlib.error:
-        raise invalid_request(f"The body is not valid {encoding} data.") from None
-    if len(inflated) > limit:
-        raise request_too_large(limit)
+    inflater, pieces, size = zlib.decompressobj(GZIP_OR_ZLIB), [], 0
+    for start in range(0, len(body), STEP):
+        compressed = body[start : start + STEP]
+        while compressed and not inflater.unused_data:
+            try:
+                piece = inflater.decompress(compressed, STEP)
+            except zlib.error:
+                raise invalid_request(f"The body is not valid {encoding} data.") from None
+            if (size := size + len(piece)) > limit:
+                raise request_too_large(limit)
+            quota.acquire(len(piece))
+            pieces.append(piece)
+            compressed = inflater.unconsumed_tail
+            await asyncio.sleep(0)
+    pieces.append(inflater.flush())
     if not inflater.eof or inflater.unused_data:
         raise invalid_request(f"The body is not one whole {encoding} stream.")
-    return inflated
+    quota.release(len(body))
+    return b"".join(pieces)

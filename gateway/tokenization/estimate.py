@@ -1,44 +1,41 @@
-"""Guesses, for when there is no tokenizer or no chat template."""
+"""A chat as plain text, to estimate its tokens when there is no chat template."""
 
 import json
 from typing import Any
 
 from gateway.core.errors import invalid_request
-from gateway.core.tokens import ChatQuery, PromptQuery, Query
+from gateway.core.tokens import ChatQuery
 from gateway.tokenization.media import without_media
 
 MEDIA_TOKENS = 1000
-"""What an image, a sound or a file is taken to cost. Its size in base64 says nothing about that."""
+"""What an image, a sound or a file is taken to cost when nothing more is known about it."""
 
-
-def estimate_tokens(query: Query) -> int:
-    """A guess that needs no tokenizer. It does not check that the query is well formed."""
-    if isinstance(query, PromptQuery):
-        return _estimate_text(query.prompt)
-    text, media = transcript(query)
-    return _estimate_text(text) + len(query.messages) + media * MEDIA_TOKENS
-
-
-def _estimate_text(text: str) -> int:
-    """Four ASCII characters make a token, and so do two further bytes of UTF-8."""
-    further_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
-    return (len(text) + 3) // 4 + further_bytes // 2
+_PROMPT_FIELDS = ("documents", "response_format", "chat_template")
+_LABELS = ("role", "type", "cache_control")
 
 
 def transcript(query: ChatQuery) -> tuple[str, int]:
     """A chat as lines of `role: text`, and the number of media parts that were left out."""
-    lines = [_as_text(query.tools)] if query.tools else []
+    extras = [query.tools, query.chat_template_kwargs, *map(query.extra.get, _PROMPT_FIELDS)]
+    lines = [_as_text(extra) for extra in extras if extra]
     messages, media = without_media(query.messages)
     for message in messages:
-        content = message.get("content")
-        texts = [message.get("reasoning") or message.get("reasoning_content")]
-        for part in content if isinstance(content, list) else [content]:
-            texts.append(part.get("text", part) if isinstance(part, dict) else part)
-        texts.append(message.get("tool_calls"))
+        texts = []
+        for name, value in message.items():
+            if name == "content" and isinstance(value, list):
+                texts += [text for part in value for text in _texts_of(part)]
+            elif name not in _LABELS:
+                texts.append(value)
         lines.append(f"{message.get('role')}: " + "\n".join(_as_text(text) for text in texts if text))
     if not query.continue_final_message:
         lines.append("" if query.add_generation_prompt is False else "assistant:")
     return "\n".join(lines), media
+
+
+def _texts_of(part: Any) -> list[Any]:
+    if not isinstance(part, dict):
+        return [part]
+    return [value for name, value in part.items() if name not in _LABELS]
 
 
 def _as_text(value: Any) -> str:

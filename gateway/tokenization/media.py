@@ -17,7 +17,7 @@ def without_media(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]],
     for message in messages:
         content = message.get("content")
         if isinstance(content, list):
-            parts = [part for part in content if not _is_media(part)]
+            parts = [part for part in content if not is_media(part)]
             media += len(content) - len(parts)
             message = {**message, "content": parts}
         kept.append(message)
@@ -28,7 +28,7 @@ def has_media(query: Query) -> bool:
     return isinstance(query, ChatQuery) and without_media(query.messages)[1] > 0
 
 
-def _is_media(part: object) -> bool:
+def is_media(part: object) -> bool:
     if not isinstance(part, dict):
         return False
     kind = part.get("type")

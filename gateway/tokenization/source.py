@@ -43,6 +43,10 @@ class TokenSource(ABC):
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
     ) -> str: ...
 
+    async def text_size(self, tokens: list[int]) -> int:
+        """The bytes that `detokenize` would return, as far as that is known without a call."""
+        return len(tokens)
+
     async def pieces(self, tokens: list[int], model: str, headers: Headers) -> list[bytes]:
         """Each token's own bytes. A remote source gives U+FFFD for a part of a character."""
         distinct = list(dict.fromkeys(tokens))

@@ -16,6 +16,10 @@ _READ_AHEAD = 2**18
 _RELEASE_GRACE = 1.0
 
 
+def _ignore(value: object) -> None:
+    pass
+
+
 class Timeouts(Struct, frozen=True):
     connect: float = 5.0
     first_byte: float = 600.0
@@ -60,7 +64,7 @@ class HttpClient(Protocol):
 
 
 class Producer(Protocol):
-    """Whatever feeds a response, as the response controls it."""
+    """The connection that feeds a response."""
 
     def pause(self) -> None: ...
 
@@ -141,8 +145,10 @@ class HttpResponse:
         if on_end is not None:
             on_end(error)
 
-    async def read(self, limit: int = MAX_ANSWER) -> bytes:
+    async def read(self, limit: int = MAX_ANSWER, *, acquire: Callable[[int], None] = _ignore) -> bytes:
+        """`acquire` is told the size of each piece before it is kept, and may refuse it by raising."""
         if self._producer is None and self._error is None and self._buffered <= limit:
+            acquire(self._buffered)
             return b"".join(self._buffer)
         body = bytearray()
         ended: asyncio.Future[GatewayError | None] = asyncio.get_running_loop().create_future()
@@ -152,9 +158,13 @@ class HttpResponse:
                 ended.set_result(error)
 
         def on_data(data: bytes) -> None:
-            body.extend(data)
-            if len(body) > limit:
-                on_end(bad_backend_response(f"it is larger than {limit} bytes"))
+            try:
+                if len(body) + len(data) > limit:
+                    raise bad_backend_response(f"it is larger than {limit} bytes")
+                acquire(len(data))
+                body.extend(data)
+            except GatewayError as error:
+                on_end(error)
                 self.close()
 
         try:
@@ -199,7 +209,7 @@ class HttpResponse:
             producer.abort()
 
     def release(self) -> None:
-        """The rest is of no interest, but a backend that ends promptly keeps its connection."""
+        """Discard the rest. If the backend ends its answer soon, its connection can be reused."""
         if self._producer is not None:
             self._detach()
             self._on_data = _ignore
@@ -235,7 +245,3 @@ class HttpResponse:
             self.finish(backend_timeout("idle", self._timeouts.idle))
         if producer is not None:
             producer.abort()
-
-
-def _ignore(data: bytes) -> None:
-    pass

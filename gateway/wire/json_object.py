@@ -16,6 +16,8 @@ from gateway.wire.json_limits import check_body
 from gateway.wire.json_steps import decode_in_steps
 
 MAX_FIELDS = 1024
+_BYTES_PER_VALUE = 50
+"""About what a short string, a number or a field takes as a Python object."""
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode = msgspec.json.Decoder().decode
@@ -29,11 +31,13 @@ _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[
 class JsonObject:
     """Immutable, like the values that it hands out: `changed` makes a new one."""
 
-    __slots__ = ("_bytes", "_decoded", "_fields", "size")
+    __slots__ = ("_bytes", "_decoded", "_fields", "decoded_size", "size")
 
     def __init__(self, fields: dict[str, Any], size: int = 0) -> None:
         self.size = size
         """The length of the body that this was parsed from, as a measure of what work on it costs."""
+        self.decoded_size = 0
+        """The memory that its values will take beyond `size`, once they are decoded."""
         self._fields = fields
         self._decoded: dict[str, Any] = {}
         self._bytes: bytes | None = None
@@ -42,8 +46,10 @@ class JsonObject:
     def parse(cls, data: bytes) -> JsonObject:
         """Read a client's body. Of a repeated field only the last is kept, so no backend reads another."""
         data = data.removeprefix(codecs.BOM_UTF8)
+        values = check_body(data)
         fields = _split(data)
         parsed = cls(fields, len(data))
+        parsed.decoded_size = values * _BYTES_PER_VALUE
         if not _repeats_a_field(data, fields):
             parsed._bytes = data
         return parsed
@@ -108,7 +114,6 @@ class JsonObject:
 
 
 def _split(data: bytes) -> dict[str, Raw]:
-    check_body(data)
     try:
         fields = _decode_fields(data)
     except msgspec.ValidationError:

@@ -14,8 +14,8 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from statistics import mean
 
+from gateway.endpoints.generation import CHAT
 from gateway.protocols.request import Api, Request
-from gateway.routing.affinity import affinity
 from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.wire.json_object import JsonObject
 
@@ -27,7 +27,7 @@ PREFILL_PER_SECOND, DECODE_PER_SECOND = 5000, 50
 MEAN_THINKING_SECONDS = 10
 
 BALANCERS = {
-    "prefix": lambda views, request: by_prefix(views, affinity(request)),
+    "prefix": lambda views, request: by_prefix(views, CHAT.affinity(request.body)),
     "least_busy": lambda views, request: least_busy(views),
     "weighted": lambda views, request: weighted(views),
 }

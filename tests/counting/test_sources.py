@@ -11,7 +11,7 @@ from gateway.counting.cache import AnswerCache
 from gateway.counting.local import HUGE_BYTES, INLINE_BYTES, LocalSource
 from gateway.counting.prompts import conversation
 from gateway.counting.sources import TokenSources
-from gateway.endpoints.generation import parse_chat
+from gateway.endpoints.generation import CHAT
 from gateway.tokenization import haste
 from gateway.tokenization.simple import CharacterTokenizer
 from gateway.tokenization.styles import VLLM
@@ -42,7 +42,7 @@ LONG = "a" * (INLINE_BYTES + 1)
 
 
 def chat(**fields):
-    return conversation(parse_chat(JsonObject.parse(json.dumps(fields).encode())), None)
+    return conversation(CHAT.parse(JsonObject.parse(json.dumps(fields).encode())), None)
 
 
 @pytest.mark.parametrize(

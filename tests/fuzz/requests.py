@@ -6,10 +6,9 @@ from contextlib import contextmanager
 import msgspec
 
 from gateway.core.errors import GatewayError
-from gateway.counting.prompts import guess, prompts
+from gateway.counting.estimate import estimate_body
 from gateway.endpoints import registry
 from gateway.endpoints.base import TokenEndpoint
-from gateway.routing.affinity import affinity
 from gateway.wire.json_object import JsonObject
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
 from tests.fuzz.mutation import encode
@@ -34,16 +33,19 @@ def check(api, body, random):
             endpoint.parse(JsonObject.parse(encode(body)))
     with may_be_refused(api):
         request = request_of(api, body)
-        affinity(request)
+        ENDPOINTS[api].affinity(request.body)
+        ENDPOINTS[api].other_models(request.body)
         for name in BACKENDS:
             with may_be_refused(api):
-                check_payload(name, payload_of(name, request))
+                check_payload(name, payload := payload_of(name, request))
+                ENDPOINTS[api].uncounted_fields(payload)
+                assert ENDPOINTS[api].prompts(payload)
 
 
 def check_payload(name, payload):
     assert isinstance(json.loads(bytes(payload.body)), dict)
     assert BACKENDS[name][0].path(payload).isascii()
-    assert all(guess(prompt) >= 0 for prompt in prompts(payload))
+    assert estimate_body(payload) > 0
     assert (payload.max_tokens or 0) >= 0
     if payload.codec.max_tokens_paths:
         assert payload.with_max_tokens(7).max_tokens == 7

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gateway.config.schema import StoreSettings
-from gateway.limits import redis_link, store
+from gateway.limits import memory_store, redis_connection
 from gateway.limits.limiter import Limiter
 from tests.support.redis import RedisServer
 
@@ -45,9 +45,9 @@ class Clock:
 @pytest.fixture
 def redis_clock(redis, monkeypatch):
     """Runs the real script, with a list in place of the TIME command."""
-    assert redis_link.SCRIPT.count("redis.call('TIME')") == 1
-    script = redis_link.SCRIPT.replace("redis.call('TIME')", "redis.call('LRANGE', 'clock', 0, 1)")
-    monkeypatch.setattr(redis_link, "SCRIPT", script)
+    assert redis_connection.SCRIPT.count("redis.call('TIME')") == 1
+    script = redis_connection.SCRIPT.replace("redis.call('TIME')", "redis.call('LRANGE', 'clock', 0, 1)")
+    monkeypatch.setattr(redis_connection, "SCRIPT", script)
     return Clock(lambda now: redis.client.lpush("clock", round(now % 1 * 1e6), int(now)))
 
 
@@ -55,6 +55,6 @@ def redis_clock(redis, monkeypatch):
 def memory_clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(
-        store, "time", types.SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
+        memory_store, "time", types.SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
     )
     return clock

@@ -8,13 +8,14 @@ import time
 import uvloop
 
 from gateway.config.schema import StoreSettings
-from gateway.limits.limiter import Demand, Limiter
+from gateway.endpoints.generation import CHAT
+from gateway.limits.estimate import UsageEstimate
+from gateway.limits.limiter import Limiter
 from gateway.protocols.request import Api, Request
-from gateway.routing.affinity import affinity
 from gateway.routing.balance import by_prefix
 from gateway.wire.json_object import JsonObject
 from tests.bench.prefix_simulation import View
-from tests.support.limits import key, settle
+from tests.support.limits import key, reserve, settle
 from tests.support.redis import RedisServer
 
 
@@ -37,8 +38,8 @@ def limited_request(limiter):
     team = key(requests_per_minute=10**9, tokens_per_minute=10**12, concurrent=1000)
 
     async def action():
-        lease = await limiter.admit(team, Demand(prompt=250, max_output=100))
-        await settle(lease, 300, 0.0)
+        reservation = await reserve(limiter, team, UsageEstimate(prompt=250, max_output=100))
+        await settle(reservation, 300, 0.0)
 
     return action
 
@@ -50,7 +51,7 @@ def routed_request(size, turns):
     replicas = [View(f"replica-{number}") for number in range(8)]
 
     async def action():
-        by_prefix(replicas, affinity(request))
+        by_prefix(replicas, CHAT.affinity(request.body))
 
     return action
 

@@ -8,10 +8,11 @@ import pytest
 
 from gateway.config.schema import Price
 from gateway.core.errors import GatewayError
-from gateway.limits import account
-from gateway.limits.ledger import Window
-from gateway.limits.limiter import Demand, Limiter
-from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, settle, tokens_left, use
+from gateway.limits.estimate import UsageEstimate
+from gateway.limits.limiter import Limiter
+from gateway.limits.redis_report import ProcessTotals
+from gateway.limits.window import SlidingWindow
+from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, reserve, settle, tokens_left, use
 
 
 @pytest.fixture(params=["memory", "redis"])
@@ -35,7 +36,7 @@ async def test_requests_slide_out_of_the_window_one_by_one(limiter, clock):
     clock.advance(20)
     await use(limiter, team)
     clock.advance(10)
-    error = await refusal(limiter.admit(team, Demand()))
+    error = await refusal(limiter.admit(team))
     assert (error.status, error.code, error.retry_after) == (429, "rate_limit_exceeded", 30)
     assert error.headers == {
         "x-ratelimit-limit-requests": "2",
@@ -43,43 +44,43 @@ async def test_requests_slide_out_of_the_window_one_by_one(limiter, clock):
         "x-ratelimit-reset-requests": "50s",
     }
     clock.advance(29.5)
-    assert (await refusal(limiter.admit(team, Demand()))).retry_after == 1
+    assert (await refusal(limiter.admit(team))).retry_after == 1
     clock.advance(0.5)
     await use(limiter, team)
-    assert (await refusal(limiter.admit(team, Demand()))).retry_after == 20
+    assert (await refusal(limiter.admit(team))).retry_after == 20
 
 
 async def test_prompt_and_every_choice_are_reserved_then_replaced_by_usage(limiter):
     team = key(tokens_per_minute=1000)
-    lease = await limiter.admit(team, Demand(prompt=100, max_output=200, choices=3))
-    assert lease.headers == {
+    reservation = await reserve(limiter, team, UsageEstimate(prompt=100, max_output=200, choices=3))
+    assert reservation.headers == {
         "x-ratelimit-limit-tokens": "1000",
         "x-ratelimit-remaining-tokens": "300",
         "x-ratelimit-reset-tokens": "60s",
     }
-    error = await refusal(limiter.admit(team, Demand(prompt=301)))
+    error = await refusal(reserve(limiter, team, UsageEstimate(prompt=301)))
     assert (error.code, error.retry_after) == ("rate_limit_exceeded", 1)
     assert "300 of its 1000" in error.message
-    await settle(lease, 150, 0.0)
-    await settle(lease, 150, 0.0)
+    await settle(reservation, 150, 0.0)
+    await settle(reservation, 150, 0.0)
     assert await tokens_left(limiter, team) == 850
 
 
 async def test_a_refusal_takes_nothing(limiter):
     team = key(requests_per_minute=2, tokens_per_minute=100, concurrent=2, usd=0.5)
-    await limiter.admit(team, cents(30))
-    assert (await refusal(limiter.admit(team, cents(30)))).code == "budget_exceeded"
-    lease = await limiter.admit(team, cents(20))
-    assert lease.headers["x-ratelimit-remaining-tokens"] == "50"
+    await reserve(limiter, team, cents(30))
+    assert (await refusal(reserve(limiter, team, cents(30)))).code == "budget_exceeded"
+    reservation = await reserve(limiter, team, cents(20))
+    assert reservation.headers["x-ratelimit-remaining-tokens"] == "50"
 
 
 async def test_concurrency_is_released_exactly_once(limiter):
     team = key(concurrent=2)
-    first, _ = await limiter.admit(team, Demand()), await limiter.admit(team, Demand())
-    assert "2 concurrent" in (await refusal(limiter.admit(team, Demand()))).message
+    first, _ = await limiter.admit(team), await limiter.admit(team)
+    assert "2 concurrent" in (await refusal(limiter.admit(team))).message
     await asyncio.gather(settle(first, 0, 0.0), settle(first, 0, 0.0))
-    await limiter.admit(team, Demand())
-    await refusal(limiter.admit(team, Demand()))
+    await limiter.admit(team)
+    await refusal(limiter.admit(team))
 
 
 async def test_keys_are_apart_and_a_reload_changes_limits_but_not_usage(limiter):
@@ -89,101 +90,134 @@ async def test_keys_are_apart_and_a_reload_changes_limits_but_not_usage(limiter)
 
 
 async def test_a_key_without_limits_is_always_admitted(limiter):
-    lease = await limiter.admit(key(), Demand(prompt=10**9))
-    await lease.grow(Demand(prompt=10**10))
-    await settle(lease, 10**9, 5.0)
-    assert lease.headers == {}
+    reservation = await reserve(limiter, key(), UsageEstimate(prompt=10**9))
+    await reservation.reserve(UsageEstimate(prompt=10**10))
+    await settle(reservation, 10**9, 5.0)
+    assert reservation.headers == {}
 
 
 @pytest.mark.parametrize(
-    "demand",
-    [Demand(1, True, 100), Demand(101, True, None), Demand(1, True, 10**400, 10**400, CENT_A_TOKEN)],
+    "estimate",
+    [
+        UsageEstimate(1, True, 100),
+        UsageEstimate(101, True, None),
+        UsageEstimate(1, True, 10**400, 10**400, CENT_A_TOKEN),
+    ],
 )
-async def test_more_than_the_whole_limit_is_a_400(limiter, demand):
+async def test_more_than_the_whole_limit_is_a_400(limiter, estimate):
     team = key(tokens_per_minute=100, usd=5)
-    error = await refusal(limiter.admit(team, demand))
+    error = await refusal(reserve(limiter, team, estimate))
     assert (error.status, error.code, error.retry_after) == (400, "exceeds_token_limit", None)
     assert error.headers["x-ratelimit-remaining-tokens"] == "100"
 
 
 async def test_an_estimate_over_the_limit_or_budget_reserves_all_of_it(limiter):
     team = key(tokens_per_minute=100, usd=1)
-    lease = await limiter.admit(team, Demand(5000, False, 10, price=CENT_A_TOKEN))
-    assert lease.headers["x-ratelimit-remaining-tokens"] == "0"
-    await settle(lease, 40, 0.4)
+    reservation = await reserve(limiter, team, UsageEstimate(5000, False, 10, price=CENT_A_TOKEN))
+    assert reservation.headers["x-ratelimit-remaining-tokens"] == "0"
+    await settle(reservation, 40, 0.4)
     assert await tokens_left(limiter, team) == 60
 
 
 async def test_without_a_maximum_the_rest_is_reserved_and_excess_is_debt(limiter, clock):
     team = key(tokens_per_minute=1500)
-    first = await limiter.admit(team, Demand(10, True, None))
-    second = await limiter.admit(team, Demand(10, True, None))
-    assert [lease.headers["x-ratelimit-remaining-tokens"] for lease in (first, second)] == ["466", "0"]
-    await refusal(limiter.admit(team, Demand(10, True, None)))
+    first = await reserve(limiter, team, UsageEstimate(10, True, None))
+    second = await reserve(limiter, team, UsageEstimate(10, True, None))
+    assert [reservation.headers["x-ratelimit-remaining-tokens"] for reservation in (first, second)] == [
+        "466",
+        "0",
+    ]
+    await refusal(reserve(limiter, team, UsageEstimate(10, True, None)))
     await settle(first, 4000, 0.0)
     await settle(second, 0, 0.0)
-    assert (await refusal(limiter.admit(team, Demand(1)))).retry_after == 60
+    assert (await refusal(reserve(limiter, team, UsageEstimate(1)))).retry_after == 60
     clock.advance(60)
     assert await tokens_left(limiter, team) == 1500
 
 
 async def test_a_request_without_choices_needs_only_its_prompt(limiter):
-    lease = await limiter.admit(key(tokens_per_minute=100), Demand(100, True, None, choices=0))
-    assert lease.headers["x-ratelimit-remaining-tokens"] == "0"
+    reservation = await reserve(
+        limiter, key(tokens_per_minute=100), UsageEstimate(100, True, None, choices=0)
+    )
+    assert reservation.headers["x-ratelimit-remaining-tokens"] == "0"
 
 
 async def test_token_routes_pass_an_exhausted_token_limit_and_budget(limiter):
     team = key(tokens_per_minute=10, usd=1, requests_per_minute=2)
     await use(limiter, team, 500, 7.0)
     await use(limiter, team)
-    assert "requests per minute" in (await refusal(limiter.admit(team, Demand()))).message
+    assert "requests per minute" in (await refusal(limiter.admit(team))).message
 
 
 async def test_a_request_longer_than_the_window_counts_until_a_minute_after_it_ends(limiter, clock):
     team = key(tokens_per_minute=100)
-    lease = await limiter.admit(team, Demand(10, True, 80))
+    reservation = await reserve(limiter, team, UsageEstimate(10, True, 80))
     clock.advance(500)
-    await refusal(limiter.admit(team, Demand(11)))
-    await settle(lease, 90, 0.0)
+    await refusal(reserve(limiter, team, UsageEstimate(11)))
+    await settle(reservation, 90, 0.0)
     clock.advance(59)
-    await refusal(limiter.admit(team, Demand(11)))
+    await refusal(reserve(limiter, team, UsageEstimate(11)))
     clock.advance(1)
-    await limiter.admit(team, Demand(100))
+    await reserve(limiter, team, UsageEstimate(100))
 
 
-async def test_retry_after_waits_for_the_slowest_limit(limiter, clock):
-    team = key(requests_per_minute=2, tokens_per_minute=100)
+async def test_retry_after_waits_for_the_slowest_limit_that_is_known(limiter, clock):
+    team = key(requests_per_minute=3, tokens_per_minute=100)
     await use(limiter, team, 10)
     clock.advance(30)
     await use(limiter, team, 80)
-    assert (await refusal(limiter.admit(team, Demand(20)))).retry_after == 30
-    assert (await refusal(limiter.admit(team, Demand(21)))).retry_after == 60
+    assert (await refusal(reserve(limiter, team, UsageEstimate(20)))).retry_after == 30
+    assert (await refusal(reserve(limiter, team, UsageEstimate(21)))).retry_after == 60
+    await use(limiter, team, 50)
+    assert (await refusal(limiter.admit(team))).retry_after == 30
+    assert (await refusal(limiter.admit(team, needs_tokens=True))).retry_after == 60
+
+
+async def test_a_late_refusal_gives_back_only_its_own_request(limiter, clock):
+    team = key(requests_per_minute=2, tokens_per_minute=100)
+    expired = await limiter.admit(team)
+    clock.advance(50)
+    slow = await limiter.admit(team)
+    clock.advance(20)
+    await use(limiter, team)
+    await refusal(expired.reserve(UsageEstimate(101)))
+    assert (await refusal(limiter.admit(team))).retry_after == 40
+    await refusal(slow.reserve(UsageEstimate(101)))
+    await use(limiter, team)
+    assert (await refusal(limiter.admit(team))).retry_after == 60
+
+
+async def test_the_exact_part_of_a_guess_can_exceed_the_limit(limiter):
+    guess = UsageEstimate(5000, False, 1, min_prompt=100)
+    assert (await refusal(reserve(limiter, key(tokens_per_minute=100), guess))).code == "exceeds_token_limit"
 
 
 async def test_growing_takes_the_difference_or_nothing(limiter):
     team = key(requests_per_minute=99, tokens_per_minute=100, concurrent=3, usd=1)
-    lease = await limiter.admit(team, Demand(20, price=Price(input=1)))
-    await limiter.admit(team, cents(30))
-    await lease.grow(Demand(50))
-    assert lease.headers["x-ratelimit-remaining-tokens"] == "20"
-    assert lease.headers["x-ratelimit-remaining-requests"] == "97"
-    assert (await refusal(lease.grow(Demand(71)))).code == "rate_limit_exceeded"
-    assert (await refusal(lease.grow(Demand(101)))).code == "exceeds_token_limit"
-    assert (await refusal(lease.grow(Demand(60, price=Price(input=20_000))))).code == "budget_exceeded"
+    reservation = await reserve(limiter, team, UsageEstimate(20, price=Price(input=1)))
+    await reserve(limiter, team, cents(30))
+    await reservation.reserve(UsageEstimate(50))
+    assert reservation.headers["x-ratelimit-remaining-tokens"] == "20"
+    assert reservation.headers["x-ratelimit-remaining-requests"] == "97"
+    assert (await refusal(reservation.reserve(UsageEstimate(71)))).code == "rate_limit_exceeded"
+    assert (await refusal(reservation.reserve(UsageEstimate(101)))).code == "exceeds_token_limit"
+    assert (
+        await refusal(reservation.reserve(UsageEstimate(60, price=Price(input=20_000))))
+    ).code == "budget_exceeded"
     assert await tokens_left(limiter, team) == 20
-    await settle(lease, 5, 0.0)
-    await lease.grow(Demand(60))
+    await settle(reservation, 5, 0.0)
+    await reservation.reserve(UsageEstimate(60))
     assert await tokens_left(limiter, team) == 65
 
 
 async def test_a_budget_reserves_and_can_be_spent_to_the_last_cent(limiter):
     team = key(usd=0.3)
-    leases = [await limiter.admit(team, cents(10)) for _ in range(3)]
-    error = await refusal(limiter.admit(team, cents(1)))
+    reservations = [await reserve(limiter, team, cents(10)) for _ in range(3)]
+    error = await refusal(reserve(limiter, team, cents(1)))
     assert (error.status, error.code, error.retry_after) == (429, "budget_exceeded", 1)
-    await settle(leases[0], 4, 0.04)
-    assert "$0.06 of its budget of $0.3" in (await refusal(limiter.admit(team, cents(7)))).message
-    await limiter.admit(team, cents(6))
+    await settle(reservations[0], 4, 0.04)
+    assert "$0.06 of its budget of $0.3" in (await refusal(reserve(limiter, team, cents(7)))).message
+    await reserve(limiter, team, cents(6))
 
 
 @pytest.mark.parametrize(
@@ -199,16 +233,16 @@ async def test_a_budget_starts_again_at_midnight_utc(limiter, clock, per, moment
     team = key(usd=1, per=per)
     clock.set(moment)
     await use(limiter, team, usd=1.0)
-    assert (await refusal(limiter.admit(team, cents(1)))).retry_after == wait
+    assert (await refusal(reserve(limiter, team, cents(1)))).retry_after == wait
     clock.advance(wait - 1)
-    await refusal(limiter.admit(team, cents(1)))
+    await refusal(reserve(limiter, team, cents(1)))
     clock.advance(1)
-    await limiter.admit(team, cents(100))
+    await reserve(limiter, team, cents(100))
 
 
 async def test_changing_the_period_of_a_budget_keeps_what_was_spent(limiter):
     await use(limiter, key(usd=1, per="month"), usd=0.9)
-    await refusal(limiter.admit(key(usd=1, per="day"), cents(11)))
+    await refusal(reserve(limiter, key(usd=1, per="day"), cents(11)))
 
 
 async def test_tiny_charges_add_up_beside_a_large_one(limiter):
@@ -216,8 +250,8 @@ async def test_tiny_charges_add_up_beside_a_large_one(limiter):
     await use(limiter, team, usd=5000.0)
     for _ in range(200):
         await use(limiter, team, usd=4e-9)
-    await refusal(limiter.admit(team, Demand(1, price=Price(input=0.22))))
-    await limiter.admit(team, Demand(1, price=Price(input=0.19)))
+    await refusal(reserve(limiter, team, UsageEstimate(1, price=Price(input=0.22))))
+    await reserve(limiter, team, UsageEstimate(1, price=Price(input=0.19)))
 
 
 async def test_nonsense_usage_neither_refunds_nor_jams_a_key(limiter, clock):
@@ -230,9 +264,9 @@ async def test_nonsense_usage_neither_refunds_nor_jams_a_key(limiter, clock):
     clock.advance(86400)
     await use(limiter, team, 1, 0.01)
     assert (
-        await refusal(limiter.admit(team, Demand(50, price=Price(input=20_000))))
+        await refusal(reserve(limiter, team, UsageEstimate(50, price=Price(input=20_000))))
     ).code == "budget_exceeded"
-    await limiter.admit(team, cents(99))
+    await reserve(limiter, team, cents(99))
 
 
 @pytest.mark.parametrize("steps", range(12))
@@ -243,13 +277,13 @@ async def test_cancellation_at_any_point_leaks_nothing(limiter, steps):
 
     async def request():
         nonlocal charged
-        lease = await limiter.admit(team, Demand(50))
+        reservation = await reserve(limiter, team, UsageEstimate(50))
         try:
-            await lease.grow(Demand(90))
+            await reservation.reserve(UsageEstimate(90))
             await asyncio.Event().wait()
         finally:
             charged = 7
-            await settle(lease, 7, 0.0)
+            await settle(reservation, 7, 0.0)
 
     task = asyncio.create_task(request())
     for _ in range(steps * 2):
@@ -261,7 +295,7 @@ async def test_cancellation_at_any_point_leaks_nothing(limiter, steps):
 
 async def test_a_burst_is_admitted_exactly_up_to_the_limit(limiter):
     team = key(tokens_per_minute=5000)
-    burst = [limiter.admit(team, Demand(10, True, 90)) for _ in range(200)]
+    burst = [reserve(limiter, team, UsageEstimate(10, True, 90)) for _ in range(200)]
     results = await asyncio.gather(*burst, return_exceptions=True)
     assert [getattr(result, "status", 200) for result in results] == [200] * 50 + [429] * 150
 
@@ -273,13 +307,13 @@ async def test_no_minute_serves_more_than_the_limit(limiter, clock, seed):
     for _ in range(400):
         clock.advance(chance.choice([0, 0.25, 0.25, 1, 5]))
         if running and chance.random() < 0.4:
-            lease, start, tokens = running.pop(chance.randrange(len(running)))
-            await settle(lease, tokens, 0.0)
+            reservation, start, tokens = running.pop(chance.randrange(len(running)))
+            await settle(reservation, tokens, 0.0)
             served.append((start, clock.now, tokens))
             continue
         tokens = chance.randint(1, 200)
         try:
-            running.append((await limiter.admit(team, Demand(tokens)), clock.now, tokens))
+            running.append((await reserve(limiter, team, UsageEstimate(tokens)), clock.now, tokens))
         except GatewayError as error:
             assert 1 <= error.retry_after <= 60
             refused += 1
@@ -294,21 +328,27 @@ async def test_retry_after_is_neither_early_nor_late(limiter, clock, seed):
     waits = 0
     for _ in range(60):
         clock.advance(chance.choice([0.25, 0.5, 3]))
-        demand = Demand(chance.randint(1, 150))
-        try:
-            lease = await limiter.admit(team, demand)
-        except GatewayError as error:
-            waits += 1
-            clock.advance(error.retry_after - 1)
-            await refusal(limiter.admit(team, demand))
-            clock.advance(1)
-            lease = await limiter.admit(team, demand)
-        await settle(lease, demand.prompt, 0.0)
+        estimate = UsageEstimate(chance.randint(1, 150))
+        refusals = set()
+        while True:
+            try:
+                reservation = await reserve(limiter, team, estimate)
+                break
+            except GatewayError as error:
+                # A request's tokens are not known when it is refused for the request limit.
+                limit = "tokens" in error.message
+                assert limit not in refusals
+                refusals.add(limit)
+                waits += 1
+                clock.advance(error.retry_after - 1)
+                await refusal(reserve(limiter, team, estimate))
+                clock.advance(1)
+        await settle(reservation, estimate.prompt, 0.0)
     assert waits
 
 
 def test_a_window_is_bounded_whatever_the_rate():
-    window = Window()
+    window = SlidingWindow()
     for step in range(100_000):
         window.add(1, step / 500)
     assert len(window._buckets) <= 62
@@ -316,7 +356,7 @@ def test_a_window_is_bounded_whatever_the_rate():
 
 
 def test_tokens_of_a_long_outage_are_forgiven_but_money_is_not():
-    share = account.Account("team")
+    share = ProcessTotals("team")
     for second in range(600):
         share.use(10, 0.01, second)
     report = share.report([], 0, 600)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.protocols.request import Api, Request
-from gateway.routing.affinity import affinity
+from gateway.endpoints import generation
+from gateway.protocols.request import Api
 from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.wire.json_object import JsonObject
 from tests.bench.prefix_simulation import View, ideal, simulate
@@ -30,7 +30,7 @@ def fleet(size=4):
 
 
 def of(api, **body):
-    return affinity(Request(api, JsonObject.parse(json.dumps(body).encode())))
+    return getattr(generation, api.name).affinity(JsonObject.parse(json.dumps(body).encode()))
 
 
 def say(role, content):
@@ -92,7 +92,8 @@ def test_another_process_routes_alike():
     code = (
         "from tests.bench.prefix_simulation import *\n"
         "views = [View(str(n)) for n in range(8)]\n"
-        "print([by_prefix(views, affinity(chat_request([('s', 1), (str(n), 1)]))).id for n in range(30)])"
+        "print([by_prefix(views, CHAT.affinity(chat_request([('s', 1), (str(n), 1)]).body)).id"
+        " for n in range(30)])"
     )
     runs = [
         subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env={"PYTHONHASHSEED": seed})

@@ -5,7 +5,7 @@ import pytest
 from gateway.auth.keys import Key
 from gateway.config.schema import KeySettings, Price
 from gateway.core.errors import GatewayError
-from gateway.limits.limiter import Demand
+from gateway.limits.estimate import UsageEstimate
 
 CENT_A_TOKEN = Price(input=10_000, output=10_000)
 
@@ -16,7 +16,7 @@ def key(name="team", usd=None, per="month", **limits):
 
 
 def cents(amount):
-    return Demand(prompt=amount, price=CENT_A_TOKEN)
+    return UsageEstimate(prompt=amount, price=CENT_A_TOKEN)
 
 
 async def refusal(call):
@@ -25,18 +25,31 @@ async def refusal(call):
     return caught.value
 
 
-async def settle(lease, tokens, usd):
+async def settle(reservation, tokens, usd):
     """And wait until other gateways can see it, as the pipeline does."""
-    if stored := lease.settle(tokens, usd):
+    if stored := reservation.settle(tokens, usd):
         await stored
+
+
+async def reserve(limiter, key, estimate):
+    """Admit and reserve, as the pipeline does."""
+    reservation = await limiter.admit(key)
+    try:
+        await reservation.reserve(estimate)
+    except BaseException as error:
+        if isinstance(error, GatewayError):
+            error.headers = reservation.headers | error.headers
+        await settle(reservation, 0, 0.0)
+        raise
+    return reservation
 
 
 async def use(limiter, key, tokens=0, usd=0.0):
     """One whole request."""
-    await settle(await limiter.admit(key, Demand()), tokens, usd)
+    await settle(await limiter.admit(key), tokens, usd)
 
 
 async def tokens_left(limiter, key):
-    lease = await limiter.admit(key, Demand())
-    await settle(lease, 0, 0.0)
-    return int(lease.headers["x-ratelimit-remaining-tokens"])
+    reservation = await limiter.admit(key)
+    await settle(reservation, 0, 0.0)
+    return int(reservation.headers["x-ratelimit-remaining-tokens"])

@@ -8,7 +8,6 @@ import tiktoken
 
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.tokens import ChatQuery, PromptQuery
-from gateway.tokenization.estimate import MEDIA_TOKENS, estimate_tokens
 from gateway.tokenization.loading import load_tokenizer
 from gateway.tokenization.styles import LLAMACPP, VLLM
 from tests.support.tokenizers import hub_tokenizer, write_byte_fallback
@@ -158,13 +157,3 @@ def test_a_chat_without_a_template_is_an_estimate_that_takes_no_template_options
         assert caught.value.is_unsupported
         with pytest.raises(GatewayError, match="lone surrogate"):
             tokenizer.count(PromptQuery(prompt="\ud83d"))
-
-
-def test_the_estimate_is_near_a_real_count_and_flat_for_images():
-    query = PromptQuery(prompt="The gateway counts every prompt before it sends the request on. " * 20)
-    assert 0.7 < estimate_tokens(query) / hub_tokenizer().count(query).count < 1.5
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 1_000_000}}
-    pictured = ChatQuery(messages=[{"role": "user", "content": [{"type": "text", "text": "Hi"}, image]}])
-    assert estimate_tokens(pictured) == estimate_tokens(ChatQuery(messages=HI)) + MEDIA_TOKENS
-    with_tools = ChatQuery(messages=HI, tools=[{"function": {"description": "word " * 400}}])
-    assert estimate_tokens(with_tools) > 400

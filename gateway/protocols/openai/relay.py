@@ -40,9 +40,7 @@ def batch_shape(payload: Payload) -> tuple[int, int]:
     """How many prompts a backend is sent, and how many choices it is to return for each."""
     request, sent = payload.request, payload.body.get("n")
     each = sent if type(sent) is int and sent > 1 else 1
-    if request.api is not Api.COMPLETIONS:
-        return 1, each
-    return request.choices // max(request.body.get("n") or 1, request.body.get("best_of") or 1), each
+    return request.prompts, each
 
 
 def count_cut_off(answer: bytes) -> int:

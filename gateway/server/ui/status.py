@@ -10,8 +10,8 @@ from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Origin
 from gateway.counting.source import TokenSource
-from gateway.counting.trust import Kind
-from gateway.endpoints.generation import parse_chat
+from gateway.counting.trust import PromptKind
+from gateway.endpoints.generation import CHAT
 from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model, Target
 from gateway.routing.pool import Pool, Replica
@@ -24,7 +24,7 @@ class _Tokens(Struct):
     tokenizer: str | None = None
     trusted: bool | None = None
     """Only for local counts that a backend's usage can confirm."""
-    distrusted: list[Kind] = []
+    distrusted: list[PromptKind] = []
 
 
 def describe_status(snapshot: Snapshot, metrics: Metrics) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def _tokens(source: TokenSource | None, name: str | None) -> _Tokens | None:
 
 
 def _counts_chats(backend: Backend, model: str) -> bool:
-    chat = parse_chat(JsonObject({"messages": [{"role": "user", "content": "Hi"}]}))
+    chat = CHAT.parse(JsonObject({"messages": [{"role": "user", "content": "Hi"}]}))
     try:
         return backend.can_count(backend.encode(chat, model))
     except GatewayError:

@@ -17,17 +17,17 @@ SCRIPT = files(__package__).joinpath("sync.lua").read_text()
 
 TIMEOUT = 1.0
 _TICKS = 10
-"""The timeout passes in this many steps. A stalled event loop uses up only one, and so is no outage."""
+"""The timeout is counted in this many steps, so that a stalled event loop is not taken for an outage."""
 
-Call: TypeAlias = tuple[Sequence[str], bytes]
+ScriptCall: TypeAlias = tuple[Sequence[str], bytes]
 """A script's keys and its argument."""
 
 
 class StoreError(Exception):
-    """The store was silent or refused. A `ConnectionError`, by contrast, is worth another try at once."""
+    """The store timed out or sent an error. Unlike a `ConnectionError`, it is not retried at once."""
 
 
-class RedisLink:
+class RedisConnection:
     """For one caller at a time."""
 
     def __init__(self, url: str) -> None:
@@ -45,7 +45,7 @@ class RedisLink:
         self.address: str = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
         self._digest = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
-    async def run(self, calls: Sequence[Call]) -> list[bytes]:
+    async def run(self, calls: Sequence[ScriptCall]) -> list[bytes]:
         """Each call's reply, in one round trip."""
         exchange = asyncio.create_task(self._exchange(calls))
         try:
@@ -60,7 +60,7 @@ class RedisLink:
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
 
-    async def _exchange(self, calls: Sequence[Call]) -> list[bytes]:
+    async def _exchange(self, calls: Sequence[ScriptCall]) -> list[bytes]:
         try:
             replies = await self._send("EVALSHA", self._digest, calls)
             # A store forgets its scripts when it restarts or fails over.
@@ -78,7 +78,7 @@ class RedisLink:
             raise
         return replies
 
-    async def _send(self, command: str, script: str, calls: Sequence[Call]) -> list[bytes]:
+    async def _send(self, command: str, script: str, calls: Sequence[ScriptCall]) -> list[bytes]:
         """A reply is empty when the store does not know the script."""
         connection, replies = self._connection, []
         commands = [(command, script, len(keys), *keys, argument) for keys, argument in calls]

@@ -1,0 +1,69 @@
+"""What a request may use, and so how much it has to reserve."""
+
+from math import inf
+
+from msgspec import Struct
+
+from gateway.auth.keys import Key
+from gateway.config.schema import Price
+from gateway.limits.price import highest_cost
+
+DEFAULT_OUTPUT = 1024
+"""Reserved for each choice of a request that names no maximum."""
+
+MAX_TOKENS = 10**15
+"""Larger amounts count as this, which is exact in the doubles that Redis scripts calculate with."""
+
+
+class UsageEstimate(Struct, frozen=True, gc=False):
+    """The default is a request that uses no tokens."""
+
+    prompt: int = 0
+    """For the whole request."""
+    exact: bool = True
+    """False when `prompt` is a guess."""
+    max_output: int | None = 0
+    """For each choice. None when the request has no maximum."""
+    choices: int = 1
+    price: Price | None = None
+    min_prompt: int = 0
+    """The part of a guessed prompt that was counted exactly."""
+
+
+class ReserveRequest(Struct, gc=False):
+    """It is refused unless its minimums are free, and takes up to its maximums."""
+
+    requests: int
+    """1 on admission, and 0 when an admitted request reserves more."""
+    min_tokens: int = 0
+    max_tokens: int = 0
+    min_usd: float = 0.0
+    max_usd: float = 0.0
+    admitted_at: float = 0.0
+    """Set on a request's first reservation, whose refusal takes it out of the request window again."""
+
+
+def to_reserve(key: Key, estimate: UsageEstimate) -> ReserveRequest:
+    """A guess may be too high, so its minimum is capped at the whole limit. Else it could never be served."""
+    prompt, output = estimate.prompt, estimate.max_output
+    max_output = min((DEFAULT_OUTPUT if output is None else output) * estimate.choices, MAX_TOKENS)
+    min_output = min(max_output, 1) if output is None else max_output
+    min_prompt = prompt if estimate.exact else estimate.min_prompt
+
+    request = ReserveRequest(0)
+    if (limit := key.limits.tokens_per_minute) is not None:
+        request.min_tokens = max(min(prompt + min_output, limit), min_prompt + min_output)
+        request.max_tokens = prompt + max_output
+    if key.budget is not None and (price := estimate.price) is not None:
+        capped = min(highest_cost(price, prompt, min_output), key.budget.usd)
+        request.min_usd = max(capped, highest_cost(price, min_prompt, min_output))
+        request.max_usd = highest_cost(price, prompt, max_output)
+    return request
+
+
+def longest_prompt(key: Key, price: Price | None) -> float:
+    """The tokens that would take up the key's whole token limit, or its whole budget."""
+    limit = key.limits.tokens_per_minute or inf
+    if key.budget is None or price is None or not (usd_per_token := highest_cost(price, 1, 0)):
+        return limit
+    return min(limit, key.budget.usd / usd_per_token)

@@ -1,0 +1,69 @@
+"""One try at one target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gateway.backends.base import Backend
+from gateway.core.errors import GatewayError
+from gateway.core.tokens import Tokenized
+from gateway.core.usage import Usage
+from gateway.routing.candidate import Candidate
+from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.pipeline.streaming import StreamPump
+
+_OUTCOME_OF_CODE: dict[str | None, str] = {
+    "backend_timeout": "timeout",
+    "backend_unreachable": "unreachable",
+    "bad_backend_response": "bad_response",
+    "backend_auth_failed": "auth_failed",
+    "overloaded": "cancelled",
+}
+
+
+@dataclass(slots=True)
+class Attempt:
+    """The send stage fills it in as it goes, so that it is complete however that stage ends."""
+
+    backend: Backend | None = None
+    """None if a tokenizer answered without the target's backend."""
+    request_model: str | None = None
+    called_backend: bool = False
+    """False if the answer came from a tokenizer or a cache."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """For the client."""
+    stream: StreamPump | None = None
+    """Set once the client has been sent a 200. From then on nothing is retried, and errors are events."""
+    first_token: float | None = None
+    response_model: str | None = None
+    reported: Usage | None = None
+    """What the backend reported for a whole answer."""
+    usage: Usage | None = None
+    """What is charged: the reported usage, with estimates for what it lacks."""
+    cost: float | None = None
+    tokenized: list[Tokenized] | None = None
+
+    def begin_call(self, candidate: Candidate, metrics: Metrics) -> None:
+        self.backend, self.request_model, self.called_backend = candidate.backend, candidate.model, True
+        metrics.in_flight(self.backend.name, 1)
+
+    def end_call(self, error: BaseException | None, metrics: Metrics) -> None:
+        assert self.backend is not None
+        metrics.in_flight(self.backend.name, -1)
+        if self.called_backend:
+            metrics.attempt(self.backend.name, "success" if error is None else _outcome(error))
+        if isinstance(error, GatewayError):
+            self.backend.redact(error)
+
+
+def _outcome(error: BaseException) -> str:
+    if not isinstance(error, GatewayError):
+        return "internal_error" if isinstance(error, Exception) else "cancelled"
+    if error.fault != "status":
+        return _OUTCOME_OF_CODE.get(error.code, "client_error")
+    if error.status in (401, 429):
+        return "auth_failed" if error.status == 401 else "rate_limited"
+    return "server_error" if error.status >= 500 else "client_error"

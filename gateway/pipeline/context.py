@@ -1,0 +1,95 @@
+"""What is known about one request. The pipeline fills it in, and the stages only read it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from gateway.auth.keys import Key
+from gateway.endpoints.base import Endpoint, ParsedRequest
+from gateway.limits.buffers import BufferQuota
+from gateway.limits.reservation import Reservation
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.downstream import Downstream, Response
+from gateway.pipeline.snapshot import Snapshot
+from gateway.routing.catalog import Model
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.record import Record
+from gateway.telemetry.trace import Trace
+from gateway.wire.json_object import JsonObject
+
+
+@dataclass(slots=True)
+class RequestContext:
+    endpoint: Endpoint
+    downstream: Downstream
+    snapshot: Snapshot
+    metrics: Metrics
+    trace: Trace
+    request_id: str
+    upstream_headers: dict[str, str]
+    quota: BufferQuota
+    started: float = field(default_factory=monotonic)
+
+    # These are set in this order, as far as the request gets.
+    key: Key | None = None
+    reservation: Reservation | None = None
+    body: JsonObject | None = None
+    request: ParsedRequest[Any] | None = None
+    model: Model | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def client(self) -> str:
+        """Tells one client from another: its key's name or, without keys, its address."""
+        return self.key.name if self.key else self.downstream.address or ""
+
+    def keep_output(self, data: bytes) -> None:
+        """Keep what the client is sent, if a span will show it."""
+        if self.trace.output is not None:
+            self.trace.output.add(data)
+
+    def response_headers(self) -> dict[str, str]:
+        headers = {"x-request-id": self.request_id}
+        if self.reservation is not None:
+            headers.update(self.reservation.headers)
+        if self.attempts:
+            last = self.attempts[-1]
+            headers.update(last.headers)
+            if last.backend is not None:
+                headers["x-gateway-backend"] = last.backend.name
+                headers["x-gateway-attempts"] = str(self._backend_calls())
+        return headers
+
+    def to_record(self, response: Response | None) -> Record:
+        """The finished request, for telemetry. `response` is None if the client left."""
+        endpoint = self.endpoint
+        record = Record(
+            operation=endpoint.operation,
+            route=endpoint.path,
+            api=endpoint.api,
+            span_content=endpoint.span_content,
+            request_id=self.request_id,
+            started=self.started,
+            client=self.downstream.address,
+            key=self.key.name if self.key else None,
+            body=self.body,
+            model=self.model.name if self.model else None,
+        )
+        if self.request is not None:
+            record.original_model, record.stream = self.request.model, self.request.stream
+        if response is not None:
+            record.status, record.error = response.error.status if response.error else 200, response.error
+        if self.attempts:
+            last = self.attempts[-1]
+            record.attempts, record.first_token = self._backend_calls(), last.first_token
+            record.response_model, record.tokenized = last.response_model, last.tokenized
+            record.usage, record.cost = last.usage, last.cost
+            if last.backend is not None:
+                record.backend, record.provider = last.backend.name, last.backend.provider
+                record.request_model = last.request_model
+        return record
+
+    def _backend_calls(self) -> int:
+        return sum([attempt.called_backend for attempt in self.attempts])

@@ -1,0 +1,41 @@
+"""The stages in which generating differs from answering a token route."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from gateway.core.errors import GatewayError
+from gateway.limits.estimate import UsageEstimate
+from gateway.pipeline.attempt import Attempt
+from gateway.routing.candidate import Candidate
+from gateway.routing.retry_plan import RetryPlan
+
+
+@dataclass(slots=True)
+class PreparedRequest:
+    """A request that is ready for one target."""
+
+    estimate: UsageEstimate
+    max_tokens_overflows: bool = False
+    """The prompt fits the target's window, but not together with all of `max_tokens`."""
+
+
+Prepared = TypeVar("Prepared", bound=PreparedRequest)
+
+
+class Handler(ABC, Generic[Prepared]):
+    """Made for one request."""
+
+    @abstractmethod
+    def plan(self) -> RetryPlan: ...
+
+    @abstractmethod
+    async def prepare(self, candidate: Candidate) -> Prepared:
+        """Raises if the candidate's target cannot serve the request."""
+
+    @abstractmethod
+    async def send(self, candidate: Candidate, prepared: Prepared, attempt: Attempt) -> bytes:
+        """Returns a plain answer, or the end of a stream."""
+
+    async def answer_without_target(self, failure: GatewayError) -> tuple[Attempt, bytes]:
+        raise failure

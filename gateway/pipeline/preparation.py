@@ -1,0 +1,208 @@
+"""Making a generation request ready for a target: its payload, its count, and whether it fits the window."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+from gateway.core.errors import GatewayError, context_length_exceeded
+from gateway.core.offload import offload_if_large
+from gateway.core.tokens import Origin, Tokenized
+from gateway.counting.counter import TokenCounter
+from gateway.counting.estimate import estimate_body, estimate_fields
+from gateway.counting.prompts import Prompts
+from gateway.counting.trust import PromptKind, kind_of
+from gateway.endpoints.base import GenerationEndpoint
+from gateway.limits.estimate import DEFAULT_OUTPUT, UsageEstimate, longest_prompt
+from gateway.pipeline.context import RequestContext
+from gateway.pipeline.handler import PreparedRequest
+from gateway.protocols.payload import Payload
+from gateway.protocols.request import Request
+from gateway.routing.candidate import Candidate
+from gateway.routing.catalog import Model
+from gateway.tokenization.source import SOURCE_HEADER
+
+ESTIMATE_MARGIN = 2
+"""The real count is seldom more than this many times the estimate."""
+WORST_ESTIMATE_MARGIN = 4
+"""The factor for a text of digits. It is used where an exact count is a cheap call to the engine."""
+NEGLIGIBLE_SHARE = 1000
+"""An estimate is good enough for a prompt that is this many times smaller than the key's limit or budget."""
+MAX_REMOTE_PROMPTS = 256
+"""A larger batch is estimated, because each prompt would be a call."""
+REMOTE_COUNT_TIMEOUT = 10.0
+"""Seconds that a generation waits for a remote count, before it goes ahead on an estimate."""
+
+
+@dataclass(slots=True)
+class PromptCount:
+    total: int
+    origin: Origin
+    longest: int = 0
+    """The longest prompt of a batch."""
+    exact_part: int = 0
+    """What an estimate includes that was counted exactly."""
+    checkable_as: PromptKind | None = None
+    """Set for a local count that should equal the prompt tokens that the backend will report."""
+
+
+@dataclass(slots=True, kw_only=True)
+class PreparedGeneration(PreparedRequest):
+    payload: Payload
+    count: PromptCount | None
+    """None if no source counted it."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exact_tokens(self) -> int | None:
+        return self.count.total if self.count and self.count.origin != "estimate" else None
+
+
+class Preparer:
+    """Made for one request. It translates and counts each distinct payload once."""
+
+    def __init__(
+        self,
+        context: RequestContext,
+        endpoint: GenerationEndpoint,
+        request: Request,
+        model: Model,
+        other_maximums: list[int | None],
+    ) -> None:
+        self._context = context
+        self._endpoint = endpoint
+        self._request = request
+        self._model = model
+        self._other_maximums = other_maximums
+        self._is_metered = context.key is not None and context.key.meters_tokens
+        self._payloads: dict[str, Payload] = {}
+        self._counts: dict[object, PromptCount | None] = {}
+
+    async def prepare(self, candidate: Candidate) -> PreparedGeneration:
+        request, target = self._request, candidate.target
+        if (payload := self._payloads.get(target.payload_key)) is None:
+            arguments = (request, candidate.model, target.settings.body)
+            payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
+            self._payloads[target.payload_key] = payload
+        if self._is_metered:
+            self._endpoint.check_meterable(payload)
+
+        window = candidate.window
+        if window is not None and self._endpoint.may_truncate(request.body):
+            window = None
+        count = await self._count(candidate, payload, window)
+        prepared = PreparedGeneration(_NO_USAGE, payload=payload, count=count)
+        if count is not None:
+            prepared.headers = {"x-gateway-prompt-tokens": str(count.total), SOURCE_HEADER: count.origin}
+        if window is not None:
+            _fit(prepared, window, self._model.settings.clamp_max_tokens)
+        if self._is_metered:
+            prepared.estimate = await self._estimate_usage(prepared, candidate)
+
+        request.body.drop_decoded()
+        prepared.payload.body.drop_decoded()
+        return prepared
+
+    async def prompt_tokens(self, prepared: PreparedGeneration) -> int:
+        """The count or, without one, an estimate."""
+        if prepared.count is not None:
+            return prepared.count.total
+        return prepared.estimate.prompt or await self._estimate(prepared.payload)
+
+    async def _count(self, candidate: Candidate, payload: Payload, window: int | None) -> PromptCount | None:
+        """A source that fails or refuses leaves the count unknown, and the backend has the last word."""
+        sources, request = candidate.target.sources, self._request
+        key = (candidate.target.payload_key, sources.trust.distrusted)
+        if key in self._counts:
+            return self._counts[key]
+        needs_exact = partial(self._needs_exact_count, candidate, payload, window)
+        tokenizer = sources.tokenizer
+        is_free = tokenizer is not None and tokenizer.is_local and (self._is_metered or request.choices > 0)
+        if not is_free and not await needs_exact(None):
+            return None
+
+        prompts = Prompts(request.body.size, partial(self._endpoint.prompts, payload), lambda: payload)
+        headers = self._context.upstream_headers
+        counter = TokenCounter(sources, candidate.backend, candidate.model, headers)
+        counter.timeout, counter.max_remote_prompts = REMOTE_COUNT_TIMEOUT, MAX_REMOTE_PROMPTS
+        try:
+            results = await counter.count(prompts, "count", needs_exact if is_free else None)
+            count = await self._total(results, prompts, payload, counter)
+        except GatewayError:
+            count = None
+        self._counts[key] = count
+        return count
+
+    async def _total(
+        self, results: list[Tokenized], prompts: Prompts, payload: Payload, counter: TokenCounter
+    ) -> PromptCount:
+        each = [result.count for result in results]
+        origins = [result.origin for result in results]
+        count = PromptCount(sum(each), "estimate" if "estimate" in origins else origins[0], max(each))
+        if uncounted := self._endpoint.uncounted_fields(payload):
+            exact_part = 0 if count.origin == "estimate" else count.total
+            more = await offload_if_large(prompts.size, estimate_fields, payload.body, uncounted)
+            return PromptCount(count.total + more, "estimate", count.longest + more, exact_part)
+        if counter.local_count == count.total and self._request.choices and len(results) == 1:
+            (prompt,) = await prompts.queries()
+            # Ids match whatever the tokenizer is, and a truncated prompt never does.
+            if not isinstance(prompt, list) and not self._endpoint.may_truncate(self._request.body):
+                count.checkable_as = kind_of(prompt)
+        return count
+
+    async def _needs_exact_count(
+        self, candidate: Candidate, payload: Payload, window: int | None, so_far: list[Tokenized] | None
+    ) -> bool:
+        """Whether a wrong estimate could change what happens to the request."""
+        key, model, size = self._context.key, self._model, self._request.body.size
+        if window is None and not self._is_metered:
+            return False
+        if self._is_metered and so_far is None and candidate.target.sources.tokenizer is not None:
+            return True
+        is_cheap = candidate.backend.always_tokenizes
+        limit = longest_prompt(key, candidate.target.settings.price) if key else math.inf
+        if is_cheap and size * NEGLIGIBLE_SHARE >= limit:
+            return True
+
+        max_tokens = payload.max_tokens or 0
+        window_room, limit_room = math.inf, limit - max_tokens * self._request.choices
+        if window is not None:
+            may_move_or_clamp = model.settings.clamp_max_tokens or len(model.targets) > 1
+            window_room = window - (max_tokens if may_move_or_clamp else 0)
+        if size < window_room and size < limit_room:  # A token is at least a byte.
+            return False
+        estimate = sum(result.count for result in so_far) if so_far else await self._estimate(payload)
+        margin = WORST_ESTIMATE_MARGIN if is_cheap else ESTIMATE_MARGIN
+        return estimate * margin >= min(window_room, limit_room)
+
+    async def _estimate(self, payload: Payload) -> int:
+        return await offload_if_large(self._request.body.size, estimate_body, payload)
+
+    async def _estimate_usage(self, prepared: PreparedGeneration, candidate: Candidate) -> UsageEstimate:
+        prompt, choices = await self.prompt_tokens(prepared), self._request.choices
+        max_output = prepared.payload.max_tokens if choices else 0
+        is_exact, price = prepared.exact_tokens is not None, candidate.target.settings.price
+        exact_part = prepared.count.exact_part if prepared.count else 0
+        if others := self._other_maximums:  # Each other model may read the prompt and answer it too.
+            own = max_output or DEFAULT_OUTPUT
+            total = sum(maximum or own for maximum in others) + own
+            prompt, max_output = prompt * (1 + len(others)), max_output and total
+        return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part)
+
+
+_NO_USAGE = UsageEstimate()
+
+
+def _fit(prepared: PreparedGeneration, window: int, may_clamp: bool) -> None:
+    """Only an exact count can show that a prompt does not fit."""
+    count, max_tokens = prepared.count, prepared.payload.max_tokens or 0
+    if count is None or count.origin == "estimate":
+        prepared.max_tokens_overflows = max_tokens >= window
+        return
+    if count.longest >= window:
+        raise context_length_exceeded(count.longest, window)
+    prepared.max_tokens_overflows = count.longest + max_tokens > window
+    if prepared.max_tokens_overflows and may_clamp:
+        prepared.payload = prepared.payload.with_max_tokens(window - count.longest)
+        prepared.headers["x-gateway-max-tokens"] = str(window - count.longest)
