@@ -1,4 +1,4 @@
-"""The neutral form of a chat, in which any client API meets any backend.
+"""The neutral form of a chat, which client APIs are translated to and backend APIs from.
 
 A translator never alters these values, because a retry translates them again.
 """
@@ -9,17 +9,18 @@ from msgspec import Struct
 
 from gateway.core.usage import Usage
 
-CacheMark: TypeAlias = dict[str, Any]
+CacheControl: TypeAlias = dict[str, Any]
 """Anthropic's `cache_control`: the prompt up to and including this part may be cached."""
 
 Issuer: TypeAlias = Literal["anthropic", "gemini", "vertex", "bedrock"]
-"""Who can verify a signature. Claude's are `anthropic`'s on every host."""
+"""The provider that can verify a signature. For Claude it is `anthropic` on every host."""
 
+ToolMode: TypeAlias = Literal["auto", "required", "none"]
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
 class Signature(Struct, frozen=True):
-    """A provider's seal on reasoning. It goes back to its issuer unchanged, and to nobody else."""
+    """A provider's signature on reasoning. It is sent back unchanged, and only to its issuer."""
 
     issuer: Issuer
     value: str
@@ -27,27 +28,25 @@ class Signature(Struct, frozen=True):
 
 class Text(Struct):
     text: str
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
-class Image(Struct):
+class Media(Struct):
     """Base64 `data` with its `media_type`, or a `url` that only the backend ever fetches."""
 
     data: str | None = None
     media_type: str | None = None
     url: str | None = None
+
+
+class Image(Media):
     detail: str | None = None
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
-class Document(Struct):
-    """A file such as a PDF, given in the same two ways as an image."""
-
-    data: str | None = None
-    media_type: str | None = None
-    url: str | None = None
+class Document(Media):
     name: str | None = None
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
 class Reasoning(Struct):
@@ -63,14 +62,14 @@ class ToolCall(Struct):
     arguments: str
     """A JSON object, as text."""
     signature: Signature | None = None
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
 class ToolResult(Struct):
     call_id: str
     content: list[Text | Image | Document]
     is_error: bool = False
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
 Part: TypeAlias = Text | Image | Document | Reasoning | ToolCall | ToolResult
@@ -88,17 +87,17 @@ class Tool(Struct):
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
-    cache: CacheMark | None = None
+    cache: CacheControl | None = None
 
 
 class ToolChoice(Struct):
-    mode: Literal["auto", "required", "none"]
+    mode: ToolMode
     name: str | None = None
     """With `required`, the one tool to call."""
 
 
 class Thinking(Struct):
-    """How much to reason. Each API states it in one way or the other."""
+    """How much to reason. Some APIs give an effort, and others a token budget."""
 
     enabled: bool = True
     effort: str | None = None
@@ -133,7 +132,7 @@ class Chat(Struct, kw_only=True):
     """The last message is the assistant's, and the answer continues it."""
 
 
-class Answer(Struct, kw_only=True):
+class Answer(Struct):
     id: str
     model: str
     parts: list[Text | Reasoning | ToolCall]

@@ -15,7 +15,7 @@ class Start(Struct, gc=False):
     id: str
     model: str
     usage: Usage | None = None
-    """The prompt's side of the usage, from backends that tell it this early."""
+    """The prompt's usage, if the backend reports it this early."""
 
 
 class TextDelta(Struct, gc=False):
@@ -26,8 +26,8 @@ class ReasoningDelta(Struct, gc=False):
     text: str
 
 
-class ReasoningSigned(Struct, gc=False):
-    """Closes the reasoning so far with its signature, or is a whole redacted block."""
+class ReasoningSignature(Struct, gc=False):
+    """Ends the current reasoning block with its signature. If `redacted`, it is a block of its own."""
 
     signature: Signature
     redacted: bool = False
@@ -35,7 +35,7 @@ class ReasoningSigned(Struct, gc=False):
 
 class ToolCallStart(Struct, gc=False):
     index: int
-    """Counts the stream's tool calls from 0."""
+    """The call's position among the stream's tool calls, from 0."""
     id: str
     name: str
     signature: Signature | None = None
@@ -55,5 +55,5 @@ class Finish(Struct, gc=False):
 
 
 Event: TypeAlias = (
-    Start | TextDelta | ReasoningDelta | ReasoningSigned | ToolCallStart | ToolCallDelta | Finish
+    Start | TextDelta | ReasoningDelta | ReasoningSignature | ToolCallStart | ToolCallDelta | Finish
 )

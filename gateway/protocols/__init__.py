@@ -1,10 +1,10 @@
 """The APIs of clients and backends, and the translations between them. Nothing here does I/O.
 
-Each API has a folder, in which the same names do the same jobs:
+Each API has a folder, and the same file names recur in them:
 
-    relay.py        both sides speak it: bytes pass, and are only watched
-    client.py       a client speaks it: request_reader in, answer_writer and stream_writer out
-    translator.py   a backend speaks it: request_writer out, answer_reader in
+    relay.py        the client and the backend both speak it, so answers are inspected but not changed
+    client.py       only the client speaks it: request_reader, then answer_writer or stream_writer
+    translator.py   only the backend speaks it: request_writer, then answer_reader
 
-Readers and writers meet in the neutral form of `core/chat.py` and `core/events.py`.
+Readers produce, and writers consume, the neutral form in `core/chat.py` and `core/events.py`.
 """

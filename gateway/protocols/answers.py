@@ -1,4 +1,4 @@
-"""For readers of a backend's answers."""
+"""Helpers that the answer readers of several backends share."""
 
 from collections.abc import Iterable
 from typing import Annotated, TypeAlias
@@ -11,7 +11,7 @@ from gateway.core.events import (
     Event,
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     Start,
     TextDelta,
     ToolCallDelta,
@@ -19,18 +19,18 @@ from gateway.core.events import (
 )
 
 ReportedTokens: TypeAlias = Annotated[int, Meta(ge=0, lt=2**40)]
-"""A number of tokens, as a decoder checks it."""
+"""A token count whose range msgspec checks while decoding."""
 
 MAX_CALLS = 1024
 
 
 class CallBlocks:
-    """The open tool calls of a stream that numbers all of its blocks, where the events number only calls."""
+    """Tracks open tool calls, and maps the backend's block indexes to the events' call indexes."""
 
     def __init__(self) -> None:
         self._count = 0
         self._open: dict[int, ToolCallDelta] = {}
-        """The arguments that each began with, which stand unless pieces follow."""
+        """Each call's initial arguments, which are sent at its end only if no deltas came."""
 
     def __contains__(self, block: int) -> bool:
         return block in self._open
@@ -53,7 +53,7 @@ class CallBlocks:
 
 
 def answer_from(events: Iterable[Event]) -> Answer:
-    """The answer that a whole stream adds up to, so that one reader serves both kinds of request."""
+    """Collect a stream's events into an answer, so that one reader serves plain requests too."""
     id = model = ""
     parts: list[Text | Reasoning | ToolCall] = []
     calls: dict[int, ToolCall] = {}
@@ -71,9 +71,9 @@ def answer_from(events: Iterable[Event]) -> Answer:
                 unsigned.text += event.text
             case ReasoningDelta():
                 parts.append(Reasoning(event.text))
-            case ReasoningSigned() if unsigned and not event.redacted:
+            case ReasoningSignature() if unsigned and not event.redacted:
                 unsigned.signature = event.signature
-            case ReasoningSigned():
+            case ReasoningSignature():
                 parts.append(Reasoning("", event.signature, event.redacted))
             case ToolCallStart():
                 calls[event.index] = ToolCall(event.id, event.name, "", event.signature)
@@ -81,12 +81,5 @@ def answer_from(events: Iterable[Event]) -> Answer:
             case ToolCallDelta():
                 calls[event.index].arguments += event.arguments
             case Finish():
-                return Answer(
-                    id=id,
-                    model=model,
-                    parts=parts,
-                    finish=event.reason,
-                    stop_sequence=event.stop_sequence,
-                    usage=event.usage,
-                )
+                return Answer(id, model, parts, event.reason, event.stop_sequence, event.usage)
     raise bad_backend_response("it holds no finished answer")

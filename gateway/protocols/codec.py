@@ -1,6 +1,7 @@
-"""The backend's half of an exchange: a request is relayed to it, or translated for it."""
+"""Codecs, which relay a request to a backend or translate it, and do the same for the answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 
 class Reply(msgspec.Struct, gc=False):
-    """A plain answer, ready for the client."""
+    """A non-streamed answer, ready to send to the client."""
 
     body: bytes
     model: str | None
@@ -32,21 +33,19 @@ class Reply(msgspec.Struct, gc=False):
 
 
 class BackendCodec(ABC):
-    """How one client API is served on a backend's wire."""
+    """How requests of one client API are sent to one kind of backend."""
 
     api: Api | None = None
-    """The API on the wire, when clients speak it too."""
+    """The API that the backend speaks, if it is also one of the client APIs."""
     max_tokens_paths: tuple[tuple[str, ...], ...] = ()
-    """Where a body may state its token maximum. The first that it has is the one that counts."""
+    """The JSON paths of the output token maximum. The first one present in a body applies."""
     usage_per_choice = False
-    """The backend never sums its choices: a stream reports each one's usage, a plain answer only one's."""
+    """The backend reports usage for each choice of a stream, and for one choice of a plain answer."""
     retry_rewrites: RetryRewrites = ()
-
-    def framer(self) -> Framer:
-        return SseFramer()
+    framer: Callable[[], Framer] = SseFramer
 
     def refit(self, payload: Payload) -> JsonObject:
-        """The body, with what depends on its token maximum put right, since that may have been lowered."""
+        """Adjust the fields that depend on the token maximum, which the gateway may have lowered."""
         return payload.body
 
     @abstractmethod
@@ -54,7 +53,7 @@ class BackendCodec(ABC):
 
     @abstractmethod
     def reply(self, payload: Payload, body: bytes) -> Reply:
-        """Read a plain 200. It may raise a `GatewayError`, or one of `MALFORMED`."""
+        """Read a non-streamed 200. It may raise a `GatewayError`, or one of `MALFORMED`."""
 
     @abstractmethod
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec: ...
@@ -67,7 +66,7 @@ class _RelayedAnswer(msgspec.Struct, gc=False):
 
 
 def decode_relayed(data: bytes, into: type[T]) -> T:
-    """JSON that is not quite valid is still relayed, since the client may well accept it."""
+    """Decode leniently if need be, because the client may accept JSON that is slightly invalid."""
     try:
         return msgspec.json.decode(data, type=into)
     except ValueError:
@@ -75,11 +74,11 @@ def decode_relayed(data: bytes, into: type[T]) -> T:
 
 
 class Relay(BackendCodec):
-    """Serves an API on a backend that speaks it: bytes pass, and are only watched."""
+    """For a backend that speaks the client's API. Its answers are inspected but not changed."""
 
     @abstractmethod
     def clean_history(self, body: JsonObject) -> JsonObject:
-        """Take out what the gateway hid in earlier, translated answers."""
+        """Remove the signatures that the gateway added to earlier, translated answers."""
 
     @abstractmethod
     def read_usage(self, usage: Any) -> Usage | None: ...
@@ -99,26 +98,25 @@ class Relay(BackendCodec):
 
 
 class Translator(BackendCodec):
-    """Serves every chat API on a backend that speaks another, through the neutral form."""
+    """For a backend that speaks another API. Requests and answers go through the neutral form."""
 
     can_forbid_parallel_calls = False
-    """A backend that cannot has its first call passed on alone, when the client allows only one."""
+    """If it cannot and the client allows only one call, the gateway drops the later calls."""
     limits_tool_names = False
-    """Names that are too long for it are shortened, and restored in its answer."""
+    """Long tool names are shortened in the request and restored in the answer."""
+    stream_reader: Callable[[str], StreamReader]
+    """Makes the reader of one stream, given the requested model."""
 
     @abstractmethod
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
-        """What the backend cannot do, and would change the answer, is an `unsupported` error.
+        """Raises `unsupported` for a field that the backend lacks and that would change the answer.
 
-        Its `param` is the field's name in chat completions.
+        The error's `param` is the field's name in chat completions.
         """
 
     @abstractmethod
     def read_answer(self, answer: Json, model: str) -> Answer:
-        """`model` is the one that was asked for, for backends that name none."""
-
-    @abstractmethod
-    def stream_reader(self, model: str) -> StreamReader: ...
+        """`model` is the requested model, for a backend that does not name one."""
 
     def encode(self, request: Request, model: str) -> JsonObject:
         chat = request.chat()
@@ -130,7 +128,7 @@ class Translator(BackendCodec):
             return JsonObject(self.write_request(chat, model, request.stream))
         except GatewayError as error:
             param = request.client().field_name(error.param or "messages", request.body)
-            message = f"{param}: {error.message}"  # Anthropic's errors have no other place for it.
+            message = f"{param}: {error.message}"  # Anthropic's errors have no `param` field.
             raise GatewayError(error.status, message, code=error.code, param=param) from None
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
@@ -149,16 +147,14 @@ class Translator(BackendCodec):
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         writer = payload.request.client().stream_writer(payload.request, prompt_tokens)
         stream = TranslatedStream(self.framer(), self.stream_reader(payload.model), writer)
-        stream.first_call_only, stream.tool_names = (
-            self._drops_later_calls(payload),
-            self._long_names(payload),
-        )
+        stream.first_call_only = self._drops_later_calls(payload)
+        stream.tool_names = self._long_names(payload)
         return stream
 
     def _drops_later_calls(self, payload: Payload) -> bool:
         return not self.can_forbid_parallel_calls and payload.request.chat().parallel_tool_calls is False
 
     def _long_names(self, payload: Payload) -> dict[str, str]:
-        """By the short names that the backend knows."""
+        """Maps each shortened tool name back to the client's name."""
         names = short_names(payload.request.chat()) if self.limits_tool_names else {}
         return {short: long for long, short in names.items()}

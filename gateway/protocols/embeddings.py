@@ -1,4 +1,4 @@
-"""OpenAI's embeddings API, on providers that have one of their own."""
+"""Translates OpenAI's embeddings API for providers that have their own."""
 
 import struct
 from abc import ABC, abstractmethod
@@ -31,10 +31,10 @@ class EmbeddingQuery(Struct):
     dimensions: int | None
     as_base64: bool
     input_type: Any
-    """Cohere's field, which OpenAI's clients send as an extra one."""
+    """A Cohere field, which OpenAI clients can send as an extra field."""
 
 
-class Embedded(Struct):
+class EmbeddingBatch(Struct):
     vectors: list[Vector]
     tokens: int | None
 
@@ -43,7 +43,7 @@ class Embedder(ABC):
     """One provider's embeddings call."""
 
     action: str
-    """The last part of its path."""
+    """The last segment of the URL path."""
     batch_size: int
     texts_field: str
 
@@ -52,23 +52,18 @@ class Embedder(ABC):
         """The body for at most `batch_size` texts."""
 
     @abstractmethod
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded: ...
-
-
-class _Usage(Struct):
-    prompt_tokens: int
-    total_tokens: int
+    def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch: ...
 
 
 class _Answer(Struct):
     object: str
     data: list[Raw]
     model: str
-    usage: _Usage
+    usage: dict[str, int]
 
 
 class Embeddings(BackendCodec):
-    """A payload holds the first call's body. `Batches` makes the others, and the answer."""
+    """The payload holds only the first batch. `Batches` builds every call and the final answer."""
 
     def __init__(self, embedder_of: Callable[[str], Embedder]) -> None:
         self.embedder_of = embedder_of
@@ -81,7 +76,7 @@ class Embeddings(BackendCodec):
         return JsonObject(embedder.write(query))
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
-        tokens = msgspec.json.decode(body, type=_Answer).usage.prompt_tokens
+        tokens = msgspec.json.decode(body, type=_Answer).usage["prompt_tokens"]
         return Reply(body, payload.model, Usage(input=tokens) if tokens else None)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
@@ -89,7 +84,7 @@ class Embeddings(BackendCodec):
 
 
 class Batches:
-    """The calls that one request takes. They may be answered in any order."""
+    """Splits a request into calls, and joins their answers, which may arrive in any order."""
 
     def __init__(self, payload: Payload, embedder: Embedder) -> None:
         self._body = payload.body
@@ -106,17 +101,17 @@ class Batches:
             yield first, bytes(self._body.changed({field: self._embedder.write(batch)[field]}))
 
     def add(self, first: int, body: bytes, headers: Mapping[str, str]) -> None:
-        embedded, expected = self._embedder.read(body, headers), len(self._texts_from(first))
-        if len(embedded.vectors) != expected:
-            raise bad_backend_response(f"it has {len(embedded.vectors)} embeddings for {expected} texts")
-        self._tokens += embedded.tokens or 0
-        for index, vector in enumerate(embedded.vectors, first):
+        batch, expected = self._embedder.read(body, headers), len(self._texts_from(first))
+        if len(batch.vectors) != expected:
+            raise bad_backend_response(f"it has {len(batch.vectors)} embeddings for {expected} texts")
+        self._tokens += batch.tokens or 0
+        for index, vector in enumerate(batch.vectors, first):
             item = {"object": "embedding", "index": index, "embedding": self._write_vector(vector)}
             self._items[index] = Raw(msgspec.json.encode(item))
 
     def answer(self) -> bytes:
         """OpenAI's shape requires a usage, so it is 0 where the provider gave none."""
-        usage = _Usage(self._tokens, self._tokens)
+        usage = {"prompt_tokens": self._tokens, "total_tokens": self._tokens}
         return msgspec.json.encode(_Answer("list", self._items, self._query.model, usage))
 
     def _texts_from(self, first: int) -> list[str]:
@@ -125,9 +120,8 @@ class Batches:
     def _write_vector(self, vector: Vector) -> Vector | str:
         wanted = self._query.dimensions
         if wanted is not None and len(vector) != wanted:
-            raise unsupported(
-                f"The model gave {len(vector)} dimensions when asked for {wanted}.", "dimensions"
-            )
+            message = f"The model gave {len(vector)} dimensions when asked for {wanted}."
+            raise unsupported(message, "dimensions")
         if self._query.as_base64:
             return b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
         return vector

@@ -1,4 +1,4 @@
-"""Reading a backend's error, in whatever shape it comes."""
+"""Converts a backend's error, in any of its shapes, to a `GatewayError`."""
 
 import html
 import re
@@ -13,16 +13,16 @@ from gateway.protocols.values import Json
 MAX_MESSAGE = 4000
 
 MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What code raises on JSON of the wrong shape. Readers of answers let these pass to their caller."""
+"""The exceptions that JSON of the wrong shape can cause. Answer readers leave them to the caller."""
 
 _OVERFLOW_NAMES = frozenset({"context_length_exceeded", "exceed_context_size_error"})
-_OVERFLOW_WORDING = re.compile(
+_OVERFLOW_MESSAGE = re.compile(
     r"maximum context length|maximum model length|prompt is too long|input is too long|too many input tokens"
     r"|(exceeds?|longer than) the (available |model's )?context (size|length|window|limit)"
     r"|exceeds the maximum (number of tokens|allowed length)|exceed context limit",
     re.IGNORECASE,
 )
-_STATUS_OF_NAME = {
+STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
     "billing_error": 402,
@@ -30,21 +30,21 @@ _STATUS_OF_NAME = {
     "not_found_error": 404,
     "request_too_large": 413,
     "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
     "timeout_error": 504,
     "overloaded_error": 529,
 }
+_STATUS_OF_NAME = STATUS_OF_ERROR_TYPE | {"rate_limit_exceeded": 429}
 _MARKUP = re.compile(r"<(script|style|head)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
 def malformed_answer(error: Exception) -> GatewayError:
-    # Only msgspec's messages are sure not to quote the answer.
+    # Other exceptions' messages might quote the answer.
     detail = f" ({error})" if isinstance(error, msgspec.MsgspecError) else ""
     return bad_backend_response(f"it is not the JSON that the API describes{detail}")
 
 
 def read_error(status: int, body: bytes) -> GatewayError:
-    """The error in an answer with a failing status. The content decides, never `Content-Type`."""
+    """Read the body of a failed response. It may be JSON, HTML or text, whatever `Content-Type` says."""
     try:
         return error_from_json(msgspec.json.decode(body), status)
     except MALFORMED:
@@ -55,14 +55,14 @@ def read_error(status: int, body: bytes) -> GatewayError:
 
 
 def error_from_json(value: Any, status: int | None = None) -> GatewayError:
-    """The error in any engine's or provider's JSON. One inside a stream has no `status` but its own."""
+    """Read any backend's JSON error. Without `status`, as in a stream, it is derived from the fields."""
     fields = _innermost(value)
     code, kind, param = fields.get("code"), fields.get("type") or fields.get("status"), fields.get("param")
     if status is None:
         status = code if type(code) is int and 400 <= code < 600 else _status_of(code, kind)
     message = _message_of(fields) or f"The backend answered {_describe(status)} with no message."
     code, kind = _name(code), _name(kind)
-    if code in _OVERFLOW_NAMES or kind in _OVERFLOW_NAMES or _says_overflow(status, message):
+    if code in _OVERFLOW_NAMES or kind in _OVERFLOW_NAMES or _is_overflow(status, message):
         status, code = 400, "context_length_exceeded"
     return GatewayError(status, message, code=code, type=kind, param=_name(param), fault="status")
 
@@ -92,8 +92,8 @@ def _status_of(*names: Any) -> int:
     return next((_STATUS_OF_NAME[name] for name in map(str, names) if name in _STATUS_OF_NAME), 500)
 
 
-def _says_overflow(status: int, message: str) -> bool:
-    return status in (400, 413, 422, 500) and _OVERFLOW_WORDING.search(message, 0, MAX_MESSAGE) is not None
+def _is_overflow(status: int, message: str) -> bool:
+    return status in (400, 413, 422, 500) and _OVERFLOW_MESSAGE.search(message, 0, MAX_MESSAGE) is not None
 
 
 def _describe(status: int) -> str:

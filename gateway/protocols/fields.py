@@ -1,4 +1,4 @@
-"""Reading a client's JSON, so that each error names the path of its field."""
+"""Typed access to a client's JSON, with errors that name the path of the field."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 Choice = TypeVar("Choice", bound=str)
+T = TypeVar("T")
 
 
 class Fields:
     """One object of a request. A field that is null counts as absent."""
-
-    __slots__ = ("_path", "get")
 
     def __init__(self, values: Json | JsonObject, path: str = "") -> None:
         self.get = values.get
@@ -26,10 +25,7 @@ class Fields:
         return f"{self._path}.{name}" if self._path else name
 
     def text(self, name: str) -> str | None:
-        value = self.get(name)
-        if value is None or type(value) is str:
-            return value
-        raise self.invalid(name, "a string")
+        return self._optional(name, str, "a string")
 
     def required_text(self, name: str) -> str:
         value = self.get(name)
@@ -51,10 +47,7 @@ class Fields:
         raise self.invalid(name, f"one of {', '.join(choices)}")
 
     def flag(self, name: str) -> bool | None:
-        value = self.get(name)
-        if value is None or type(value) is bool:
-            return value
-        raise self.invalid(name, "true or false")
+        return self._optional(name, bool, "true or false")
 
     def integer(self, name: str) -> int | None:
         value = self.get(name)
@@ -71,40 +64,35 @@ class Fields:
         raise self.invalid(name, "a number")
 
     def mapping(self, name: str) -> Json | None:
-        """An object that is passed on whole, such as a schema."""
-        value = self.get(name)
-        if value is None or type(value) is dict:
-            return value
-        raise self.invalid(name, "an object")
+        """An object that is passed on without being read, such as a schema."""
+        return self._optional(name, dict, "an object")
+
+    def required_mapping(self, name: str) -> Json:
+        value = self.mapping(name)
+        if value is None:
+            raise self.invalid(name, "an object")
+        return value
 
     def child(self, name: str) -> Fields | None:
         value = self.mapping(name)
         return None if value is None else Fields(value, self.path(name))
 
     def required_child(self, name: str) -> Fields:
-        child = self.child(name)
-        if child is None:
-            raise self.invalid(name, "an object")
-        return child
+        return Fields(self.required_mapping(name), self.path(name))
 
     def children(self, name: str, expected: str = "a list of objects") -> list[Fields]:
-        """The objects of a list, or none when it is absent."""
-        values = self.get(name)
-        if values is None:
-            return []
-        if type(values) is not list:
-            raise self.invalid(name, expected)
+        """The objects in a list field. An absent field gives an empty list."""
         path = self.path(name)
         children = []
-        for index, value in enumerate(values):
+        for index, value in enumerate(self._optional(name, list, expected) or ()):
             if type(value) is not dict:
                 raise self.invalid(f"{name}[{index}]", "an object")
             children.append(Fields(value, f"{path}[{index}]"))
         return children
 
-    def refuse(self, harmless: Mapping[str, Collection[Any]]) -> None:
-        """Refuse each of these fields, unless it is absent or has one of its harmless values."""
-        for name, values in harmless.items():
+    def refuse(self, defaults: Mapping[str, Collection[Any]]) -> None:
+        """Raise `unsupported` if one of these fields is set to anything but its listed defaults."""
+        for name, values in defaults.items():
             value = self.get(name)
             if value is not None and value not in values:
                 raise self.unsupported(name)
@@ -114,9 +102,14 @@ class Fields:
         return invalid_request(f"{path} must be {expected}.", path)
 
     def unsupported(self, name: str, advice: str = "") -> GatewayError:
-        """A field named `type` is quoted with its value, which is the thing refused."""
+        """For a field named `type`, the message also quotes its value."""
         path = self.path(name)
         subject = f"{path} {str(self.get(name))[:80]!r}" if name == "type" else path
-        return unsupported(
-            f"{subject} cannot be translated for this model's backend. {advice}".rstrip(), path
-        )
+        message = f"{subject} cannot be translated for this model's backend. {advice}"
+        return unsupported(message.rstrip(), path)
+
+    def _optional(self, name: str, kind: type[T], expected: str) -> T | None:
+        value = self.get(name)
+        if value is None or type(value) is kind:
+            return value
+        raise self.invalid(name, expected)

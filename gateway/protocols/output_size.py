@@ -1,4 +1,7 @@
-"""How much a model generated, for a stream that ends without usage. A token has a size of about four."""
+"""Measures generated output, so that a stream without reported usage can still be charged.
+
+The unit is one ASCII character. A token is about four of them.
+"""
 
 from typing import Any
 
@@ -6,7 +9,7 @@ from gateway.protocols.values import object_text
 
 SIZE_PER_TOKEN = 4
 
-# Every field counts unless it is listed here, so that one which an API adds later is charged too.
+# Every field counts unless it is listed here, so fields that an API adds later are charged too.
 _NOT_GENERATED = frozenset(
     {"type", "role", "status", "id", "item_id", "call_id", "signature", "logprobs", "obfuscation", "format"}
     | {"finish_reason", "stop_reason"}
@@ -14,25 +17,30 @@ _NOT_GENERATED = frozenset(
 _REASONING_COPIES = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
 _TOOL_ARGUMENTS = frozenset({"input", "arguments"})
 _BASE64_MEDIA = frozenset({"data", "image_url", "partial_image_b64", "result"})
-_BASE64_PER_TOKEN = 400
-"""Providers bill a token for some 500 characters of an image, and for more than that of audio."""
 
 
-def output_size(value: Any, field: str = "") -> int:
-    """The size of the generated text in any JSON value. `field` is the name that it stands under."""
-    if field in _BASE64_MEDIA:
-        return len(str(value)) * SIZE_PER_TOKEN // _BASE64_PER_TOKEN + 1
+def output_size(value: Any) -> int:
+    """The size of the generated text in any JSON value."""
     if type(value) is str:
-        # Other scripts take more tokens for their bytes, so a character's further bytes count twice.
+        # Other scripts need more tokens per byte, so each extra byte of a character counts twice.
         return len(value) if value.isascii() else 2 * len(value.encode()) - len(value)
-    if field in _TOOL_ARGUMENTS:
-        return output_size(object_text(value))
-    if type(value) is list:
-        return sum(map(output_size, value))
+    if type(value) is not dict:
+        return sum(map(output_size, value)) if type(value) is list else 0
     size = reasoning = 0
-    for name, item in value.items() if type(value) is dict else ():
-        if item and name in _REASONING_COPIES:  # Some backends send the same text under several names.
+    for name, item in value.items():
+        if not item or name in _NOT_GENERATED:
+            continue
+        if name in _REASONING_COPIES:  # Some backends send the same text under several names.
             reasoning = max(reasoning, output_size(item))
-        elif item and name not in _NOT_GENERATED:
-            size += output_size(item, name)
+        elif name in _BASE64_MEDIA:
+            size += media_size(item)
+        elif name in _TOOL_ARGUMENTS and type(item) is not str:
+            size += output_size(object_text(item))
+        else:
+            size += output_size(item)
     return size + reasoning
+
+
+def media_size(base64: Any) -> int:
+    """Providers bill one token for about 500 base64 characters of an image, and for more of audio."""
+    return len(str(base64)) * SIZE_PER_TOKEN // 400 + 1

@@ -1,4 +1,4 @@
-"""What to send instead when a model refuses a hint, or what another backend left in a history.
+"""Changes to a request body that are tried after the backend rejects it with a 400.
 
 The models of one provider differ in how they are told to think and whether they take sampling settings.
 Their names do not say which, but their errors do.
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from gateway.wire.json_object import JsonObject
 
 Change: TypeAlias = Callable[[JsonObject], JsonObject]
-"""Returns the very same body when it has nothing to change."""
+"""It returns the same object when there is nothing to change."""
 
 
 class RetryRewrite(NamedTuple):
@@ -18,11 +18,11 @@ class RetryRewrite(NamedTuple):
     """A regular expression for the message of a 400."""
     change: Change
     is_learned: bool = True
-    """The refusal tells of the model, and not of one conversation, so later requests get the change too."""
+    """The error is about the model and not one conversation, so later requests get the change too."""
 
 
 RetryRewrites: TypeAlias = tuple[RetryRewrite, ...]
-"""Of those for one message, the first that changes the body is tried."""
+"""When several match an error, the first one that changes the body is used."""
 
 
 def without(body: JsonObject, *names: str) -> JsonObject:

@@ -1,4 +1,4 @@
-"""Signatures as opaque text, so that a client carries them from one turn to the next.
+"""Packs reasoning signatures into opaque text, which the client sends back on its next turn.
 
 The text names its issuer, and uses only characters that every API allows in an id.
 """
@@ -10,14 +10,18 @@ from gateway.core.chat import Issuer, Signature
 
 PREFIX = "gwsig1_"
 MARKER = PREFIX.encode()
-"""A body without these bytes holds nothing that was packed here."""
+"""A body without these bytes contains no packed signature."""
 
 _ISSUERS: dict[str, Issuer] = {name: name for name in get_args(Issuer)}
 
 
 def pack(signature: Signature) -> str:
-    value = urlsafe_b64encode(signature.value.encode()).rstrip(b"=").decode()
-    return f"{PREFIX}{signature.issuer}_{value}"
+    return f"{PREFIX}{signature.issuer}_{to_base64(signature.value)}"
+
+
+def to_base64(text: str) -> str:
+    """URL-safe and unpadded, so that it is valid in an id."""
+    return urlsafe_b64encode(text.encode()).rstrip(b"=").decode()
 
 
 def is_packed(text: object) -> bool:
@@ -25,7 +29,7 @@ def is_packed(text: object) -> bool:
 
 
 def unpack(text: str) -> Signature | None:
-    """None for text that is somebody else's, or damaged."""
+    """Returns None if the text was not made by `pack`, or is damaged."""
     if not is_packed(text):
         return None
     issuer, _, value = text.removeprefix(PREFIX).partition("_")
@@ -37,14 +41,14 @@ def unpack(text: str) -> Signature | None:
 
 
 def read_thinking_signature(text: str | None) -> Signature | None:
-    """Thinking blocks are Anthropic's invention, so a signature that was not packed here is Claude's."""
+    """Thinking blocks come from Anthropic's API, so a signature that is not packed is Claude's."""
     if not text:
         return None
     return unpack(text) if is_packed(text) else Signature("anthropic", text)
 
 
 def call_id_with(id: str, signature: Signature | None) -> str:
-    """A call's signature rides in its id, the one field that every client sends back."""
+    """Append the signature to the call's id, the only field that every client sends back."""
     return id if signature is None else f"{id}_{pack(signature)}"
 
 

@@ -1,7 +1,11 @@
-"""A backend's stream on its way to the client: bytes in, bytes out.
+"""Turns the bytes of a backend's stream into the bytes of the client's stream.
 
-A framer cuts the bytes into frames, and the codec relays or translates each one. Meanwhile it notes the
-model, the usage, and how much output has passed, so that a stream can be charged however it ends.
+The caller passes each read to `feed`, and calls `close` when the backend's body ends. A framer splits
+the bytes into events, and the codec relays or translates each one. Neither method raises: on a failure
+they return the output before it and set `error`.
+
+The codec also records the model, the reported usage and the amount of output so far, so that a
+stream can be charged however it ends.
 """
 
 from abc import ABC, abstractmethod
@@ -14,7 +18,7 @@ from gateway.core.events import (
     Event,
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     Start,
     TextDelta,
     ToolCallDelta,
@@ -24,44 +28,43 @@ from gateway.core.usage import Usage
 from gateway.protocols.errors import MALFORMED, error_from_json, malformed_answer
 from gateway.protocols.output_size import SIZE_PER_TOKEN, output_size
 from gateway.protocols.request import StreamWriter
-from gateway.protocols.values import parse_object
+from gateway.protocols.values import new_id, parse_object
 from gateway.wire.frames import Frame, Framer
 
 
 class StreamCodec(ABC):
-    """Neither `feed` nor `close` raises: they return what came before a failure, and set `error`."""
-
     def __init__(self, framer: Framer) -> None:
         self._framer = framer
         self.started = False
-        """There has been content. What comes before it can be dropped for a retry."""
+        """Content has arrived. Until then, the output can be discarded and the request retried."""
         self.finished = False
         self.error: GatewayError | None = None
         self.model: str | None = None
-        self.pieces = 0
-        self.characters = 0
-        """The `output_size` of all pieces of output so far."""
+        self.deltas = 0
+        self.size = 0
+        """The total `output_size` of the deltas so far."""
         self._reported: Usage | None = None
-        self._pieces_when_reported = self._size_when_reported = 0
+        self._deltas_at_report = self._size_at_report = 0
 
     @property
     def estimated_output_tokens(self) -> int:
-        """At least one for each piece, and at least the backend's last count plus what came after it."""
-        pieces, size = self.pieces, self.characters
-        since = max(pieces - self._pieces_when_reported, (size - self._size_when_reported) // SIZE_PER_TOKEN)
-        reported = self._reported.output if self._reported else None
-        return max(pieces, size // SIZE_PER_TOKEN, (reported or 0) + since)
+        """At least one token per delta, and at least the last reported count plus the output since."""
+        reported = (self._reported and self._reported.output) or 0
+        since = max(
+            self.deltas - self._deltas_at_report, (self.size - self._size_at_report) // SIZE_PER_TOKEN
+        )
+        return max(self.deltas, self.size // SIZE_PER_TOKEN, reported + since)
 
     @property
     def usage(self) -> Usage | None:
-        """What the backend last reported. If more output followed, its count of that is an estimate."""
+        """The last reported usage. If more output came after it, `output` is an estimate."""
         usage = self._reported
-        if usage is None or usage.output is None or self.pieces == self._pieces_when_reported:
+        if usage is None or usage.output is None or self.deltas == self._deltas_at_report:
             return usage
         return msgspec.structs.replace(usage, output=self.estimated_output_tokens, estimated=True)
 
     def feed(self, data: bytes) -> bytes:
-        """What the client gets for one read from the backend."""
+        """Returns the client's bytes for one read from the backend."""
         if self.finished:
             return b""
         output = []
@@ -69,7 +72,7 @@ class StreamCodec(ABC):
             for frame in self._framer.feed(data):
                 output.append(self.handle(frame) if frame.data else self._handle_no_data(frame))
                 if self.finished:
-                    break  # Before the framer reads on, since damage after the end is no failure.
+                    break  # Stop parsing, because invalid bytes after the end are not a failure.
         except GatewayError as error:
             self.error = error.with_traceback(None)
         except MALFORMED as error:
@@ -77,7 +80,7 @@ class StreamCodec(ABC):
         return b"".join(output)
 
     def close(self) -> bytes:
-        """The backend ended its answer cleanly, which does not prove that it had finished."""
+        """Handle the end of the backend's body. It sets `error` if the answer was incomplete."""
         output = b""
         try:
             for frame in () if self.finished else self._framer.close():
@@ -93,25 +96,25 @@ class StreamCodec(ABC):
         return output
 
     def count_output(self, size: int) -> None:
-        """Count one piece of output, given its `output_size`."""
+        """Count one delta, given its `output_size`."""
         if size > 0:
             self.started = True
-            self.pieces += 1
-            self.characters += size
+            self.deltas += 1
+            self.size += size
 
     def report_usage(self, usage: Usage | None) -> None:
-        """Note the backend's usage. It covers the output so far, unless its count of that is a mere 0."""
+        """Record the backend's usage. It covers the output so far, unless its output count is 0."""
         if usage is not None and usage is not self._reported:
             self._reported = usage
             if usage.output:
-                self._pieces_when_reported, self._size_when_reported = self.pieces, self.characters
+                self._deltas_at_report, self._size_at_report = self.deltas, self.size
 
     @abstractmethod
     def handle(self, frame: Frame) -> bytes:
-        """What the client gets for one frame. An error event from the backend is raised."""
+        """Returns the client's bytes for one frame. An error event from the backend is raised."""
 
     def handle_end(self) -> bytes:
-        """For a protocol that may end with no marker: set `finished` if the answer was complete."""
+        """For a protocol that may end without a marker: set `finished` if the answer was complete."""
         return b""
 
     @abstractmethod
@@ -119,7 +122,7 @@ class StreamCodec(ABC):
         """The event that ends a broken stream, in the client's format."""
 
     def _handle_no_data(self, frame: Frame) -> bytes:
-        """Comments pass once content has. Some backends send a 200 with a JSON error in place of events."""
+        """Relay comments once content has started, and raise a JSON error sent in place of events."""
         if frame.raw.startswith(b"{"):
             fields = parse_object(frame.raw) or {}
             if fields.get("error") or fields.get("object") == "error":
@@ -128,17 +131,32 @@ class StreamCodec(ABC):
 
 
 class StreamReader(ABC):
-    """A backend's frames in, neutral events out. An error event from the backend is raised."""
+    """Converts a backend's frames to neutral events. An error event from the backend is raised."""
 
     usage: Usage | None = None
-    """The latest that the backend reported."""
+    """The latest usage that the backend reported."""
+    reads_bare_json = False
+    """JSON between the events is passed to `read` too."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+        """The requested model, for a backend that does not name one."""
+        self.started = False
 
     @abstractmethod
     def read(self, frame: Frame) -> Iterable[Event]: ...
 
     def end(self) -> Iterable[Event]:
-        """For a protocol that may end with no marker: the `Finish`, if the answer was complete."""
+        """For a protocol that may end without a marker: the `Finish`, if the answer was complete."""
         return ()
+
+    def start(self, id: str | None = None, model: str | None = None) -> list[Event]:
+        """The `Start` event on the first call, and an empty list on later ones."""
+        if self.started:
+            return []
+        self.started = True
+        prompt_usage = self.usage and msgspec.structs.replace(self.usage, output=None, reasoning=None)
+        return [Start(id or new_id(), model or self.model, prompt_usage)]
 
 
 class TranslatedStream(StreamCodec):
@@ -149,9 +167,9 @@ class TranslatedStream(StreamCodec):
         self.first_call_only = False
         """The client allows one tool call, and the backend could not be told so."""
         self.tool_names: dict[str, str] = {}
-        """The client's names, by the shortened ones that the backend knows."""
+        """Maps each shortened tool name back to the client's name."""
         self._unsent = b""
-        """What is written of the current frame. If the rest of it fails, this goes before the error."""
+        """The output for the current frame so far. If the rest fails, it is sent before the error."""
 
     def handle(self, frame: Frame) -> bytes:
         return self._write(self._reader.read(frame))
@@ -162,9 +180,14 @@ class TranslatedStream(StreamCodec):
     def write_error(self, error: GatewayError) -> bytes:
         return self._unsent + self._writer.write_error(error)
 
+    def _handle_no_data(self, frame: Frame) -> bytes:
+        if self._reader.reads_bare_json and frame.raw.startswith((b"{", b"[")):
+            return self.handle(Frame(frame.raw))
+        return super()._handle_no_data(frame)
+
     def _write(self, events: Iterable[Event]) -> bytes:
         for event in events:
-            if isinstance(event, (TextDelta, ReasoningDelta)):
+            if type(event) is TextDelta or type(event) is ReasoningDelta:
                 self.count_output(output_size(event.text))
             elif isinstance(event, (ToolCallStart, ToolCallDelta)):
                 if isinstance(event, ToolCallStart):
@@ -174,7 +197,7 @@ class TranslatedStream(StreamCodec):
                     self.count_output(output_size(event.arguments))
                 if event.index and self.first_call_only:
                     continue
-            elif isinstance(event, ReasoningSigned):
+            elif isinstance(event, ReasoningSignature):
                 self.started = True
                 self.count_output(len(event.signature.value) if event.redacted else 0)
             elif isinstance(event, Start):

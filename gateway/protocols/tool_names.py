@@ -1,4 +1,4 @@
-"""Tool names for backends that take shorter ones than Anthropic does, shortened and restored."""
+"""Shortens tool names for backends that allow only 64 characters, and restores them."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
@@ -16,14 +16,14 @@ _TAIL = MAX_NAME - _HEAD - _DIGEST - 2
 
 
 def short_names(chat: Chat) -> dict[str, str]:
-    """By each name that is too long. The history may call a tool that is no longer offered."""
+    """Maps each long name to its short form, including tools that appear only in the history."""
     names = [tool.name for tool in chat.tools]
     names += [part.name for message in chat.messages for part in message.parts if isinstance(part, ToolCall)]
     return {name: _shortened(name) for name in set(names) if len(name) > MAX_NAME}
 
 
 def _shortened(name: str) -> str:
-    """The middle goes, since an MCP tool's name ends with what it does."""
+    """Replace the middle with a hash, since the end of an MCP tool's name says what it does."""
     return f"{name[:_HEAD]}_{hashed(name)[:_DIGEST]}_{name[-_TAIL:]}"
 
 

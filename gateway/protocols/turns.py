@@ -1,4 +1,4 @@
-"""For backends that keep system text apart, and want turns that alternate and are not empty."""
+"""Builds turns for backends that need separate system text and alternating, non-empty turns."""
 
 from collections.abc import Callable
 
@@ -16,24 +16,24 @@ def system_text(messages: list[Message]) -> list[Text]:
 
 
 def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[Json]]) -> list[Json]:
-    """Each has a `role`, and its blocks as `content`."""
+    """Returns `{role, content}` objects, without system messages and with same-role neighbours joined."""
     turns: list[Json] = []
-    spoken = _joined(messages)
-    for message in spoken:
+    joined = _join_same_role(messages)
+    for message in joined:
         blocks = write_blocks(message)
-        if turns and turns[-1]["role"] == message.role:  # The turn between them came out empty.
+        if turns and turns[-1]["role"] == message.role:  # The turn between the two had no blocks.
             turns[-1]["content"] += blocks
         elif blocks:
             turns.append({"role": message.role, "content": blocks})
-    if not turns or (turns[-1]["role"] == "assistant" and spoken[-1].role == "user"):
-        # Leaving out an empty last turn would have the model continue its previous answer.
+    if not turns or (turns[-1]["role"] == "assistant" and joined[-1].role == "user"):
+        # Without the empty last turn, the model would continue its previous answer.
         raise invalid_request("This backend needs a last user message that is not empty.", "messages")
     if turns[-1]["role"] == "assistant" and "text" in (last := turns[-1]["content"][-1]):
         last["text"] = last["text"].rstrip()  # A prefill may not end in white space.
     return turns
 
 
-def _joined(messages: list[Message]) -> list[Message]:
+def _join_same_role(messages: list[Message]) -> list[Message]:
     joined: list[Message] = []
     for message in messages:
         if joined and joined[-1].role == message.role:
@@ -44,7 +44,7 @@ def _joined(messages: list[Message]) -> list[Message]:
 
 
 class UniqueIds:
-    """Claude and Converse want ids unique over a conversation, while some engines number each turn anew."""
+    """Makes ids unique in a conversation, as Claude and Converse require. Some engines reuse them."""
 
     def __init__(self, make_valid: Callable[[str], str]) -> None:
         self._make_valid = make_valid

@@ -1,4 +1,4 @@
-"""Small things that every translation needs."""
+"""Helpers for the JSON values, ids and settings that all translations handle."""
 
 from hashlib import sha256
 from secrets import token_hex
@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from gateway.core.chat import ToolCall
+from gateway.core.chat import JsonOutput, ToolCall
 from gateway.core.errors import unsupported
 
 Json: TypeAlias = dict[str, Any]
@@ -28,7 +28,7 @@ def object_text(value: Any) -> str:
 
 
 def parse_object(text: str | bytes) -> Json | None:
-    """None unless the text is one whole JSON object."""
+    """Returns None unless the text is one complete JSON object."""
     try:
         return _decode_object(text)
     except (ValueError, RecursionError):
@@ -36,24 +36,31 @@ def parse_object(text: str | bytes) -> Json | None:
 
 
 def arguments_of(call: ToolCall) -> Json:
-    """For an API that takes them as an object, which those of a call that was cut short are not."""
+    """The arguments as an object. Those of a truncated call are wrapped in `INVALID_JSON`."""
     arguments = parse_object(call.arguments.strip() or "{}")
-    # An empty object could run the tool, while this one fails its schema.
+    # An empty object might be valid input and run the tool. This one fails the tool's schema.
     return {"INVALID_JSON": call.arguments} if arguments is None else arguments
 
 
 def hashed(text: str) -> str:
-    """64 hexadecimal digits, to stand for an id or a name that a backend would refuse."""
+    """64 hexadecimal digits, used in place of an id or name that a backend would reject."""
     return sha256(text.encode()).hexdigest()
 
 
 def common_effort(effort: str) -> str:
-    """Only low, medium and high are known to every model that takes an effort."""
+    """Map an effort to low, medium or high, which every model that takes an effort accepts."""
     return {"minimal": "low", "xhigh": "high", "max": "high"}.get(effort, effort)
 
 
 def positive_maximum(max_tokens: int | None) -> int | None:
-    """A backend may read 0 as no maximum at all, which would slip past a key's token limit."""
+    """Reject 0, which a backend may read as unlimited and so exceed a key's token limit."""
     if max_tokens is not None and max_tokens < 1:
         raise unsupported("This backend needs a token maximum of at least 1.", "max_tokens")
     return max_tokens
+
+
+def required_schema(output: JsonOutput, backend: str) -> Json:
+    if output.schema is None:
+        message = f"{backend} has no JSON mode without a schema. Use the type json_schema."
+        raise unsupported(message, "response_format")
+    return output.schema

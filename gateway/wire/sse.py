@@ -8,7 +8,7 @@ from gateway.wire.frames import Frame, Splitter
 
 HEARTBEAT = b": keep-alive\n\n"
 
-_LF, _CR = b"\n\r"
+_CR = ord("\r")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -20,9 +20,7 @@ def sse(value: object, event: str | None = None) -> bytes:
 
 
 class SseFramer:
-    """Reads any line ending that the standard allows. Frames come out with LF."""
-
-    __slots__ = ("_after_cr", "_blocks")
+    """Splits a stream into events. It accepts CR, LF and CRLF, and converts them all to LF."""
 
     def __init__(self) -> None:
         self._blocks = Splitter(b"\n\n")
@@ -31,23 +29,13 @@ class SseFramer:
     def feed(self, data: bytes) -> list[Frame]:
         if self._after_cr or _CR in data:
             data = self._to_lf(data)
-        # Nearly every read of a live stream is one whole event of one line.
-        is_one_line = data.find(_LF) == len(data) - 2 and data[-2:] == b"\n\n"
-        if is_one_line and data[:6] == b"data: " and not self._blocks.pending:
-            return [Frame(data[6:-2], "", data)]
-        frames = []
-        for block in self._blocks.feed(data):
-            if block[:6] == b"data: " and _LF not in block:
-                frames.append(Frame(block[6:], "", block + b"\n\n"))
-            else:
-                frames += _parse(block)
-        return frames
+        return _parse(self._blocks.feed(data))
 
     def close(self) -> list[Frame]:
-        return _parse(self._blocks.rest())
+        return _parse([self._blocks.rest()])
 
     def _to_lf(self, data: bytes) -> bytes:
-        # A CR ends its line at once; waiting to see whether LF follows would delay the event.
+        # A CR ends its line at once, because waiting for a possible LF would delay the event.
         if not data:
             return data
         rest = data.removeprefix(b"\n") if self._after_cr else data
@@ -55,17 +43,19 @@ class SseFramer:
         return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def _parse(block: bytes) -> list[Frame]:
-    block = block.removeprefix(codecs.BOM_UTF8).strip(b"\n")
-    if not block:
-        return []
-    event, data = b"", []
-    for line in block.split(b"\n"):
-        name, _, value = line.partition(b":")
-        if name == b"data":
-            data.append(value.removeprefix(b" "))
-        elif name == b"event":
-            event = value.strip()
-        elif name == b"error":  # No field of the standard, but llama.cpp has reported failures in it.
-            event, data = name, [value]
-    return [Frame(b"\n".join(data), event.decode(errors="replace"), block + b"\n\n")]
+def _parse(blocks: list[bytes]) -> list[Frame]:
+    frames = []
+    for block in blocks:
+        block = block.removeprefix(codecs.BOM_UTF8).strip(b"\n")
+        event, data = "", []
+        for line in block.split(b"\n"):
+            name, _, value = line.partition(b":")
+            if name == b"data":
+                data.append(value.removeprefix(b" "))
+            elif name == b"event":
+                event = value.strip().decode(errors="replace")
+            elif name == b"error":  # This field is not standard, but llama.cpp has reported failures in it.
+                event, data = "error", [value]
+        if block:
+            frames.append(Frame(b"\n".join(data), event, block + b"\n\n"))
+    return frames

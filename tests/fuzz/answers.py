@@ -30,7 +30,7 @@ _VALIDATORS = {
     "messages": claude.sdk.Message.model_validate,
     "responses": openai_schema.response,
 }
-_MADE_UP = re.compile(rb'[0-9a-f]{24,}|"(created|created_at|completed_at)":\d+')
+_RANDOM = re.compile(rb'[0-9a-f]{24,}|"(created|created_at|completed_at)":\d+')
 """Ids and times, which differ between two runs."""
 
 
@@ -113,7 +113,7 @@ def check_stream(backend, events, random):
     for api, payload in _payloads(backend, stream=True).items():
         codec, output = _pumped(payload, [data])
         again, same_output = _pumped(payload, pieces(data, random))
-        assert _MADE_UP.sub(b"", output) == _MADE_UP.sub(b"", same_output)
+        assert _RANDOM.sub(b"", output) == _RANDOM.sub(b"", same_output)
         assert (codec.usage, codec.estimated_output_tokens) == (again.usage, again.estimated_output_tokens)
         assert codec.finished != (codec.error is not None)
         assert output.endswith(b"\n\n")

@@ -11,7 +11,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import (
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     Start,
     TextDelta,
     ToolCallDelta,
@@ -136,7 +136,7 @@ def streams(draw, signed):
         pieces = draw(st.lists(_TEXT, max_size=3))
         events += map(ReasoningDelta, pieces)
         if signed:
-            events.append(ReasoningSigned(draw(_SIGNATURE), not pieces and draw(st.booleans())))
+            events.append(ReasoningSignature(draw(_SIGNATURE), not pieces and draw(st.booleans())))
     events += map(TextDelta, draw(st.lists(_TEXT, max_size=3)))
     unsent = []
     count = draw(st.integers(0, 3))

@@ -1,1 +1,1 @@
-"""Anthropic's Messages API, as clients speak it and as backends do."""
+"""Anthropic's Messages API, for both clients and backends."""

@@ -1,4 +1,4 @@
-"""An Anthropic backend's answer, plain or streamed, read into the neutral form."""
+"""Reads an Anthropic backend's plain or streamed answer into the neutral form."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 
 from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
+from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
 from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
@@ -34,33 +34,28 @@ class _Block(msgspec.Struct, gc=False):
     input: Any = None
 
 
-class _Opening(msgspec.Struct, kw_only=True):
+class _MessageStart(msgspec.Struct, kw_only=True):
     id: str = ""
     model: str | None = None
     usage: Any = None
 
 
-class _Message(_Opening, kw_only=True):
+class _Message(_MessageStart, kw_only=True):
     content: list[Json]
     stop_reason: str | None = None
     stop_sequence: str | None = None
 
 
-def read_answer(value: Json, model: str) -> Answer:
-    message = msgspec.convert(value, _Message)
-    return Answer(
-        id=message.id,
-        model=message.model or model,
-        parts=[part for part in map(_read_block, message.content) if part is not None],
-        finish=_finish(message.stop_reason),
-        stop_sequence=message.stop_sequence,
-        usage=read_usage(message.usage),
-    )
+def read_answer(answer: Json, model: str) -> Answer:
+    message = msgspec.convert(answer, _Message)
+    parts = [part for part in map(_read_block, message.content) if part is not None]
+    finish, usage = _finish(message.stop_reason), read_usage(message.usage)
+    return Answer(message.id, message.model or model, parts, finish, message.stop_sequence, usage)
 
 
 def _finish(stop_reason: str | None) -> FinishReason:
     if stop_reason == "schema_enforcement_failed":
-        # Anthropic says to discard such an answer and not run its calls, which no finish reason conveys.
+        # Anthropic says not to use such an answer or run its calls. No finish reason means that.
         raise bad_backend_response("the model's output did not match the schema that it had to follow")
     return FINISH_REASONS.get(stop_reason, "stop")
 
@@ -81,8 +76,7 @@ def _read_block(value: Json) -> Text | Reasoning | ToolCall | None:
 
 class MessagesReader(StreamReader):
     def __init__(self, model: str) -> None:
-        self._model = model
-        self._has_started = False
+        super().__init__(model)
         self._counts = StreamUsage()
         self._stop = Delta()
         self._calls = CallBlocks()
@@ -90,8 +84,8 @@ class MessagesReader(StreamReader):
 
     def read(self, frame: Frame) -> Iterable[Event]:
         event = read_event(frame)
-        if not self._has_started:
-            return self._start(event)
+        if not self.started:
+            return self._read_first(event)
         match event.type:
             case "content_block_delta":
                 return self._read_delta(event.index, event.delta)
@@ -106,11 +100,11 @@ class MessagesReader(StreamReader):
                 return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self.usage),)
         return ()
 
-    def _start(self, event: StreamEvent) -> Iterable[Event]:
+    def _read_first(self, event: StreamEvent) -> Iterable[Event]:
         if event.type == "message_start":
-            message = msgspec.convert(event.message, _Opening)
-            self._has_started, self.usage = True, self._counts.open(message.usage)
-            return (Start(message.id, message.model or self._model, self.usage),)
+            message = msgspec.convert(event.message, _MessageStart)
+            self.usage = self._counts.open(message.usage)
+            return self.start(message.id, message.model)
         if event.type.startswith(("content_block_", "message_")):
             raise bad_backend_response("the stream did not begin with message_start")
         return ()
@@ -130,7 +124,7 @@ class MessagesReader(StreamReader):
             return self._calls.start(index, part)
         if isinstance(part, Reasoning):
             if part.redacted and part.signature:
-                return (ReasoningSigned(part.signature, redacted=True),)
+                return (ReasoningSignature(part.signature, redacted=True),)
             self._signature = part.signature.value if part.signature else ""
             return (ReasoningDelta(part.text),) if part.text else ()
         return (TextDelta(part.text),) if part and part.text else ()
@@ -139,4 +133,4 @@ class MessagesReader(StreamReader):
         if index in self._calls:
             return self._calls.stop(index)
         signature, self._signature = self._signature, ""
-        return (ReasoningSigned(Signature("anthropic", signature)),) if signature else ()
+        return (ReasoningSignature(Signature("anthropic", signature)),) if signature else ()

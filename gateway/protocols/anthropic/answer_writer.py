@@ -1,4 +1,4 @@
-"""A neutral answer, written as a message. The stream writer uses its pieces."""
+"""Writes a neutral answer as an Anthropic message. The stream writer shares these functions."""
 
 from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.usage import Usage
@@ -44,7 +44,7 @@ def write_stop(finish: FinishReason, stop_sequence: str | None, has_calls: bool)
         reason = "max_tokens"
     elif finish == "content_filter":
         reason = "refusal"
-    elif has_calls:  # Engines say "stop" after a forced call, and clients run tools only on this.
+    elif has_calls:  # Engines report "stop" after a forced call, but clients need "tool_use".
         reason = "tool_use"
     else:
         reason = "stop_sequence" if stop_sequence else "end_turn"

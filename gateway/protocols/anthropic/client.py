@@ -1,17 +1,15 @@
 """A Messages client, such as Claude Code, on a backend that speaks another API."""
 
-from gateway.core.chat import Answer, Chat
+from gateway.core.chat import Answer
 from gateway.protocols.anthropic.answer_writer import write_answer
 from gateway.protocols.anthropic.request_reader import read_request
 from gateway.protocols.anthropic.stream_writer import MessagesWriter
 from gateway.protocols.request import ClientTranslator, Request, StreamWriter
 from gateway.protocols.values import Json
-from gateway.wire.json_object import JsonObject
 
 
 class MessagesClient(ClientTranslator):
-    def read_request(self, body: JsonObject) -> Chat:
-        return read_request(body)
+    read_request = staticmethod(read_request)
 
     def write_answer(self, request: Request, answer: Answer) -> Json:
         return write_answer(answer)

@@ -1,4 +1,4 @@
-"""The system prompt, turns and tools of a Messages request, read into the neutral form."""
+"""Reads the system prompt, turns and tools of a Messages request into the neutral form."""
 
 from itertools import pairwise
 
@@ -20,7 +20,7 @@ class Conversation:
         self.messages: list[Message] = []
         self.effort: str | None = None
         self._tools = [_tool(tool) for tool in request.children("tools")]
-        self._withdrawn: set[str] = set()
+        self._removed: set[str] = set()
         self._add_instructions(_blocks(request, "system"))
         turns = request.children("messages")
         if not turns:
@@ -37,10 +37,10 @@ class Conversation:
 
     @property
     def tools(self) -> list[Tool]:
-        return [tool for tool in self._tools if tool.name not in self._withdrawn]
+        return [tool for tool in self._tools if tool.name not in self._removed]
 
     def _add(self, message: Message) -> None:
-        """Neighbours of one role are one turn to Anthropic, and many chat templates insist on it."""
+        """Join consecutive messages of one role, as Anthropic does and many chat templates require."""
         if self.messages and self.messages[-1].role == message.role:
             self.messages[-1].parts += message.parts
         elif message.parts or message.role == "user":
@@ -76,13 +76,13 @@ class Conversation:
         else:
             raise subject.unsupported("type")
         if block.get("type") == "tool_removal":
-            self._withdrawn.add(name)
+            self._removed.add(name)
         else:
-            self._withdrawn.discard(name)
+            self._removed.discard(name)
 
 
 def _order_results(calling: Message, answering: Message) -> None:
-    """Claude Code lists results as they finish, while a template without ids pairs them by position."""
+    """Sort results into call order, because a template without ids pairs them by position."""
     places = {part.id: place for place, part in enumerate(calling.parts) if isinstance(part, ToolCall)}
     if places:
         last = len(calling.parts)
@@ -118,7 +118,7 @@ def _instruction(block: Fields) -> Text:
     block.one_of("type", ("text",))
     text = block.required_text("text")
     if text.startswith(_BILLING_HEADER):
-        # Claude Code's line for Anthropic differs on every request, so no prompt would extend the last.
+        # This Claude Code header differs on every request, which would defeat the prefix cache.
         text = text.partition("\n")[2].lstrip("\n")
     return Text(text, block.mapping("cache_control"))
 
@@ -132,7 +132,7 @@ def _parts(turn: Fields, role: str) -> list[Part]:
             case "tool_result", "user":
                 parts.append(_tool_result(block))
             case "text", "assistant" if block.get("text") == "":
-                pass  # It would pass for a prefill.
+                pass  # Empty text would be mistaken for a prefill.
             case "tool_use", "assistant":
                 parts.append(_tool_call(block))
             case "thinking", "assistant":
@@ -174,7 +174,7 @@ def _content(block: Fields) -> list[Text | Image | Document]:
         case "document":
             parts = _document(block)
         case "search_result":
-            parts = _cited(block, ("title", "source"), _blocks(block, "content"))
+            parts = _citable(block, ("title", "source"), _blocks(block, "content"))
         case "tool_reference":
             parts = [Text(f"The tool {block.required_text('tool_name')} is available.")]
         case _:
@@ -187,14 +187,14 @@ def _content(block: Fields) -> list[Text | Image | Document]:
 def _document(block: Fields) -> list[Text | Image | Document]:
     source = block.required_child("source")
     if source.get("type") == "content":
-        return _cited(block, ("title", "context"), _blocks(source, "content"))
+        return _citable(block, ("title", "context"), _blocks(source, "content"))
     if source.get("type") == "text":
-        return [*_cited(block, ("title", "context"), []), Text(source.required_text("data"))]
-    return [*_cited(block, ("context",), []), Document(*_source(source), name=block.text("title"))]
+        return [*_citable(block, ("title", "context"), []), Text(source.required_text("data"))]
+    return [*_citable(block, ("context",), []), Document(*_source(source), name=block.text("title"))]
 
 
-def _cited(block: Fields, labels: tuple[str, ...], content: list[Fields]) -> list[Text | Image | Document]:
-    """Material that Claude could cite, as plain content under its labels."""
+def _citable(block: Fields, labels: tuple[str, ...], content: list[Fields]) -> list[Text | Image | Document]:
+    """Convert a citable block to plain content, headed by the fields that `labels` names."""
     if (citations := block.child("citations")) and citations.flag("enabled"):
         raise block.unsupported("citations")
     heading = "\n".join(f"{label.title()}: {text}" for label in labels if (text := block.text(label)))

@@ -1,4 +1,4 @@
-"""Anthropic's count route, which refuses the fields that only generation takes."""
+"""The body and answer of Anthropic's `count_tokens`, which rejects generation settings."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ class _Count(msgspec.Struct):
 
 
 def count_body(payload: Payload) -> JsonObject:
-    """The fields that shape the prompt. A client's own count request also keeps those unknown here."""
+    """Keep the fields that shape the prompt. A client's own count request keeps all of its fields."""
     sent = payload.request.body
     is_count_request = payload.request.api is Api.MESSAGES and "max_tokens" not in sent
     kept = _COUNTED.union(sent.names()) if is_count_request else _COUNTED

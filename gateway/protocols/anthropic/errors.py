@@ -1,25 +1,15 @@
-"""Errors in Anthropic's dialect."""
+"""Writes errors in Anthropic's format."""
 
 from gateway.core.errors import GatewayError
+from gateway.protocols.errors import STATUS_OF_ERROR_TYPE
 from gateway.protocols.values import Json
 from gateway.wire.sse import sse
 
 _TOO_LONG = "prompt is too long"
 """Claude Code compacts its history when a message starts with this."""
 
-_TYPE_OF_STATUS = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    409: "conflict_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    500: "api_error",
-    504: "timeout_error",
-    529: "overloaded_error",
-}
+_TYPE_OF_STATUS = {status: name for name, status in STATUS_OF_ERROR_TYPE.items()}
+_TYPE_OF_STATUS |= {409: "conflict_error", 500: "api_error"}
 _TYPES = frozenset(_TYPE_OF_STATUS.values())
 
 

@@ -1,4 +1,4 @@
-"""The events of an Anthropic backend's stream, decoded no further than the gateway needs."""
+"""Decodes the fields that the gateway needs from the events of an Anthropic stream."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from gateway.wire.frames import Frame
 
 
 class Delta(Struct, frozen=True, gc=False):
-    """Of a block or of the message."""
+    """The delta of a content block or of the message."""
 
     text: str | None = None
     thinking: str | None = None
@@ -38,13 +38,17 @@ _KNOWN = ("message_start", "message_delta", "content_block_start", "content_bloc
 _decode = msgspec.json.Decoder(StreamEvent).decode
 
 
+def event_type(data: bytes) -> str:
+    return msgspec.json.decode(data, type=_Typed).type
+
+
 def read_event(frame: Frame) -> StreamEvent:
     """An error event is raised."""
     try:
         event = _decode(frame.data)
     except msgspec.ValidationError:
-        # A kind of event that is added later may use these field names in its own way.
-        event = StreamEvent(msgspec.json.decode(frame.data, type=_Typed).type)
+        # A future kind of event may use the same field names with other types.
+        event = StreamEvent(event_type(frame.data))
         if event.type in _KNOWN:
             raise
     if event.type == "error" or frame.event == "error" or (event.error and not event.type):

@@ -1,4 +1,6 @@
-"""Taking out of a relayed conversation what other backends left in it, since Claude verifies signatures."""
+"""Prepares a relayed conversation for Claude when other backends gave some of its answers."""
+
+from collections.abc import Callable
 
 from gateway.protocols import signatures
 from gateway.protocols.anthropic.thinking import without_late_thinking
@@ -12,24 +14,42 @@ _ID_FIELD = {"tool_use": "id", "tool_result": "tool_use_id"}
 
 
 def clean_history(body: JsonObject) -> JsonObject:
+    """Remove the signatures that the gateway added for other backends."""
     if signatures.MARKER not in bytes(body):
         return body
-    turns = body.get("messages")
+    cleaned = _rewrite_turns(body, _clean_blocks)
+    return body if cleaned is body else without_late_thinking(cleaned)
+
+
+def repair_history(body: JsonObject) -> JsonObject:
+    """Fix the blank text and repeated call ids that engines write. This runs only after Claude's 400."""
+    ids = UniqueIds(str)
+
+    def repair(turn: Json) -> list[Json]:
+        blocks = [_with_unique_id(block, ids) for block in turn["content"]]
+        return _without_blank_text(blocks) if turn["role"] == "assistant" else blocks
+
+    return _rewrite_turns(body, repair)
+
+
+def _rewrite_turns(body: JsonObject, rewrite: Callable[[Json], list[Json]]) -> JsonObject:
+    """Replace the blocks of each turn, and drop a turn that is left with none."""
+    turns, rewritten = body.get("messages"), []
     try:
-        cleaned = [clean for clean in map(_clean_turn, turns) if clean is not None]
+        for turn in turns:
+            if not turn.get("content") or not isinstance(turn["content"], list):
+                rewritten.append(turn)
+            elif blocks := rewrite(turn):
+                rewritten.append(turn | {"content": blocks})
     except MALFORMED:
-        return body  # What is wrong with it is for the backend to say.
-    return body if cleaned == turns else without_late_thinking(body.changed({"messages": cleaned}))
+        return body  # The backend will say what is wrong with it.
+    return body if rewritten == turns else body.changed({"messages": rewritten})
 
 
-def _clean_turn(turn: Json) -> Json | None:
-    content = turn.get("content")
-    if not content or not isinstance(content, list):
-        return turn
-    blocks = [clean for clean in map(_clean_block, content) if clean is not None]
-    if blocks != content:  # Engines put blank lines after their reasoning, and Claude refuses blank text.
-        blocks = [block for block in blocks if not _is_blank(block)]
-    return turn | {"content": blocks} if blocks else None
+def _clean_blocks(turn: Json) -> list[Json]:
+    blocks = [clean for clean in map(_clean_block, turn["content"]) if clean is not None]
+    # Engines put blank lines after their reasoning, and Claude rejects blank text.
+    return blocks if blocks == turn["content"] else _without_blank_text(blocks)
 
 
 def _clean_block(block: Json) -> Json | None:
@@ -42,25 +62,6 @@ def _clean_block(block: Json) -> Json | None:
     return block | {field: signature.value} if signature and signature.issuer == "anthropic" else None
 
 
-def mend_history(body: JsonObject) -> JsonObject:
-    """Engines write blank text and repeat call ids. Neither bears a marker, so this waits for a refusal."""
-    turns, ids = body.get("messages"), UniqueIds(str)
-    try:
-        mended = [whole for turn in turns if (whole := _mend_turn(turn, ids)) is not None]
-    except MALFORMED:
-        return body
-    return body if mended == turns else body.changed({"messages": mended})
-
-
-def _mend_turn(turn: Json, ids: UniqueIds) -> Json | None:
-    content = turn.get("content")
-    if not content or not isinstance(content, list):
-        return turn
-    is_answer = turn["role"] == "assistant"
-    blocks = [_with_unique_id(block, ids) for block in content if not (is_answer and _is_blank(block))]
-    return turn | {"content": blocks} if blocks else None
-
-
 def _with_unique_id(block: Json, ids: UniqueIds) -> Json:
     if block["type"] == "tool_use":
         return block | {"id": ids.new(block["id"])}
@@ -69,5 +70,5 @@ def _with_unique_id(block: Json, ids: UniqueIds) -> Json:
     return block
 
 
-def _is_blank(block: Json) -> bool:
-    return block["type"] == "text" and not block["text"].strip()
+def _without_blank_text(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]

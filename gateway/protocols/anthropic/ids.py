@@ -1,23 +1,22 @@
-"""Tool ids and signatures as they stand in a Messages conversation, whichever backend made them."""
+"""Encodes any backend's tool call ids and signatures for a Messages conversation."""
 
 import re
-from base64 import b64decode, urlsafe_b64encode
+from base64 import b64decode
+from contextlib import suppress
 
 from gateway.core.chat import Signature
 from gateway.protocols import signatures
 
-UNSIGNED = signatures.MARKER.decode() + "none"
-"""Stands for the signature that the API requires, on reasoning that has none. It unpacks to None."""
+UNSIGNED = signatures.PREFIX + "none"
+"""A placeholder for unsigned reasoning, since the API requires a signature. It unpacks to None."""
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
 _ESCAPED = "gwid1_"
 
 
 def valid_id(id: str) -> str:
-    """An id in the few characters that Anthropic allows. Some models need theirs back, so nothing is lost."""
-    if _VALID_ID.fullmatch(id):
-        return id
-    return _ESCAPED + urlsafe_b64encode(id.encode()).rstrip(b"=").decode()
+    """Escape an id to the characters that Anthropic allows. It is reversible, as some models need."""
+    return id if _VALID_ID.fullmatch(id) else _ESCAPED + signatures.to_base64(id)
 
 
 def write_call_id(id: str, signature: Signature | None) -> str:
@@ -26,16 +25,14 @@ def write_call_id(id: str, signature: Signature | None) -> str:
 
 def read_call_id(text: str) -> tuple[str, Signature | None]:
     id, signature = signatures.split_call_id(text)
-    if not id.startswith(_ESCAPED):
-        return id, signature
-    try:
-        return b64decode(id.removeprefix(_ESCAPED) + "==", b"-_").decode(), signature
-    except ValueError:
-        return id, signature
+    if id.startswith(_ESCAPED):
+        with suppress(ValueError):
+            id = b64decode(id.removeprefix(_ESCAPED) + "==", b"-_").decode()
+    return id, signature
 
 
 def write_signature(signature: Signature | None) -> str:
-    """Claude's own stay bare, because the next turn may be relayed to Claude."""
+    """Claude's signatures are not packed, because the next turn may be relayed to Claude."""
     if signature is None:
         return UNSIGNED
     return signature.value if signature.issuer == "anthropic" else signatures.pack(signature)

@@ -1,8 +1,7 @@
-"""Messages for a backend that speaks them: bytes pass, and are only watched."""
+"""Relays Messages requests to a backend that speaks that API."""
 
 import msgspec
 
-from gateway.core.errors import GatewayError
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.events import read_event
 from gateway.protocols.anthropic.history import clean_history
@@ -15,7 +14,6 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.frames import Frame, Framer
-from gateway.wire.json_object import JsonObject
 
 
 class MessagesRelay(Relay):
@@ -24,15 +22,15 @@ class MessagesRelay(Relay):
     retry_rewrites = RELAYED
     clean_history = staticmethod(clean_history)
     read_usage = staticmethod(read_usage)
-
-    def refit(self, payload: Payload) -> JsonObject:
-        return refit_budget(payload.body, payload.request)
+    refit = staticmethod(refit_budget)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         return _RelayedStream(self.framer())
 
 
 class _RelayedStream(StreamCodec):
+    write_error = staticmethod(error_event)
+
     def __init__(self, framer: Framer) -> None:
         super().__init__(framer)
         self._counts = StreamUsage()
@@ -41,13 +39,13 @@ class _RelayedStream(StreamCodec):
         event = read_event(frame)
         match event.type:
             case "content_block_delta":
-                # A kind of delta that `Delta` does not know is decoded again, with all of its fields.
+                # For an unknown kind of delta, decode the event again to count all of its fields.
                 delta = event.delta
                 piece = delta.text or delta.thinking or delta.partial_json
                 self.count_output(output_size(piece or msgspec.json.decode(frame.data).get("delta")))
             case "content_block_start":
                 block = event.content_block
-                # An empty text or thinking block is no content yet, so a retry is still possible after it.
+                # An empty text or thinking block is not content, so a retry is still possible after it.
                 self.started |= block["type"] not in ("text", "thinking")
                 self.count_output(output_size(block.get("data") or block))  # Redacted thinking has `data`.
             case "message_start":
@@ -60,6 +58,3 @@ class _RelayedStream(StreamCodec):
             case "message_stop":
                 self.finished = True
         return frame.raw
-
-    def write_error(self, error: GatewayError) -> bytes:
-        return error_event(error)

@@ -1,25 +1,13 @@
-"""A Messages request, read into the neutral form."""
+"""Reads a Messages request into the neutral form."""
 
-from typing import Any, Literal
-
-from gateway.core.chat import Chat, JsonOutput, Message, Reasoning, Text, Thinking, ToolChoice
+from gateway.core.chat import Chat, JsonOutput, Message, Reasoning, Text, Thinking, ToolChoice, ToolMode
 from gateway.protocols.anthropic.conversation import Conversation
 from gateway.protocols.fields import Fields
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
-_ONLY_AT_ANTHROPIC: dict[str, tuple[Any, ...]] = {
-    "mcp_servers": ([],),
-    "container": (),
-    "compaction": (),
-    "thread": (),
-}
-_TOOL_MODES: dict[str, Literal["auto", "required", "none"]] = {
-    "auto": "auto",
-    "any": "required",
-    "tool": "required",
-    "none": "none",
-}
+_ONLY_AT_ANTHROPIC: Json = {"mcp_servers": ([],), "container": (), "compaction": (), "thread": ()}
+_TOOL_MODES: dict[str, ToolMode] = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 
 
 def read_request(body: JsonObject) -> Chat:
@@ -28,7 +16,7 @@ def read_request(body: JsonObject) -> Chat:
     conversation = Conversation(request)
     messages = conversation.messages
     if cache := request.mapping("cache_control"):
-        _mark_last_part(messages, cache)
+        _cache_last_part(messages, cache)
     config = request.child("output_config") or Fields({})
     choice, metadata = request.child("tool_choice"), request.child("metadata")
     return Chat(
@@ -56,7 +44,7 @@ def _tool_choice(choice: Fields) -> ToolChoice:
 def _thinking(thinking: Fields | None, effort: str | None) -> Thinking | None:
     if thinking is None:
         return Thinking(effort=effort) if effort else None
-    if thinking.required_text("type") in ("disabled", "between_tools"):  # The second is some models' "off".
+    if thinking.required_text("type") in ("disabled", "between_tools"):  # Both mean "off".
         return Thinking(enabled=False)
     return Thinking(effort=effort, budget_tokens=thinking.integer("budget_tokens"))
 
@@ -66,13 +54,10 @@ def _output(format: Fields | None) -> JsonOutput | None:
         return None
     if format.required_text("type") != "json_schema":
         raise format.unsupported("type")
-    schema = format.mapping("schema")
-    if schema is None:
-        raise format.invalid("schema", "an object")
-    return JsonOutput(schema)
+    return JsonOutput(format.required_mapping("schema"))
 
 
-def _mark_last_part(messages: list[Message], cache: Json) -> None:
+def _cache_last_part(messages: list[Message], cache: Json) -> None:
     for message in reversed(messages):
         for part in reversed(message.parts):
             if not isinstance(part, Reasoning):

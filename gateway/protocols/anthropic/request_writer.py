@@ -1,10 +1,10 @@
-"""A neutral chat, written as a Messages request that Claude accepts."""
+"""Writes a neutral chat as a Messages request."""
 
 from base64 import b64decode
 from collections.abc import Sequence
 
 from gateway.core.chat import Chat, Document, Image, Part, Reasoning, Text, Tool, ToolCall, ToolResult
-from gateway.core.errors import invalid_request, unsupported
+from gateway.core.errors import invalid_request
 from gateway.protocols.anthropic.ids import valid_id
 from gateway.protocols.anthropic.thinking import (
     write_effort,
@@ -13,9 +13,9 @@ from gateway.protocols.anthropic.thinking import (
     write_thinking,
 )
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import Json, arguments_of, hashed
+from gateway.protocols.values import Json, arguments_of, hashed, required_schema
 
-_LONGEST_USER = 256
+_MAX_USER = 256
 
 
 def write_request(chat: Chat, model: str, stream: bool) -> Json:
@@ -23,7 +23,7 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
     system = writer.write_all(system_text(chat.messages))
     turns = write_turns(chat.messages, lambda message: writer.write_all(message.parts))
     for turn in turns:
-        _put_in_order(turn["content"])
+        _sort_blocks(turn["content"])
     thinking = write_thinking(chat, turns)
     optional = {
         "system": system,
@@ -41,7 +41,7 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
 
 def _user_id(user: str) -> str:
     """Anthropic refuses one that looks like an email address."""
-    return hashed(user) if "@" in user or len(user) > _LONGEST_USER else user
+    return hashed(user) if "@" in user or len(user) > _MAX_USER else user
 
 
 def _tool(tool: Tool) -> Json:
@@ -72,17 +72,12 @@ def _output_config(chat: Chat) -> Json:
     if effort := write_effort(chat):
         config["effort"] = effort
     if chat.output:
-        if chat.output.schema is None:
-            raise unsupported(
-                "Claude has no JSON mode without a schema. Use the type json_schema.",
-                "response_format",
-            )
-        config["format"] = {"type": "json_schema", "schema": chat.output.schema}
+        config["format"] = {"type": "json_schema", "schema": required_schema(chat.output, "Claude")}
     return config
 
 
-def _put_in_order(blocks: list[Json]) -> None:
-    """Results must lead their turn, and a turn that has thinking must begin with some."""
+def _sort_blocks(blocks: list[Json]) -> None:
+    """Claude requires tool results first in a user turn, and a thinking block first in its own turn."""
     blocks.sort(key=lambda block: block["type"] != "tool_result")
     thoughts = (index for index, block in enumerate(blocks) if block["type"].endswith("thinking"))
     if first := next(thoughts, 0):
@@ -98,7 +93,7 @@ class _BlockWriter:
         for part in parts:
             if block := self._write(part):
                 blocks.append(block)
-            # The mark of a part that was left out falls to the one before it.
+            # If the part was left out, its `cache_control` moves to the previous block.
             cache = None if isinstance(part, Reasoning) else part.cache
             if cache and blocks and not blocks[-1]["type"].endswith("thinking"):
                 blocks[-1]["cache_control"] = cache
@@ -124,7 +119,7 @@ class _BlockWriter:
         block: Json = {"type": "tool_result", "tool_use_id": self._ids.latest(result.call_id)}
         if content := self.write_all(result.content):
             block["content"] = content
-        for inner in content:  # A mark is allowed on the result, and not inside it.
+        for inner in content:  # `cache_control` is allowed on the result, but not inside it.
             if "cache_control" in inner:
                 block["cache_control"] = inner.pop("cache_control")
         if result.is_error:

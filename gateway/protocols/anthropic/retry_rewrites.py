@@ -1,10 +1,11 @@
-"""What some Claude models refuse, and a body without it."""
+"""Retry rewrites for settings and histories that some Claude models reject."""
 
 from typing import Any
 
-from gateway.protocols.anthropic.history import mend_history
+from gateway.protocols.anthropic.history import repair_history
 from gateway.protocols.anthropic.thinking import ADAPTIVE, budget_of, with_budget, without_late_thinking
-from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, dropping, without
+from gateway.protocols.retry_rewrites import Change, RetryRewrite, RetryRewrites, dropping, without
+from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 
@@ -13,7 +14,7 @@ def _thinking_type(body: JsonObject) -> object:
     return thinking.get("type") if isinstance(thinking, dict) else None
 
 
-def _think_on_budget(body: JsonObject) -> JsonObject:
+def _adaptive_to_budget(body: JsonObject) -> JsonObject:
     if _thinking_type(body) != "adaptive":
         return body
     budget = budget_of((body.get("output_config") or {}).get("effort"))
@@ -23,27 +24,20 @@ def _think_on_budget(body: JsonObject) -> JsonObject:
     return without_late_thinking(body.changed({"thinking": thinking}))
 
 
-def _think_adaptively(body: JsonObject) -> JsonObject:
-    if _thinking_type(body) != "enabled":
-        return body
-    return body.changed({"thinking": ADAPTIVE})
+def _replacing_thinking(refused_type: str, replacement: Json | None) -> Change:
+    def change(body: JsonObject) -> JsonObject:
+        if _thinking_type(body) != refused_type:
+            return body
+        return body.changed({"thinking": replacement}) if replacement else without(body, "thinking")
 
-
-def _let_it_think(body: JsonObject) -> JsonObject:
-    return without(body, "thinking") if _thinking_type(body) == "disabled" else body
-
-
-def _think_between_tools(body: JsonObject) -> JsonObject:
-    if _thinking_type(body) != "disabled":
-        return body
-    return body.changed({"thinking": {"type": "between_tools"}})
+    return change
 
 
 def _drop_effort(body: JsonObject) -> JsonObject:
     config = body.get("output_config") or {}
     if "effort" not in config:
         return body
-    body = _think_on_budget(body)  # A model without effort has no adaptive thinking either.
+    body = _adaptive_to_budget(body)  # A model without effort has no adaptive thinking either.
     rest = {name: value for name, value in config.items() if name != "effort"}
     return body.changed({"output_config": rest}) if rest else without(body, "output_config")
 
@@ -59,7 +53,7 @@ def _close_schema(body: JsonObject) -> JsonObject:
 
 
 def _closed(value: Any) -> Any:
-    """An object that lists its properties gets no others. Closing one that lists none would empty it."""
+    """Forbid additional properties on each object that lists some. One that lists none stays open."""
     if isinstance(value, list):
         return [_closed(item) for item in value]
     if not isinstance(value, dict):
@@ -69,21 +63,23 @@ def _closed(value: Any) -> Any:
     return {"additionalProperties": False} | closed if lists_properties else closed
 
 
-# A Messages client chose Anthropic's fields itself, but not the backend that gave its earlier answers.
+# A Messages client's settings are left alone, but its history may come from another backend.
 RELAYED: RetryRewrites = (
     RetryRewrite(r"Expected `thinking`.{0,30} but found", without_late_thinking),
     RetryRewrite(
         r"text content blocks must (contain non-whitespace|be non-empty)|tool_use`? ids must be unique",
-        mend_history,
+        repair_history,
         is_learned=False,
     ),
 )
 TRANSLATED: RetryRewrites = (
     RetryRewrite(r"'additionalProperties' must be explicitly set to false", _close_schema),
-    RetryRewrite(r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported", _think_on_budget),
-    RetryRewrite(r"thinking\.type\.enabled.? is not supported", _think_adaptively),
-    RetryRewrite(r"thinking\.type\.disabled.? is not supported", _let_it_think),
-    RetryRewrite(r"To turn thinking off .*between_tools", _think_between_tools),
+    RetryRewrite(r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported", _adaptive_to_budget),
+    RetryRewrite(r"thinking\.type\.enabled.? is not supported", _replacing_thinking("enabled", ADAPTIVE)),
+    RetryRewrite(r"thinking\.type\.disabled.? is not supported", _replacing_thinking("disabled", None)),
+    RetryRewrite(
+        r"To turn thinking off .*between_tools", _replacing_thinking("disabled", {"type": "between_tools"})
+    ),
     RetryRewrite(r"does not support the effort parameter", _drop_effort),
     RetryRewrite(r"`temperature` and `top_p` cannot both be specified", _drop_top_p),
     RetryRewrite(

@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.core.chat import Chat
 from gateway.protocols.errors import MALFORMED
-from gateway.protocols.request import Request
+from gateway.protocols.payload import Payload
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
@@ -16,7 +16,7 @@ _BUDGET_OF_EFFORT = {"low": 2048, "medium": 8192, "high": 16384, "xhigh": 20480,
 
 
 def write_thinking(chat: Chat, turns: list[Json]) -> Json | None:
-    """Where Claude would refuse to think, an answer without thinking is better than an error."""
+    """The `thinking` field. It is left out where Claude would reject it, so that the request works."""
     if chat.thinking is None:
         return None
     if not chat.thinking.enabled:
@@ -38,7 +38,7 @@ def write_effort(chat: Chat) -> str | None:
 
 
 def write_max_tokens(chat: Chat) -> int:
-    """The API requires a maximum. In the default one, thinking gets its budget on top."""
+    """The API requires a maximum. The default is raised by the thinking budget."""
     if chat.max_tokens is not None:
         return chat.max_tokens
     if chat.thinking is None or not chat.thinking.enabled:
@@ -47,11 +47,11 @@ def write_max_tokens(chat: Chat) -> int:
 
 
 def write_sampling(chat: Chat, thinking: Json | None) -> Json:
-    if is_on(thinking):  # Thinking fixes how Claude samples.
+    if is_on(thinking):  # Claude rejects sampling settings while it thinks.
         return {}
     return without_none(
         temperature=None if chat.temperature is None else min(chat.temperature, 1),
-        # Many clients always send the neutral 1, and most models refuse it beside a temperature.
+        # Many clients always send the default of 1, and most models reject it with a temperature.
         top_p=None if chat.top_p == 1 else chat.top_p,
         top_k=chat.top_k if chat.top_k and chat.top_k > 0 else None,
     )
@@ -66,20 +66,21 @@ def budget_of(effort: str | None) -> int:
 
 
 def with_budget(budget: int, max_tokens: int) -> Json | None:
-    """A budget must be below `max_tokens`. None when that leaves too little to think with."""
+    """Thinking with a budget below `max_tokens`, or None if the minimum budget does not fit."""
     if budget >= max_tokens:
         budget = max_tokens // 2  # The answer needs room as well.
     budget = max(budget, MIN_BUDGET)
     return {"type": "enabled", "budget_tokens": budget} if budget < max_tokens else None
 
 
-def refit_budget(body: JsonObject, request: Request) -> JsonObject:
-    """Keep the budget below a maximum that the gateway has lowered. A client's own pair is its business."""
+def refit_budget(payload: Payload) -> JsonObject:
+    """Lower the thinking budget if the gateway lowered `max_tokens` to or below it."""
+    body = payload.body
     thinking, max_tokens = body.get("thinking"), body.get("max_tokens")
     budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
     if type(budget) is not int or type(max_tokens) is not int or budget < max_tokens:
         return body
-    if max_tokens == request.body.get("max_tokens"):
+    if max_tokens == payload.request.body.get("max_tokens"):
         return body
     fitted = with_budget(budget, max_tokens)
     return body.changed({"thinking": thinking | fitted}) if fitted else _without_thinking(body)
@@ -95,7 +96,7 @@ def without_late_thinking(body: JsonObject) -> JsonObject:
 
 
 def _without_thinking(body: JsonObject) -> JsonObject:
-    """Also drops the edit that clears old thinking, which Claude refuses when thinking is off."""
+    """Remove `thinking`, and the `clear_thinking` edit that Claude rejects without it."""
     changes = {}
     management = body.get("context_management")
     if isinstance(management, dict) and isinstance(edits := management.get("edits"), list):
@@ -111,7 +112,7 @@ def _clears_thinking(edit: Any) -> bool:
 def loop_lacks_thinking(turns: list[Any]) -> bool:
     """Whether the turns end inside a tool loop that did not begin with signed thinking.
 
-    Claude refuses to go on with such a loop on a thinking budget. Adaptive thinking may skip any step.
+    Claude rejects a thinking budget in such a loop, but accepts adaptive thinking.
     """
     lacks = False
     for turn in reversed(turns):

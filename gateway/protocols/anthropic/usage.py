@@ -1,4 +1,4 @@
-"""Anthropic's `usage` object, whose `input_tokens` leaves out what was read from or written to the cache."""
+"""Reads and writes Anthropic's `usage`, in which `input_tokens` excludes cache reads and writes."""
 
 from typing import Any
 
@@ -7,16 +7,16 @@ from gateway.protocols.openai.usage import count_in
 from gateway.protocols.values import Json
 
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-_BILLED_APART = ("compaction", "advisor_message")
-"""The kinds of `iterations` that the counts at the top leave out."""
+_BILLED_SEPARATELY = ("compaction", "advisor_message")
+"""The kinds of `iterations` that the top-level counts exclude."""
 
 
 def read_usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
     steps = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
-    apart = [step for step in steps if isinstance(step, dict) and step.get("type") in _BILLED_APART]
-    uncached, read, written, output = (_total(name, [usage, *apart]) for name in _COUNTS)
+    extra = [step for step in steps if isinstance(step, dict) and step.get("type") in _BILLED_SEPARATELY]
+    uncached, read, written, output = (_total(name, [usage, *extra]) for name in _COUNTS)
     return Usage(
         input=None if uncached is None else uncached + (read or 0) + (written or 0),
         output=output,
@@ -32,28 +32,28 @@ def _total(name: str, reports: list[Json]) -> int | None:
 
 
 class StreamUsage:
-    """A stream's counts are running totals: each replaces the earlier one, and none is added to it."""
+    """Keeps a stream's latest counts. They are running totals, so each replaces the previous one."""
 
     def __init__(self) -> None:
         self._latest: Json = {}
 
     def open(self, usage: Any) -> Usage | None:
-        """The output count in `message_start` is a placeholder, which must not pass for a cut stream's."""
-        return self._note(usage, _COUNTS[:-1])
+        """Read the usage of `message_start`, whose output count is only a placeholder."""
+        return self._merge(usage, _COUNTS[:-1])
 
     def update(self, usage: Any) -> Usage | None:
-        return self._note(usage, (*_COUNTS, "output_tokens_details", "iterations"))
+        return self._merge(usage, (*_COUNTS, "output_tokens_details", "iterations"))
 
-    def _note(self, usage: Any, names: tuple[str, ...]) -> Usage | None:
+    def _merge(self, usage: Any, names: tuple[str, ...]) -> Usage | None:
         if isinstance(usage, dict):
             self._latest |= {name: usage[name] for name in names if usage.get(name) is not None}
         return read_usage(self._latest or None)
 
 
 def write_usage(usage: Usage) -> Json:
-    """The API has no way to say unknown, so such a count is 0."""
+    """The API cannot express an unknown count, so it is written as 0."""
     written: Json = {
-        "input_tokens": _uncached(usage) or 0,
+        "input_tokens": max((usage.input or 0) - (usage.cached_input or 0) - (usage.cache_write or 0), 0),
         "cache_creation_input_tokens": usage.cache_write or 0,
         "cache_read_input_tokens": usage.cached_input or 0,
         "output_tokens": usage.output or 0,
@@ -61,9 +61,3 @@ def write_usage(usage: Usage) -> Json:
     if usage.reasoning is not None:
         written["output_tokens_details"] = {"thinking_tokens": usage.reasoning}
     return written
-
-
-def _uncached(usage: Usage) -> int | None:
-    if usage.input is None:
-        return None
-    return max(usage.input - (usage.cached_input or 0) - (usage.cache_write or 0), 0)

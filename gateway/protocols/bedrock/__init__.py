@@ -1,1 +1,1 @@
-"""Amazon Bedrock: its Converse API, and the calls that wrap a model's own format."""
+"""Amazon Bedrock's Converse API, and its invoke API, which wraps a model's own format."""

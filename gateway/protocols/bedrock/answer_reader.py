@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.chat import Answer, FinishReason, Issuer, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSigned, Start, TextDelta
+from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks, ReportedTokens
 from gateway.protocols.anthropic.answer_reader import FINISH_REASONS
@@ -24,11 +24,11 @@ _FINISH_REASONS: dict[str | None, FinishReason] = {
 }
 
 
-class _Shape(Struct, gc=False, rename="camel"):
+class _CamelCase(Struct, gc=False, rename="camel"):
     pass
 
 
-class _Counts(_Shape):
+class _Counts(_CamelCase):
     input_tokens: ReportedTokens
     output_tokens: ReportedTokens = 0
     cache_read_input_tokens: ReportedTokens | None = None
@@ -39,7 +39,7 @@ class _Counts(_Shape):
         return Usage(self.input_tokens + (read or 0) + (written or 0), self.output_tokens, read, written)
 
 
-class _ToolUse(_Shape):
+class _ToolUse(_CamelCase):
     tool_use_id: str = ""
     name: str = ""
     input: Any = None
@@ -48,7 +48,7 @@ class _ToolUse(_Shape):
         return ToolCall(self.tool_use_id, self.name, object_text(self.input))
 
 
-class _Reasoning(_Shape):
+class _Reasoning(_CamelCase):
     """A plain answer has the text and signature one level down, in `reasoning_text`."""
 
     text: str | None = None
@@ -57,21 +57,21 @@ class _Reasoning(_Shape):
     reasoning_text: "_Reasoning | None" = None
 
 
-class _Block(_Shape):
+class _Block(_CamelCase):
     text: str | None = None
     tool_use: _ToolUse | None = None
     reasoning_content: _Reasoning | None = None
 
 
-class _Message(_Shape):
+class _Message(_CamelCase):
     content: list[_Block] = []
 
 
-class _Output(_Shape):
+class _Output(_CamelCase):
     message: _Message | None = None
 
 
-class _Body(_Shape):
+class _Body(_CamelCase):
     """A plain answer, or any event of a stream."""
 
     content_block_index: int = 0
@@ -85,11 +85,9 @@ class _Body(_Shape):
     def finish(self) -> Finish:
         fields = self.additional_model_response_fields
         sequence = fields.get("stop_sequence") if isinstance(fields, dict) else None
-        return Finish(
-            reason=_FINISH_REASONS.get(self.stop_reason, "stop"),
-            stop_sequence=sequence if isinstance(sequence, str) else None,
-            usage=self.usage.usage() if self.usage else None,
-        )
+        sequence = sequence if isinstance(sequence, str) else None
+        usage = self.usage.usage() if self.usage else None
+        return Finish(_FINISH_REASONS.get(self.stop_reason, "stop"), sequence, usage)
 
 
 _decode = msgspec.json.Decoder(_Body).decode
@@ -100,15 +98,8 @@ def read_answer(answer: Json, model: str) -> Answer:
     if body.stop_reason is None and body.output is None:
         raise bad_backend_response("it has neither output nor a stop reason")
     blocks = body.output.message.content if body.output and body.output.message else []
-    finish = body.finish()
-    return Answer(
-        id=new_id(),
-        model=model,
-        parts=[part for block in blocks if (part := _part(block, issuer))],
-        finish=finish.reason,
-        stop_sequence=finish.stop_sequence,
-        usage=finish.usage,
-    )
+    parts, finish = [part for block in blocks if (part := _part(block, issuer))], body.finish()
+    return Answer(new_id(), model, parts, finish.reason, finish.stop_sequence, finish.usage)
 
 
 def _part(block: _Block, issuer: Issuer) -> Text | Reasoning | ToolCall | None:
@@ -118,31 +109,23 @@ def _part(block: _Block, issuer: Issuer) -> Text | Reasoning | ToolCall | None:
         if reasoning.redacted_content:
             return Reasoning("", Signature(issuer, reasoning.redacted_content), redacted=True)
         if shown := reasoning.reasoning_text:
-            return Reasoning(
-                shown.text or "", Signature(issuer, shown.signature) if shown.signature else None
-            )
+            signature = Signature(issuer, shown.signature) if shown.signature else None
+            return Reasoning(shown.text or "", signature)
     return Text(block.text) if block.text else None
 
 
 class ConverseReader(StreamReader):
     def __init__(self, model: str) -> None:
-        self._start: Start | None = Start(new_id(), model)
+        super().__init__(model)
         self._issuer = issuer_of(model)
         self._calls = CallBlocks()
         self._finish: Finish | None = None
 
     def read(self, frame: Frame) -> list[Event]:
-        events = self._events(frame)
-        if self._start is not None:
-            events.insert(0, self._start)
-            self._start = None
-        return events
+        return self.start() + self._events(frame)
 
     def end(self) -> list[Event]:
-        if self._finish is None:
-            return []
-        self._finish.usage = self.usage
-        return [self._finish]
+        return [msgspec.structs.replace(self._finish, usage=self.usage)] if self._finish else []
 
     def _events(self, frame: Frame) -> list[Event]:
         match frame.event:
@@ -175,5 +158,5 @@ class ConverseReader(StreamReader):
             if reasoning.text:
                 events.append(ReasoningDelta(reasoning.text))
             if value := reasoning.signature or reasoning.redacted_content:
-                events.append(ReasoningSigned(Signature(self._issuer, value), not reasoning.signature))
+                events.append(ReasoningSignature(Signature(self._issuer, value), not reasoning.signature))
         return events

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import unsupported
 from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.bedrock.models import vendor_of
-from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
+from gateway.protocols.embeddings import Embedder, EmbeddingBatch, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
 
 
@@ -31,9 +31,9 @@ class Titan(Embedder):
     def write(self, query: EmbeddingQuery) -> Json:
         return without_none(inputText=query.texts[0], dimensions=query.dimensions)
 
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
+    def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
         answer = msgspec.json.decode(body, type=_TitanAnswer)
-        return Embedded([answer.embedding], answer.input_text_token_count)
+        return EmbeddingBatch([answer.embedding], answer.input_text_token_count)
 
 
 class Cohere(Embedder):
@@ -47,12 +47,12 @@ class Cohere(Embedder):
             truncate="NONE",
         )
 
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
+    def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
         vectors = msgspec.json.decode(body, type=_CohereAnswer).embeddings
         tokens = msgspec.convert(
             headers.get("x-amzn-bedrock-input-token-count", 0), ReportedTokens, strict=False
         )
-        return Embedded(vectors.vectors if isinstance(vectors, _ByType) else vectors, tokens)
+        return EmbeddingBatch(vectors.vectors if isinstance(vectors, _ByType) else vectors, tokens)
 
 
 def bedrock_embedder(model: str) -> Embedder:

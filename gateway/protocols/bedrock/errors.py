@@ -1,11 +1,10 @@
-"""Bedrock's errors, which have their name in a header."""
+"""Reads Bedrock's errors, whose names come in a header."""
 
 import re
 
-import msgspec
-
 from gateway.core.errors import GatewayError
-from gateway.protocols.errors import MALFORMED, read_error
+from gateway.protocols.errors import read_error
+from gateway.protocols.values import parse_object
 
 _BAD_CREDENTIALS = re.compile(
     r"^(UnrecognizedClient|ExpiredToken|InvalidSignature|IncompleteSignature|InvalidClientTokenId"
@@ -25,9 +24,9 @@ _STATUS_IN_STREAM = {
 def read_bedrock_error(status: int, name: str, body: bytes) -> GatewayError:
     error = read_error(status, body)
     name = name.partition(":")[0].rpartition("#")[2][:100]
-    # Codex knows to wait by OpenAI's code alone.
+    # Codex backs off only on OpenAI's code.
     error.code = "rate_limit_exceeded" if status == 429 else error.code or name or None
-    # AWS answers 403 both to credentials that it does not know and to those that may not use a model.
+    # AWS answers 403 for invalid credentials as well as for missing permissions.
     if status == 403 and _BAD_CREDENTIALS.search(f"{name} {error.message}"):
         error.status = 401
     return error
@@ -39,8 +38,5 @@ def stream_error(name: str, body: bytes) -> GatewayError:
 
 
 def _original_status(body: bytes) -> int | None:
-    try:
-        status = msgspec.json.decode(body)["originalStatusCode"]
-    except MALFORMED:
-        return None
+    status = (parse_object(body) or {}).get("originalStatusCode")
     return status if type(status) is int and 400 <= status < 600 else None

@@ -1,26 +1,22 @@
-"""Claude's own API through Bedrock's invoke calls, whose streams wrap each event in a binary one."""
+"""The Messages API over Bedrock's invoke calls, which wrap each streamed event in a binary frame."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
+from gateway.protocols.anthropic.events import event_type
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.wire.event_stream import EventStreamFramer
-from gateway.wire.frames import Frame, Framer
+from gateway.wire.frames import Frame
 
 
 class _Chunk(msgspec.Struct, gc=False):
     event: bytes = msgspec.field(name="bytes")
 
 
-class _Typed(msgspec.Struct, gc=False):
-    type: str = ""
-
-
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
-_decode_type = msgspec.json.Decoder(_Typed).decode
 
 
 class InvokeFramer:
@@ -30,26 +26,20 @@ class InvokeFramer:
         self._frames = EventStreamFramer(stream_error)
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        return _unwrapped(self._frames.feed(data))
+        for frame in self._frames.feed(data):
+            if frame.event == "chunk":
+                # A line break is only white space in JSON, but it would end the field in SSE.
+                event = _decode_chunk(frame.data).event.translate(None, b"\r\n")
+                if (name := event_type(event)).isidentifier():
+                    yield Frame(event, name, b"event: %b\ndata: %b\n\n" % (name.encode(), event))
 
     def close(self) -> list[Frame]:
         return self._frames.close()
 
 
-def _unwrapped(frames: Iterable[Frame]) -> Iterator[Frame]:
-    for frame in frames:
-        if frame.event == "chunk":
-            # In JSON a line break is only spacing, and in SSE it would end the field.
-            data = _decode_chunk(frame.data).event.translate(None, b"\r\n")
-            if (name := _decode_type(data).type).isidentifier():
-                yield Frame(data, name, b"event: %b\ndata: %b\n\n" % (name.encode(), data))
-
-
 class InvokeRelay(MessagesRelay):
-    def framer(self) -> Framer:
-        return InvokeFramer()
+    framer = InvokeFramer
 
 
 class InvokeTranslator(AnthropicTranslator):
-    def framer(self) -> Framer:
-        return InvokeFramer()
+    framer = InvokeFramer

@@ -1,16 +1,16 @@
-"""What a Bedrock model id says. Converse leaves reasoning and caching to each vendor, and tells no more."""
+"""Reads the vendor from a Bedrock model id, since reasoning and caching differ by vendor."""
 
 import re
 
 from gateway.core.chat import Issuer
 
-_GEOGRAPHY = re.compile(r"^(us|us-gov|ca|eu|apac|uk|au|jp|global)\.")
-_NAMING_ARN = re.compile(r"^arn:[^/]*:(foundation-model|inference-profile)/")
+_REGION_PREFIX = re.compile(r"^(us|us-gov|ca|eu|apac|uk|au|jp|global)\.")
+_MODEL_ARN = re.compile(r"^arn:[^/]*:(foundation-model|inference-profile)/")
 
 
 def foundation_model(model: str) -> str:
-    """The model behind a cross-region profile. Other ids, such as an application profile's, stay whole."""
-    return _GEOGRAPHY.sub("", _NAMING_ARN.sub("", model))
+    """The model behind a cross-region profile. Other ids are returned unchanged."""
+    return _REGION_PREFIX.sub("", _MODEL_ARN.sub("", model))
 
 
 def vendor_of(model: str) -> str | None:
@@ -19,7 +19,7 @@ def vendor_of(model: str) -> str | None:
 
 
 def may_be_claude(model: str) -> bool:
-    """An id that hides its vendor gets what was asked for, and the model is left to refuse it."""
+    """An id of unknown vendor is sent Claude's settings too, and the model may reject them."""
     return vendor_of(model) in ("anthropic", None)
 
 

@@ -1,15 +1,16 @@
-"""A neutral chat, written as a Converse request."""
+"""Writes a neutral chat as a Converse request."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from gateway.core.chat import (
-    CacheMark,
+    CacheControl,
     Chat,
     Document,
     Image,
     Issuer,
     JsonOutput,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -27,10 +28,18 @@ from gateway.protocols.anthropic.thinking import (
     write_sampling,
     write_thinking,
 )
-from gateway.protocols.bedrock.claude import outline
+from gateway.protocols.bedrock.claude import as_anthropic
 from gateway.protocols.bedrock.models import issuer_of, may_be_claude, vendor_of
 from gateway.protocols.turns import UniqueIds, system_text, write_turns
-from gateway.protocols.values import Json, arguments_of, hashed, object_text, positive_maximum, without_none
+from gateway.protocols.values import (
+    Json,
+    arguments_of,
+    hashed,
+    object_text,
+    positive_maximum,
+    required_schema,
+    without_none,
+)
 
 _VALID_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
 _NAME_WORD = re.compile(r"[a-zA-Z0-9()\[\]-]+")
@@ -48,17 +57,19 @@ _DOCUMENT_FORMATS = {
 }
 
 
-def write_request(chat: Chat, model: str) -> Json:
+def write_request(chat: Chat, model: str, stream: bool) -> Json:
     is_claude = may_be_claude(model)
-    tool_config = _tool_config(chat, caches=is_claude)  # Amazon's models refuse a point among the tools.
-    # Other vendors' models refuse a cache point, and a result's status and images.
-    takes_all = is_claude or vendor_of(model) == "amazon"
-    writer = _BlockWriter(issuer_of(model), caches=takes_all, tools=tool_config is not None)
-    messages = chat.messages if takes_all or tool_config is None else [*map(_plain_results, chat.messages)]
+    tool_config = _tool_config(chat, caches=is_claude)  # Amazon's models reject cache points here.
+    # Only Anthropic's and Amazon's models accept cache points, and a tool result's status and images.
+    is_full_featured = is_claude or vendor_of(model) == "amazon"
+    writer = _BlockWriter(issuer_of(model), caches=is_full_featured, tools=tool_config is not None)
+    messages = (
+        chat.messages if is_full_featured or tool_config is None else [*map(_plain_results, chat.messages)]
+    )
     turns = write_turns(messages, lambda message: _with_text_for_documents(writer.write(message.parts)))
-    if turns[0]["role"] == "assistant":  # A chatbot's greeting, where Converse wants the user to begin.
+    if turns[0]["role"] == "assistant":  # Converse requires the user to speak first.
         turns.insert(0, {"role": "user", "content": [{"text": "(start of the conversation)"}]})
-    thinking = write_thinking(chat, outline(turns)) if is_claude else None
+    thinking = write_thinking(chat, as_anthropic(turns)) if is_claude else None
     sampling, max_tokens = write_sampling(chat, thinking), positive_maximum(chat.max_tokens)
     inference = without_none(
         # Bedrock's own default may be below the thinking budget.
@@ -83,7 +94,7 @@ def write_request(chat: Chat, model: str) -> Json:
 
 
 def _plain_results(message: Message) -> Message:
-    """A failure is told in words, and a result's images follow it."""
+    """Write a result's failure as text, and move its images after it."""
     parts: list[Part] = []
     for part in message.parts:
         if not isinstance(part, ToolResult):
@@ -130,19 +141,16 @@ def _tool_spec(tool: Tool) -> Json:
 
 
 def _text_format(output: JsonOutput) -> Json:
-    if output.schema is None:
-        message = "Bedrock has no JSON mode without a schema. Use the type json_schema."
-        raise unsupported(message, "response_format")
-    definition = without_none(schema=object_text(output.schema), name=output.name)
+    definition = without_none(schema=object_text(required_schema(output, "Bedrock")), name=output.name)
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}
 
 
-def _cache_point(mark: CacheMark) -> Json:
+def _cache_point(mark: CacheControl) -> Json:
     return {"cachePoint": without_none(type="default", ttl="1h" if mark.get("ttl") == "1h" else None)}
 
 
 class _BlockWriter:
-    """Converse refuses tool blocks unless tools are on offer, so without `tools` they are told as text."""
+    """Without `tools`, calls and results are written as text, because Converse would reject them."""
 
     def __init__(self, issuer: Issuer, *, caches: bool, tools: bool) -> None:
         self._issuer = issuer
@@ -155,7 +163,12 @@ class _BlockWriter:
         blocks: list[Json] = []
         for part in sorted(parts, key=lambda part: not isinstance(part, ToolResult)):
             blocks += self._blocks(part)
-            if self._caches and (mark := _mark_of(part)) and blocks and _may_precede_cache_point(blocks[-1]):
+            if (
+                self._caches
+                and (mark := _cache_control_of(part))
+                and blocks
+                and _may_precede_cache_point(blocks[-1])
+            ):
                 blocks.append(_cache_point(mark))
         return blocks
 
@@ -195,7 +208,7 @@ class _BlockWriter:
         return [{"toolResult": written}]
 
 
-def _mark_of(part: Part) -> CacheMark | None:
+def _cache_control_of(part: Part) -> CacheControl | None:
     if isinstance(part, ToolResult):
         return part.cache or next((inner.cache for inner in part.content if inner.cache), None)
     return None if isinstance(part, Reasoning) else part.cache
@@ -213,7 +226,7 @@ def _valid_name(name: str) -> str:
     return " ".join(_NAME_WORD.findall(name[:180])) or "document"
 
 
-def _format(part: Image | Document, formats: dict[str, str]) -> str:
+def _format(part: Media, formats: dict[str, str]) -> str:
     kind = "an image" if isinstance(part, Image) else "a document"
     if part.data is None:
         raise unsupported(f"Bedrock takes {kind} as base64 data, not as a URL.", "messages")

@@ -11,8 +11,7 @@ from gateway.core.events import (
     Event,
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
-    Start,
+    ReasoningSignature,
     TextDelta,
     ToolCallDelta,
     ToolCallStart,
@@ -20,11 +19,10 @@ from gateway.core.events import (
 from gateway.core.usage import Usage
 from gateway.protocols.answers import ReportedTokens, answer_from
 from gateway.protocols.gemini.errors import google_error
-from gateway.protocols.gemini.request_writer import MADE_UP_ID
+from gateway.protocols.gemini.request_writer import GENERATED_ID
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
-from gateway.wire.sse import SseFramer
 
 _FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _IMAGE_FILTERS = ("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION")
@@ -97,28 +95,12 @@ def read_answer(answer: Json, model: str, issuer: Issuer) -> Answer:
     return answer_from(reader.read_response(response) + reader.end("stop" if response.candidates else None))
 
 
-class GeminiFramer(SseFramer):
-    """Google ends a failed stream with bare JSON, which is no SSE event."""
-
-    def feed(self, data: bytes) -> list[Frame]:
-        return _with_bare_json(super().feed(data))
-
-    def close(self) -> list[Frame]:
-        return _with_bare_json(super().close())
-
-
-def _with_bare_json(frames: list[Frame]) -> list[Frame]:
-    for frame in frames:
-        if not frame.data and frame.raw[:1] in (b"{", b"["):
-            frame.data = frame.raw
-    return frames
-
-
 class GeminiReader(StreamReader):
+    reads_bare_json = True  # Google ends a failed stream with JSON that is not an SSE event.
+
     def __init__(self, model: str, issuer: Issuer) -> None:
-        self._model = model
+        super().__init__(model)
         self._issuer: Issuer = issuer
-        self._started = False
         self._is_thinking = False
         self._calls = 0
         self._finish: FinishReason | None = None
@@ -134,12 +116,11 @@ class GeminiReader(StreamReader):
         counts = response.usage_metadata
         if counts and (counts.prompt_token_count or counts.candidates_token_count):
             self.usage = counts.usage()
-        events: list[Event] = [] if self._started else [self._start(response)]
+        events = self.start(response.response_id, response.model_version)
         if response.candidates:
             candidate = response.candidates[0]
-            if candidate.content and candidate.content.parts:
-                for part in candidate.content.parts:
-                    self._read_part(part, events)
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._read_part(part, events)
             if candidate.finish_reason:
                 self._finish = _FINISH_REASONS.get(candidate.finish_reason, "stop")
         elif response.prompt_feedback and response.prompt_feedback.block_reason:
@@ -147,7 +128,7 @@ class GeminiReader(StreamReader):
         return events
 
     def end(self, otherwise: FinishReason | None = None) -> list[Event]:
-        # There is no last event to wait for, and usage may still follow the finish reason.
+        # `Finish` waits for the end of the body, because usage may follow the finish reason.
         finish = self._finish or otherwise
         if finish is None:
             return []
@@ -155,29 +136,24 @@ class GeminiReader(StreamReader):
             finish = "tool_calls"
         return [Finish(finish, None, self.usage)]
 
-    def _start(self, response: _Response) -> Start:
-        self._started = True
-        usage = self.usage and msgspec.structs.replace(self.usage, output=None, reasoning=None)
-        return Start(response.response_id or new_id(), response.model_version or self._model, usage)
-
     def _read_part(self, part: _Part, events: list[Event]) -> None:
         signature = Signature(self._issuer, part.thought_signature) if part.thought_signature else None
         if part.thought:
             if part.text:
                 events.append(ReasoningDelta(part.text))
             if signature:
-                events.append(ReasoningSigned(signature))
+                events.append(ReasoningSignature(signature))
             self._is_thinking = True
         elif call := part.function_call:
-            events.append(ToolCallStart(self._calls, call.id or new_id(MADE_UP_ID), call.name, signature))
+            events.append(ToolCallStart(self._calls, call.id or new_id(GENERATED_ID), call.name, signature))
             events.append(ToolCallDelta(self._calls, object_text(call.args)))
             self._calls += 1
             self._is_thinking = False
         elif part.text:
-            # A signature on text is optional. Anywhere but straight after thoughts it would put a
-            # reasoning block first or last, where clients look for the text.
+            # A signature on text is optional, so it is kept only right after thoughts. Elsewhere it
+            # would add a first or last reasoning block, where clients expect the text.
             if signature and self._is_thinking:
-                events.append(ReasoningSigned(signature, redacted=True))
+                events.append(ReasoningSignature(signature, redacted=True))
             events.append(TextDelta(part.text))
             self._is_thinking = False
         elif part.inline_data:

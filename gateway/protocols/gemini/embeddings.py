@@ -1,4 +1,4 @@
-"""Google's three embeddings calls. Where it is a choice, a text that is too long is refused, not cut."""
+"""Google's three embeddings APIs. Truncation of long texts is switched off where possible."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.protocols.answers import ReportedTokens
-from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
+from gateway.protocols.embeddings import Embedder, EmbeddingBatch, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
 
 
@@ -23,28 +23,32 @@ class _Counts(Struct, rename="camel"):
     prompt_token_count: ReportedTokens | None = None
 
 
-class _Counted(Struct, rename="camel", kw_only=True):
-    usage_metadata: _Counts = msgspec.field(default_factory=_Counts)
-
-
-class _One(_Counted):
-    embedding: _Embedding
-
-
-class _Several(_Counted):
-    embeddings: list[_Embedding]
-
-
 class _Prediction(Struct):
     embeddings: _Embedding
 
 
-class _Predictions(Struct):
-    predictions: list[_Prediction]
+class _Answer(Struct, rename="camel"):
+    """Each of the three APIs fills one of the first three fields."""
+
+    embedding: _Embedding | None = None
+    embeddings: list[_Embedding] = []
+    predictions: list[_Prediction] = []
+    usage_metadata: _Counts = msgspec.field(default_factory=_Counts)
 
 
-class BatchEmbedContents(Embedder):
-    """AI Studio's."""
+class _GoogleEmbedder(Embedder):
+    def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
+        answer = msgspec.json.decode(body, type=_Answer)
+        items = [answer.embedding] if answer.embedding else answer.embeddings
+        items = items or [prediction.embeddings for prediction in answer.predictions]
+        tokens = answer.usage_metadata.prompt_token_count or sum(
+            item.statistics.token_count for item in items
+        )
+        return EmbeddingBatch([item.values for item in items], msgspec.convert(int(tokens), ReportedTokens))
+
+
+class BatchEmbedContents(_GoogleEmbedder):
+    """The API of AI Studio."""
 
     action, batch_size, texts_field = "batchEmbedContents", 100, "requests"
 
@@ -53,36 +57,23 @@ class BatchEmbedContents(Embedder):
         shared = without_none(model=model, outputDimensionality=query.dimensions)
         return {"requests": [{**shared, "content": _content(text)} for text in query.texts]}
 
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
-        answer = msgspec.json.decode(body, type=_Several)
-        return Embedded([item.values for item in answer.embeddings], answer.usage_metadata.prompt_token_count)
 
-
-class EmbedContent(Embedder):
-    """Vertex AI's, for Gemini and partner models."""
+class EmbedContent(_GoogleEmbedder):
+    """The API of Vertex AI for Gemini and partner models."""
 
     action, batch_size, texts_field = "embedContent", 1, "content"
 
     def write(self, query: EmbeddingQuery) -> Json:
         return {"content": _content(query.texts[0]), "embedContentConfig": _options(query)}
 
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
-        answer = msgspec.json.decode(body, type=_One)
-        return Embedded([answer.embedding.values], answer.usage_metadata.prompt_token_count)
 
-
-class Predict(Embedder):
-    """Vertex AI's, for its text embedding models. A call may hold 20,000 tokens, and a text 2,048."""
+class Predict(_GoogleEmbedder):
+    """The API of Vertex AI for text embedding models: 20,000 tokens per call, and 2,048 per text."""
 
     action, batch_size, texts_field = "predict", 9, "instances"
 
     def write(self, query: EmbeddingQuery) -> Json:
         return {"instances": [{"content": text} for text in query.texts], "parameters": _options(query)}
-
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
-        items = [item.embeddings for item in msgspec.json.decode(body, type=_Predictions).predictions]
-        tokens = int(sum(item.statistics.token_count for item in items))
-        return Embedded([item.values for item in items], msgspec.convert(tokens, ReportedTokens))
 
 
 def studio_embedder(model: str) -> Embedder:
@@ -90,7 +81,7 @@ def studio_embedder(model: str) -> Embedder:
 
 
 def vertex_embedder(model: str) -> Embedder:
-    # Nothing but the name tells them apart. Google's SDK goes by the same words.
+    # Only the model's name shows which API it uses. Google's SDK checks for the same words.
     return EmbedContent() if "gemini" in model or "maas" in model else Predict()
 
 

@@ -1,4 +1,4 @@
-"""Google's errors."""
+"""Reads Google's errors."""
 
 import re
 from typing import Any
@@ -24,10 +24,10 @@ def read_google_error(status: int, body: bytes) -> GatewayError:
 def google_error(value: Any, status: int | None = None) -> GatewayError:
     error = error_from_json(value, status)
     if error.type and error.type.isupper():
-        # A name such as RESOURCE_EXHAUSTED means nothing to a client's SDK, which knows its own types.
+        # Client SDKs do not know a type such as RESOURCE_EXHAUSTED, so it becomes the code.
         error.code, error.type = error.code or error.type, None
     if error.status == 429:
-        error.code = "rate_limit_exceeded"  # The code by which Codex knows to wait.
+        error.code = "rate_limit_exceeded"  # Codex backs off only on this code.
     elif error.status == 400 and _OVERFLOW.search(error.message):
         error.code = "context_length_exceeded"
     for detail in _details(value):

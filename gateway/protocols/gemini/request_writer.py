@@ -1,13 +1,13 @@
-"""A neutral chat, written as a `generateContent` request."""
+"""Writes a neutral chat as a `generateContent` request."""
 
 from base64 import b64encode
 from itertools import groupby
 
 from gateway.core.chat import (
     Chat,
-    Document,
     Image,
     Issuer,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -22,11 +22,11 @@ from gateway.core.errors import invalid_request
 from gateway.protocols.turns import system_text, write_turns
 from gateway.protocols.values import Json, arguments_of, positive_maximum, without_none
 
-MADE_UP_ID = "call_gw"
-"""Starts the id of a call that Gemini gave none, so that none goes back to it."""
+GENERATED_ID = "call_gw"
+"""Marks an id that the gateway generated for a call without one. It is not sent back to Gemini."""
 
-_NOT_SIGNED = b64encode(b"skip_thought_signature_validator").decode()
-"""Google's stand-in for a call that it did not sign, such as another model's."""
+_PLACEHOLDER_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()
+"""Google's documented placeholder for a call that it did not sign, such as another model's."""
 
 _ROLES = {"user": "user", "assistant": "model"}
 _MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
@@ -66,7 +66,7 @@ def _contents(messages: list[Message], issuer: Issuer) -> list[Json]:
         calls.update({c.id: (i, c.name) for i, c in enumerate(turn.parts) if isinstance(c, ToolCall)})
         return _model_parts(turn.parts, issuer)
 
-    # Vertex refuses a content in which anything follows the results.
+    # Vertex rejects other parts after tool results, so the results get a turn of their own.
     return [
         {"role": _ROLES[turn["role"]], "parts": list(parts)}
         for turn in write_turns(messages, write_parts)
@@ -75,7 +75,7 @@ def _contents(messages: list[Message], issuer: Issuer) -> list[Json]:
 
 
 def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Json]:
-    """Results come first, in the order of their calls: without ids, that is how Gemini pairs them."""
+    """Results come first and in call order, because Gemini pairs those without ids by position."""
     results = [part for part in parts if isinstance(part, ToolResult)]
     for result in results:
         if result.call_id not in calls:
@@ -83,10 +83,10 @@ def _user_parts(parts: list[Part], calls: dict[str, tuple[int, str]]) -> list[Js
             raise invalid_request(message, "messages")
     results.sort(key=lambda result: calls[result.call_id])
     written = [_function_response(result, calls[result.call_id][1]) for result in results]
-    # Only the newest models take media inside a result, and all take it afterwards.
+    # Only the newest models accept media inside a result, so it goes after the results.
     media = [part for result in results for part in result.content if not isinstance(part, Text)]
     for part in (*media, *parts):
-        if isinstance(part, (Image, Document)):
+        if isinstance(part, Media):
             written.append(_media(part))
         elif isinstance(part, Text) and part.text:
             written.append({"text": part.text})
@@ -97,7 +97,7 @@ def _model_parts(parts: list[Part], issuer: Issuer) -> list[Json]:
     written: list[Json] = []
     text_signature = None
     for part in parts:
-        if isinstance(part, Reasoning) and (signature := _own(part.signature, issuer)):
+        if isinstance(part, Reasoning) and (signature := _value_if_from(part.signature, issuer)):
             if part.redacted:
                 text_signature = signature
             else:
@@ -106,37 +106,39 @@ def _model_parts(parts: list[Part], issuer: Issuer) -> list[Json]:
             written.append(without_none(text=part.text, thoughtSignature=text_signature))
             text_signature = None
         elif isinstance(part, ToolCall):
-            call = without_none(id=_given_id(part.id), name=part.name, args=arguments_of(part))
-            written.append(without_none(functionCall=call, thoughtSignature=_own(part.signature, issuer)))
-        elif isinstance(part, (Image, Document)):
+            call = without_none(id=_gemini_id(part.id), name=part.name, args=arguments_of(part))
+            written.append(
+                without_none(functionCall=call, thoughtSignature=_value_if_from(part.signature, issuer))
+            )
+        elif isinstance(part, Media):
             written.append(_media(part))
     # Of parallel calls, only the first is signed.
     if first_call := next((part for part in written if "functionCall" in part), None):
-        first_call.setdefault("thoughtSignature", _NOT_SIGNED)
+        first_call.setdefault("thoughtSignature", _PLACEHOLDER_SIGNATURE)
     return written
 
 
-def _own(signature: Signature | None, issuer: Issuer) -> str | None:
+def _value_if_from(signature: Signature | None, issuer: Issuer) -> str | None:
     return signature.value if signature and signature.issuer == issuer else None
 
 
-def _given_id(id: str) -> str | None:
-    return None if id.startswith(MADE_UP_ID) else id
+def _gemini_id(id: str) -> str | None:
+    return None if id.startswith(GENERATED_ID) else id
 
 
 def _function_response(result: ToolResult, name: str) -> Json:
     text = "\n".join(part.text for part in result.content if isinstance(part, Text))
     response = {"error" if result.is_error else "output": text}
-    return {"functionResponse": without_none(id=_given_id(result.call_id), name=name, response=response)}
+    return {"functionResponse": without_none(id=_gemini_id(result.call_id), name=name, response=response)}
 
 
-def _media(part: Image | Document) -> Json:
-    usual_type = "image/jpeg" if isinstance(part, Image) else "application/pdf"
+def _media(part: Media) -> Json:
+    default_type = "image/jpeg" if isinstance(part, Image) else "application/pdf"
     if part.url is None:
-        return {"inlineData": {"mimeType": part.media_type or usual_type, "data": part.data}}
+        return {"inlineData": {"mimeType": part.media_type or default_type, "data": part.data}}
     # Gemini requires a type, and the gateway does not fetch the file to learn it.
     extension = part.url.partition("?")[0].rpartition(".")[2].lower()
-    media_type = part.media_type or _TYPE_OF_EXTENSION.get(extension, usual_type)
+    media_type = part.media_type or _TYPE_OF_EXTENSION.get(extension, default_type)
     return {"fileData": {"mimeType": media_type, "fileUri": part.url}}
 
 
@@ -149,7 +151,7 @@ def _declaration(tool: Tool) -> Json:
 def _calling_config(chat: Chat) -> Json | None:
     choice = chat.tool_choice
     if (choice is None or choice.mode == "auto") and any(tool.strict for tool in chat.tools):
-        return {"mode": "VALIDATED"}  # Like AUTO, with calls held to their schemas, as they are under ANY.
+        return {"mode": "VALIDATED"}  # Like AUTO, but calls must match their schemas.
     if choice is None:
         return None
     return without_none(mode=_MODES[choice.mode], allowedFunctionNames=[choice.name] if choice.name else None)

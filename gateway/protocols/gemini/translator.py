@@ -2,30 +2,39 @@
 
 from gateway.core.chat import Answer, Chat, Issuer
 from gateway.protocols.codec import Translator
-from gateway.protocols.gemini.answer_reader import GeminiFramer, GeminiReader, read_answer
+from gateway.protocols.gemini.answer_reader import GeminiReader, read_answer
 from gateway.protocols.gemini.request_writer import write_request
-from gateway.protocols.gemini.retry_rewrites import RETRY_REWRITES
-from gateway.protocols.stream import StreamReader
+from gateway.protocols.retry_rewrites import RetryRewrite
 from gateway.protocols.values import Json
-from gateway.wire.frames import Framer
+from gateway.wire.json_object import JsonObject
+
+
+def _drop_thinking(body: JsonObject) -> JsonObject:
+    config = dict(body.get("generationConfig") or {})
+    return body.changed({"generationConfig": config}) if config.pop("thinkingConfig", None) else body
+
+
+def _drop_budget_0(body: JsonObject) -> JsonObject:
+    match body.get("generationConfig"):
+        case {"thinkingConfig": {"thinkingBudget": 0}}:
+            return _drop_thinking(body)
+    return body
 
 
 class GeminiTranslator(Translator):
     max_tokens_paths = (("generationConfig", "maxOutputTokens"),)
-    retry_rewrites = RETRY_REWRITES
+    retry_rewrites = (
+        RetryRewrite(r"only works in thinking mode|not support setting thinking_budget to 0", _drop_budget_0),
+        RetryRewrite(r"[Tt]hinking is not supported by this model", _drop_thinking),
+    )
 
     def __init__(self, issuer: Issuer) -> None:
         self._issuer: Issuer = issuer
         """AI Studio and Vertex AI refuse each other's signatures."""
-
-    def framer(self) -> Framer:
-        return GeminiFramer()
+        self.stream_reader = lambda model: GeminiReader(model, issuer)
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
         return write_request(chat, self._issuer)
 
     def read_answer(self, answer: Json, model: str) -> Answer:
         return read_answer(answer, model, self._issuer)
-
-    def stream_reader(self, model: str) -> StreamReader:
-        return GeminiReader(model, self._issuer)

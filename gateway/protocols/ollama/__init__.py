@@ -1,1 +1,1 @@
-"""Ollama's native API. Its OpenAI routes cut long prompts silently, and this one can refuse them."""
+"""Ollama's native API, used because its OpenAI routes silently truncate long prompts."""

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.chat import Answer, FinishReason
-from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
+from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.core.usage import Usage
 from gateway.protocols.answers import ReportedTokens, answer_from
 from gateway.protocols.errors import error_from_json
@@ -32,7 +32,7 @@ class _Message(Struct, gc=False):
 
 
 class Line(Struct, gc=False):
-    """Of `/api/chat` or `/api/generate`."""
+    """One line of an answer from `/api/chat` or `/api/generate`."""
 
     model: str | None = None
     message: _Message | None = None
@@ -66,18 +66,14 @@ def read_answer(answer: Json, model: str) -> Answer:
 
 class OllamaReader(StreamReader):
     def __init__(self, model: str) -> None:
-        self._model = model
-        self._started = False
+        super().__init__(model)
         self._calls = 0
 
     def read(self, frame: Frame) -> list[Event]:
         return self.read_line(read_line(frame.data))
 
     def read_line(self, line: Line) -> list[Event]:
-        events: list[Event] = []
-        if not self._started:
-            self._started = True
-            events.append(Start(new_id(), line.model or self._model))
+        events = self.start(model=line.model)
         if message := line.message:
             if message.thinking:
                 events.append(ReasoningDelta(message.thinking))
@@ -89,8 +85,7 @@ class OllamaReader(StreamReader):
                 events.append(ToolCallDelta(self._calls, arguments))
                 self._calls += 1
         if line.done:
-            finish, self.usage = line.finish(), line.usage()
-            events.append(
-                Finish("tool_calls" if self._calls and finish == "stop" else finish, None, self.usage)
-            )
+            self.usage = line.usage()
+            finish = "tool_calls" if self._calls and line.finish() == "stop" else line.finish()
+            events.append(Finish(finish, None, self.usage))
         return events

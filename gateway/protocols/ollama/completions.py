@@ -1,35 +1,29 @@
 """OpenAI's completions API, on Ollama's `/api/generate` with no template applied."""
 
-import time
-from typing import Any
-
 import msgspec
 
-from gateway.core.errors import GatewayError, bad_backend_response, invalid_request, unsupported
+from gateway.core.errors import bad_backend_response, invalid_request, unsupported
 from gateway.protocols.codec import BackendCodec, Reply
 from gateway.protocols.fields import Fields
 from gateway.protocols.ollama.answer_reader import Line, read_line
-from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, NEVER_CUT
-from gateway.protocols.openai.errors import error_body
+from gateway.protocols.ollama.request_writer import MAX_TOKENS_PATHS, NO_TRUNCATION
+from gateway.protocols.openai.answer_writer import write_envelope
+from gateway.protocols.openai.errors import error_event
 from gateway.protocols.openai.relay import DONE, wants_usage
 from gateway.protocols.openai.usage import write_usage
 from gateway.protocols.output_size import output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Request
 from gateway.protocols.stream import StreamCodec
-from gateway.protocols.values import Json, new_id, positive_maximum
+from gateway.protocols.values import Json, new_id, positive_maximum, without_none
 from gateway.wire.frames import Frame, LineFramer
 from gateway.wire.json_object import JsonObject
 from gateway.wire.sse import sse
 
-_USUAL_MAX_TOKENS = 16
-_OPTION_TYPES: Json = {
-    **dict.fromkeys(("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty"), float),
-    **dict.fromkeys(("top_k", "seed"), int),
-    "stop": str | list[str],
-}
-# Fields that would change the answer, each with the values that would not.
-_REFUSED: dict[str, tuple[Any, ...]] = {
+_DEFAULT_MAX_TOKENS = 16
+_NUMBERS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty")
+# Unsupported fields, each with the default values that are accepted.
+_REFUSED: Json = {
     "n": (1,),
     "best_of": (1,),
     "echo": (False,),
@@ -47,7 +41,7 @@ class OllamaCompletions(BackendCodec):
         body = request.body
         Fields(body).refuse(_REFUSED)
         fields = {"model": model, "prompt": _prompt(body), "raw": True, "options": _options(body)}
-        return JsonObject({**fields, "stream": request.stream, **NEVER_CUT})
+        return JsonObject({**fields, "stream": request.stream, **NO_TRUNCATION})
 
     def reply(self, payload: Payload, body: bytes) -> Reply:
         line = read_line(body)
@@ -62,11 +56,13 @@ class OllamaCompletions(BackendCodec):
 
 
 class _CompletionStream(StreamCodec):
-    def __init__(self, model: str, shows_usage: bool) -> None:
+    write_error = staticmethod(error_event)
+
+    def __init__(self, model: str, include_usage: bool) -> None:
         super().__init__(LineFramer())
         self.model = model
         self._envelope = _envelope(model)
-        self._shows_usage = shows_usage
+        self._include_usage = include_usage
 
     def handle(self, frame: Frame) -> bytes:
         line = read_line(frame.data)
@@ -76,12 +72,9 @@ class _CompletionStream(StreamCodec):
             return output
         self.finished = True
         self.report_usage(line.usage())
-        if self._shows_usage:
+        if self._include_usage:
             output += sse({**self._envelope, "choices": [], "usage": write_usage(self.usage)})
         return output + DONE
-
-    def write_error(self, error: GatewayError) -> bytes:
-        return sse(error_body(error))
 
 
 def _prompt(body: JsonObject) -> str:
@@ -94,24 +87,17 @@ def _prompt(body: JsonObject) -> str:
 
 
 def _options(body: JsonObject) -> Json:
-    options: Json = {"num_predict": positive_maximum(body.get("max_tokens")) or _USUAL_MAX_TOKENS}
-    for name, kind in _OPTION_TYPES.items():
-        if (value := body.get(name)) is not None:
-            try:
-                msgspec.convert(value, kind)
-            except msgspec.ValidationError as error:
-                raise invalid_request(f"{name} is not valid: {error}.", name) from None
-            options[name] = [value] if isinstance(value, str) else value
-    return options
+    fields, stop = Fields(body), body.get("stop")
+    return without_none(
+        num_predict=positive_maximum(body.get("max_tokens")) or _DEFAULT_MAX_TOKENS,
+        stop=[stop] if isinstance(stop, str) else fields.texts("stop") or None,
+        **{name: fields.number(name) for name in _NUMBERS},
+        **{name: fields.integer(name) for name in ("top_k", "seed")},
+    )
 
 
 def _envelope(model: str) -> Json:
-    return {
-        "id": new_id("cmpl-"),
-        "object": "text_completion",
-        "created": int(time.time()),
-        "model": model,
-    }
+    return write_envelope("text_completion", new_id("cmpl-"), model)
 
 
 def _choice(line: Line) -> Json:

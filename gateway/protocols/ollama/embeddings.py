@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from gateway.protocols.answers import ReportedTokens
-from gateway.protocols.embeddings import Embedded, Embedder, EmbeddingQuery, Vector
+from gateway.protocols.embeddings import Embedder, EmbeddingBatch, EmbeddingQuery, Vector
 from gateway.protocols.values import Json, without_none
 
 
@@ -21,6 +21,6 @@ class OllamaEmbedder(Embedder):
     def write(self, query: EmbeddingQuery) -> Json:
         return without_none(model=query.model, input=query.texts, dimensions=query.dimensions, truncate=False)
 
-    def read(self, body: bytes, headers: Mapping[str, str]) -> Embedded:
+    def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
         answer = msgspec.json.decode(body, type=_Answer)
-        return Embedded(answer.embeddings, answer.prompt_eval_count)
+        return EmbeddingBatch(answer.embeddings, answer.prompt_eval_count)

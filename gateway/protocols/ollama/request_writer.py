@@ -1,4 +1,4 @@
-"""A neutral chat, written as an `/api/chat` request."""
+"""Writes a neutral chat as an `/api/chat` request."""
 
 from typing import Any
 
@@ -16,9 +16,10 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import unsupported
+from gateway.protocols.openai.request_writer import sampling_settings
 from gateway.protocols.values import Json, arguments_of, common_effort, positive_maximum, without_none
 
-NEVER_CUT = {"truncate": False, "shift": False}
+NO_TRUNCATION = {"truncate": False, "shift": False}
 """Without these, Ollama drops the start of a prompt that does not fit, and answers 200."""
 
 MAX_TOKENS_PATHS = (("options", "num_predict"),)
@@ -33,7 +34,7 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         think=chat.thinking and _think(chat.thinking),
         options=_options(chat),
         stream=stream,
-        **NEVER_CUT,
+        **NO_TRUNCATION,
     )
 
 
@@ -89,7 +90,7 @@ def _tool(tool: Tool) -> Json:
 
 
 def _schema(schema: Any) -> Any:
-    """Ollama reads each property and alternative as an object, where JSON Schema also allows a boolean."""
+    """Replace boolean subschemas, which Ollama cannot parse in `properties` and `anyOf`."""
     if not isinstance(schema, dict):
         return {} if schema is True else schema
     inner: Json = {}
@@ -110,12 +111,5 @@ def _think(thinking: Thinking) -> bool | str:
 
 def _options(chat: Chat) -> Json:
     return without_none(
-        num_predict=positive_maximum(chat.max_tokens),
-        temperature=chat.temperature,
-        top_p=chat.top_p,
-        top_k=chat.top_k,
-        seed=chat.seed,
-        presence_penalty=chat.presence_penalty,
-        frequency_penalty=chat.frequency_penalty,
-        stop=chat.stop or None,
+        num_predict=positive_maximum(chat.max_tokens), top_k=chat.top_k, **sampling_settings(chat)
     )

@@ -1,4 +1,4 @@
-"""A backend's chat completion, plain or streamed, read into the neutral form."""
+"""Reads a backend's plain or streamed chat completion into the neutral form."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import Event, Finish, ReasoningDelta, Start, TextDelta, ToolCallDelta, ToolCallStart
+from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
 from gateway.protocols.answers import MAX_CALLS
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.openai.usage import read_usage
@@ -50,7 +50,7 @@ class _Choice(Struct, gc=False):
     matched_stop: Any = None
 
     def stop_sequence(self) -> str | None:
-        """vLLM and SGLang each tell what matched: a string, or a token's id."""
+        """The stop string that matched. vLLM and SGLang name the field differently, and may give an id."""
         matched = self.stop_reason or self.matched_stop
         return matched if isinstance(matched, str) else None
 
@@ -66,8 +66,8 @@ class _Completion(Struct, gc=False):
 _decode_chunk = msgspec.json.Decoder(_Completion).decode
 
 
-def read_answer(value: Json, model: str) -> Answer:
-    completion = msgspec.convert(value, _Completion)
+def read_answer(answer: Json, model: str) -> Answer:
+    completion = msgspec.convert(answer, _Completion)
     if not completion.choices:
         raise bad_backend_response("it has no choices")
     choice = completion.choices[0]
@@ -111,14 +111,13 @@ class ChunkReader(StreamReader):
     """Usage follows the finish reason, so `Finish` waits for the end of the stream."""
 
     def __init__(self, model: str) -> None:
-        self._model = model
-        self._started = False
+        super().__init__(model)
         self._refused = False
         self._calls = _StreamedCalls()
         self._last: _Choice | None = None
 
     def read(self, frame: Frame) -> Iterable[Event]:
-        if frame.data[0] != 123 and frame.data.strip() == b"[DONE]":
+        if frame.data.strip() == b"[DONE]":
             if self._last is None:
                 raise bad_backend_response("the stream ended without a finish reason")
             return self.end()
@@ -129,11 +128,8 @@ class ChunkReader(StreamReader):
             self.usage = read_usage(chunk.usage)
         if not chunk.choices:
             return ()
-        events: list[Event] = []
         choice = chunk.choices[0]
-        if not self._started:
-            self._started = True
-            events.append(Start(chunk.id or new_id("chatcmpl-"), chunk.model or self._model, self.usage))
+        events = [] if self.started else self.start(chunk.id or new_id("chatcmpl-"), chunk.model)
         if choice.delta:
             self._read_delta(choice.delta, events)
         if choice.finish_reason:
@@ -162,12 +158,12 @@ class ChunkReader(StreamReader):
 class _OpenCall(Struct, gc=False):
     id: str | None
     index: int | None = None
-    """Its place among the calls, from when its name is known."""
+    """Its position among the calls. It is assigned once the call's name is known."""
     has_arguments: bool = False
 
 
 class _StreamedCalls:
-    """Sorts pieces into calls. Servers may omit `index` or `id`, or give every call the index 0."""
+    """Assigns deltas to calls. Servers may omit `index` or `id`, or give every call the index 0."""
 
     def __init__(self) -> None:
         self._calls: list[_OpenCall] = []
@@ -191,7 +187,7 @@ class _StreamedCalls:
             events.append(ToolCallDelta(call.index, arguments))
 
     def close(self) -> list[Event]:
-        """A call that got no arguments has the empty object."""
+        """Give `{}` to each call that received no arguments."""
         if self._named < len(self._calls):
             raise bad_backend_response("a tool call has no name")
         return [ToolCallDelta(call.index or 0, "{}") for call in self._calls if not call.has_arguments]

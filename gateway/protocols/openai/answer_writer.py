@@ -1,4 +1,4 @@
-"""A neutral answer, written as a chat completion. The stream writer uses its pieces."""
+"""Writes a neutral answer as a chat completion. The stream writer shares these functions."""
 
 import time
 

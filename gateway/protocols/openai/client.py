@@ -1,6 +1,6 @@
 """A chat completions client on a backend that speaks another API."""
 
-from gateway.core.chat import Answer, Chat
+from gateway.core.chat import Answer
 from gateway.protocols.openai.answer_writer import write_answer
 from gateway.protocols.openai.relay import wants_usage
 from gateway.protocols.openai.request_reader import read_request
@@ -11,8 +11,7 @@ from gateway.wire.json_object import JsonObject
 
 
 class OpenAIChatClient(ClientTranslator):
-    def read_request(self, body: JsonObject) -> Chat:
-        return read_request(body)
+    read_request = staticmethod(read_request)
 
     def write_answer(self, request: Request, answer: Answer) -> Json:
         return write_answer(answer)

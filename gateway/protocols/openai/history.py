@@ -1,4 +1,4 @@
-"""Taking back what the gateway hid in a conversation, before it is relayed to a backend that never saw it."""
+"""Removes the signatures that the gateway added to a conversation, before it is relayed."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ _decode_list = msgspec.json.Decoder(list[Raw]).decode
 def clean_list(
     body: JsonObject, name: str, clean: Callable[[JsonObject], JsonObject | None], marker: bytes = MARKER
 ) -> JsonObject:
-    """Replace or drop the objects of a list that bear the marker. The rest keep their bytes."""
+    """Apply `clean` to each list entry that contains the marker. None drops it. Others keep their bytes."""
     if marker not in bytes(body):
         return body
     try:
@@ -45,7 +45,7 @@ def clean_history(body: JsonObject) -> JsonObject:
 
 
 def clean_hosted_history(body: JsonObject) -> JsonObject:
-    """Engines read earlier reasoning, while OpenAI's and Azure's own APIs have no field for it."""
+    """Also remove the reasoning of those messages, which OpenAI's and Azure's APIs have no field for."""
     return clean_list(body, "messages", _clean_hosted_message)
 
 
@@ -56,6 +56,6 @@ def _clean_hosted_message(message: JsonObject) -> JsonObject:
 
 def _clean_message(message: JsonObject) -> JsonObject:
     if MARKER in bytes(message.raw(thinking_blocks.FIELD)):
-        message = message.changed({}, without=[thinking_blocks.FIELD])
+        message = without(message, thinking_blocks.FIELD)
     message = clean_list(message, "tool_calls", lambda call: with_plain_id(call, "id"))
     return with_plain_id(message, "tool_call_id")

@@ -1,4 +1,4 @@
-"""The chat formats of OpenAI's and Azure's own APIs, which have none of the engines' extensions."""
+"""The codecs for OpenAI's and Azure's own APIs, which reject the engines' extensions."""
 
 from gateway.protocols.codec import BackendCodec
 from gateway.protocols.openai.history import clean_hosted_history

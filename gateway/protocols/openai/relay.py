@@ -1,18 +1,16 @@
-"""Chat, completions and embeddings for a backend that speaks them: bytes pass, and are only watched."""
-
-from __future__ import annotations
+"""Relays chat, completions and embeddings requests to a backend that speaks those APIs."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from gateway.core.errors import GatewayError, bad_backend_response
+from gateway.core.errors import bad_backend_response
 from gateway.core.usage import Usage
 from gateway.protocols.codec import Relay
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.openai.errors import error_body
+from gateway.protocols.openai.errors import error_event
 from gateway.protocols.openai.history import clean_history
 from gateway.protocols.openai.usage import read_usage
 from gateway.protocols.output_size import SIZE_PER_TOKEN, output_size
@@ -20,15 +18,16 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json
-from gateway.wire.frames import Frame, Framer
+from gateway.wire.frames import Frame
 from gateway.wire.json_object import JsonObject
 from gateway.wire.nonstandard_json import decode_nonstandard
-from gateway.wire.sse import sse
+from gateway.wire.sse import SseFramer
 
 DONE = b"data: [DONE]\n\n"
 MAX_TOKENS_PATHS = (("max_completion_tokens",), ("max_tokens",))
 _MAX_OPEN_CHOICES = 4096
-_CUT_OFF = re.compile(rb'"finish_reason": ?"length"')
+_CR = ord("\r")
+_FINISHED_BY_LENGTH = re.compile(rb'"finish_reason": ?"length"')
 
 
 def wants_usage(request: Request) -> bool:
@@ -44,8 +43,8 @@ def batch_shape(payload: Payload) -> tuple[int, int]:
 
 
 def count_cut_off(answer: bytes) -> int:
-    """How many choices of a plain answer ran out of tokens. Inside a text, the quotes would be escaped."""
-    return len(_CUT_OFF.findall(answer))
+    """Count the choices that hit the token maximum. Text cannot match, since its quotes are escaped."""
+    return len(_FINISHED_BY_LENGTH.findall(answer))
 
 
 class _Choice(Struct, gc=False):
@@ -56,6 +55,10 @@ class _Choice(Struct, gc=False):
     token_ids: Any = None
     finish_reason: Any = None
 
+    def size(self) -> int:
+        size = output_size(self.delta) + (output_size(self.text) if self.text else 0)
+        return size or output_size(self.message) or SIZE_PER_TOKEN * len(self.token_ids or ())
+
 
 class _Chunk(Struct, gc=False):
     model: Any = None
@@ -64,27 +67,31 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
 
 
-class _Words(Struct, gc=False, forbid_unknown_fields=True):
-    content: Annotated[str, Meta(min_length=1)]
+class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: Any = None
+    role: None = None  # SGLang sends a null role in every chunk.
 
 
-class _OpenChoice(Struct, gc=False):
-    delta: _Words
+class _PlainChoice(Struct, gc=False):
+    delta: _PlainDelta
     index: Literal[0] = 0
+    text: None = None
     finish_reason: None = None
 
 
-class _OnlyWords(Struct, gc=False):
-    """Nearly every chunk. Decoding one as this proves that it holds no usage, error or end."""
+class _PlainChunk(Struct, gc=False):
+    """A chunk that only adds output to the first choice. Any other chunk fails to decode as this."""
 
-    choices: tuple[_OpenChoice]
+    choices: tuple[_PlainChoice]
     usage: None = None
     error: None = None
 
 
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
-_decode_only_words = msgspec.json.Decoder(_OnlyWords).decode
-_one_event = re.compile(rb"data: (.+)\n\n").fullmatch
+_decode_plain_chunk = msgspec.json.Decoder(_PlainChunk).decode
 
 
 class OpenAIRelay(Relay):
@@ -103,55 +110,66 @@ class OpenAIRelay(Relay):
         return body
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
-        request = payload.request
-        prompts, each = batch_shape(payload) if request.choices > 1 else (1, 1)
-        return _RelayedStream(self.framer(), wants_usage(request), self.usage_per_choice, prompts, each)
+        return _RelayedStream(payload)
 
 
 class _RelayedStream(StreamCodec):
-    def __init__(
-        self, framer: Framer, shows_usage: bool, usage_per_choice: bool, prompts: int, each: int
-    ) -> None:
-        super().__init__(framer)
-        self._shows_usage = shows_usage
+    write_error = staticmethod(error_event)
+
+    def __init__(self, payload: Payload) -> None:
+        super().__init__(SseFramer())
+        prompts, each = batch_shape(payload) if payload.request.choices > 1 else (1, 1)
+        self._include_usage = wants_usage(payload.request)
         self._choices = prompts * each
-        self._sum = _UsageSum(prompts, each) if usage_per_choice and self._choices > 1 else None
+        self._sum = _UsageSum(prompts, each) if payload.codec.usage_per_choice and self._choices > 1 else None
         self._has_finished: dict[int | None, bool] = {}
-        self._is_flowing = False
-        """The first choice is under way, and the last read ended with an event."""
+        self._between_events = False
+        """The first choice is under way, and the framer holds no partial event."""
 
     def feed(self, data: bytes) -> bytes:
-        if self._is_flowing and data and (event := _one_event(data)) and 13 not in data:
+        """The fast path: nearly every read is exactly one `_PlainChunk`, which only has to be counted.
+
+        It takes less than half the instructions of framing and `handle`, and gives the same result.
+        """
+        line, _, rest = data.partition(b"\n")
+        if self._between_events and rest == b"\n" and line[:6] == b"data: " and _CR not in line:
             try:
-                self.characters += output_size(_decode_only_words(event[1]).choices[0].delta.content)
+                delta = _decode_plain_chunk(line[6:]).choices[0].delta
             except (ValueError, RecursionError):
                 pass
             else:
-                self.pieces += 1
-                return data
+                text = (delta.content or "") + (delta.reasoning or delta.reasoning_content or "")
+                size = len(text) if text.isascii() else output_size(text)
+                if delta.tool_calls:
+                    size += output_size(delta.tool_calls)
+                if size:
+                    self.deltas += 1
+                    self.size += size
+                    return data
         output = super().feed(data)
         is_open = self.started and self.model and not self.finished and 0 in self._has_finished
-        self._is_flowing = bool(is_open and data and data.endswith(b"\n\n"))
+        self._between_events = bool(is_open) and data.endswith(b"\n\n")
         return output
 
     def handle(self, frame: Frame) -> bytes:
+        if frame.data.strip() == b"[DONE]":
+            if not self._has_finished:
+                raise bad_backend_response("the stream ended without an answer")
+            self.finished = True
+            return DONE
         try:
             chunk = _decode_chunk(frame.data)
         except ValueError:
-            if frame.data.strip() == b"[DONE]":
-                return self._done()
             chunk = decode_nonstandard(frame.data, _Chunk)
         if chunk.error or frame.event == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
         if not self.model and type(chunk.model) is str:
             self.model = chunk.model
+        finished = self._has_finished
         for choice in chunk.choices or ():
-            size = output_size(choice.delta) + (output_size(choice.text) if choice.text else 0)
-            self.count_output(
-                size or output_size(choice.message) or SIZE_PER_TOKEN * len(choice.token_ids or ())
-            )
-            if choice.finish_reason or choice.index not in self._has_finished:
-                self._note_progress(choice)
+            self.count_output(choice.size())
+            if choice.index in finished or len(finished) < _MAX_OPEN_CHOICES:
+                finished[choice.index] = finished.get(choice.index) or bool(choice.finish_reason)
         if chunk.usage and (usage := read_usage(chunk.usage)):
             self.report_usage(self._sum.add(usage) if self._sum else usage)
         return frame.raw if chunk.choices else self._without_choices(chunk, frame)
@@ -161,29 +179,16 @@ class _RelayedStream(StreamCodec):
         self.finished = all_began and all(self._has_finished.values())
         return DONE if self.finished else b""
 
-    def write_error(self, error: GatewayError) -> bytes:
-        return sse(error_body(error))
-
-    def _done(self) -> bytes:
-        if not self._has_finished:
-            raise bad_backend_response("the stream ended without an answer")
-        self.finished = True
-        return DONE
-
     def _without_choices(self, chunk: _Chunk, frame: Frame) -> bytes:
         if chunk.usage:
-            return frame.raw if self._shows_usage else b""
+            return frame.raw if self._include_usage else b""
         if (fields := decode_nonstandard(frame.data, Json)).get("object") == "error":
             raise error_from_json(fields)
-        return frame.raw  # The backend's own idea, such as Azure's filter results.
-
-    def _note_progress(self, choice: _Choice) -> None:
-        if choice.index in self._has_finished or len(self._has_finished) < _MAX_OPEN_CHOICES:
-            self._has_finished[choice.index] = bool(choice.finish_reason)
+        return frame.raw  # A backend's extension, such as Azure's filter results.
 
 
 class _UsageSum:
-    """The usage of a stream whose choices each report their own. Each prompt counts only once."""
+    """Sums the usage of a stream whose choices each report their own. Each prompt counts once."""
 
     def __init__(self, prompts: int, each: int) -> None:
         self._prompts, self._each = prompts, each
@@ -195,7 +200,7 @@ class _UsageSum:
         self._cached += usage.cached_input or 0
         if self._prompts > 1:
             usage.input = self._input // self._each or None
-            # Choices of one prompt find different parts of it cached, and do not say which prompt is theirs.
+            # With several choices per prompt, the cached counts cannot be attributed to prompts.
             usage.cached_input = self._cached if self._each == 1 and usage.cached_input is not None else None
         usage.output = self._output
         return usage

@@ -1,7 +1,6 @@
-"""A chat completion request, read into the neutral form."""
+"""Reads a chat completion request into the neutral form."""
 
 from collections import defaultdict
-from typing import Any
 
 from gateway.core.chat import (
     Chat,
@@ -18,35 +17,24 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.protocols.fields import Fields
+from gateway.protocols.openai import common_fields as common
 from gateway.protocols.openai import thinking_blocks
-from gateway.protocols.openai.settings import read_settings
-from gateway.protocols.openai.values import (
-    read_cache_mark,
-    read_effort,
-    read_file,
-    read_function,
-    read_image,
-    read_output_format,
-    read_type,
-    tool_result,
-)
 from gateway.protocols.signatures import split_call_id
 from gateway.wire.json_object import JsonObject
 
-_REFUSED_IN_ASSISTANT: dict[str, tuple[Any, ...]] = {"audio": (), "function_call": ()}
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function")
 
 
 def read_request(body: JsonObject) -> Chat:
     fields = Fields(body)
-    chat = read_settings(body)
+    chat = common.read_settings(body)
     chat.messages = _read_messages(fields)
     chat.prefill = _read_prefill(fields, chat.messages)
     chat.tools, chat.tool_choice = _read_tools(fields)
     maximum = fields.integer("max_completion_tokens")
     chat.max_tokens = fields.integer("max_tokens") if maximum is None else maximum
     chat.thinking = _read_thinking(fields)
-    chat.output = read_output_format(fields.child("response_format"), "json_schema")
+    chat.output = common.read_output_format(fields.child("response_format"), "json_schema")
     return chat
 
 
@@ -90,28 +78,25 @@ def _read_content(message: Fields, *, media: bool) -> list[Text | Image | Docume
 
 
 def _read_part(part: Fields, media: bool) -> Text | Image | Document:
-    kind = read_type(part, ("text", "image_url", "file") if media else ("text", "refusal"))
-    cache = read_cache_mark(part)
+    kind = common.read_type(part, ("text", "image_url", "file") if media else ("text", "refusal"))
+    cache = common.read_cache_control(part)
     if kind == "file":
-        return read_file(part.required_child("file"), cache)
+        return common.read_file(part.required_child("file"), cache)
     if kind != "image_url":
         return Text(part.required_text(kind), cache)
     if isinstance(part.get("image_url"), str):
-        return read_image(part, "image_url", cache)
-    return read_image(part.required_child("image_url"), "url", cache)
+        return common.read_image(part, "image_url", cache)
+    return common.read_image(part.required_child("image_url"), "url", cache)
 
 
 def _read_assistant(message: Fields) -> list[Part]:
-    message.refuse(_REFUSED_IN_ASSISTANT)
+    message.refuse({"audio": (), "function_call": ()})
     thoughts: defaultdict[int, list[Part]] = defaultdict(list)  # By the number of calls before them.
     for block in message.children(thinking_blocks.FIELD):
         thoughts[thinking_blocks.calls_before(block)].append(thinking_blocks.read_block(block))
     parts = thoughts.pop(0, [])
-    if (
-        not parts
-        and not thoughts
-        and (reasoning := message.text("reasoning_content") or message.text("reasoning"))
-    ):
+    has_blocks = parts or thoughts
+    if not has_blocks and (reasoning := message.text("reasoning_content") or message.text("reasoning")):
         parts.append(Reasoning(reasoning))
     if message.get("content") != "":
         parts += _read_content(message, media=False)
@@ -126,17 +111,17 @@ def _read_tool_call(call: Fields) -> ToolCall:
     function = _function_of(call)
     id, signature = split_call_id(call.required_text("id"))
     arguments = function.text("arguments") or "{}"
-    return ToolCall(id, function.required_text("name"), arguments, signature, read_cache_mark(call))
+    return ToolCall(id, function.required_text("name"), arguments, signature, common.read_cache_control(call))
 
 
 def _read_tool_result(message: Fields) -> ToolResult:
     call_id, _ = split_call_id(message.required_text("tool_call_id"))
-    return tool_result(call_id, _read_content(message, media=True))
+    return common.tool_result(call_id, _read_content(message, media=True))
 
 
 def _function_of(fields: Fields) -> Fields:
     if fields.get("type") is not None:
-        read_type(fields, ("function",), "Only function tools can.")
+        common.read_type(fields, ("function",), "Only function tools can.")
     return fields.required_child("function")
 
 
@@ -144,22 +129,18 @@ def _read_tools(fields: Fields) -> tuple[list[Tool], ToolChoice | None]:
     tools = []
     for tool in fields.children("tools"):
         function = _function_of(tool)
-        tools.append(read_function(function, read_cache_mark(tool) or read_cache_mark(function)))
-    if fields.get("tool_choice") is None:
-        return tools, None
-    if not isinstance(fields.get("tool_choice"), dict):
-        return tools, ToolChoice(fields.one_of("tool_choice", ("auto", "required", "none")))
-    choice = fields.required_child("tool_choice")
-    if choice.get("type") != "allowed_tools":
-        return tools, ToolChoice("required", _function_of(choice).required_text("name"))
-    allowed = choice.required_child("allowed_tools")
-    names = {_function_of(tool).required_text("name") for tool in allowed.children("tools")}
-    mode = ToolChoice(allowed.one_of("mode", ("auto", "required")))
-    return [tool for tool in tools if tool.name in names], mode
+        tools.append(
+            common.read_function(
+                function, common.read_cache_control(tool) or common.read_cache_control(function)
+            )
+        )
+    return common.read_tool_choice(
+        fields, tools, lambda tool: _function_of(tool).required_text("name"), "allowed_tools"
+    )
 
 
 def _read_thinking(fields: Fields) -> Thinking | None:
-    by_effort = read_effort(fields, "reasoning_effort")
+    by_effort = common.read_effort(fields, "reasoning_effort")
     thinking = fields.child("thinking")
     if thinking is None:
         return by_effort

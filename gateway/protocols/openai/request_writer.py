@@ -1,4 +1,4 @@
-"""A neutral chat, written as a chat completion request."""
+"""Writes a neutral chat as a chat completion request."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -8,6 +8,7 @@ from gateway.core.chat import (
     Document,
     Image,
     JsonOutput,
+    Media,
     Message,
     Part,
     Reasoning,
@@ -19,7 +20,6 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import unsupported
-from gateway.protocols.openai.values import data_url
 from gateway.protocols.values import Json, common_effort, hashed, without_none
 
 _MAX_USER = 64
@@ -30,12 +30,7 @@ def write_request(chat: Chat, model: str, stream: bool, hosted: bool) -> Json:
         "model": model,
         "messages": _messages(chat.messages, hosted),
         "max_completion_tokens" if hosted else "max_tokens": chat.max_tokens,
-        "temperature": chat.temperature,
-        "top_p": chat.top_p,
-        "seed": chat.seed,
-        "presence_penalty": chat.presence_penalty,
-        "frequency_penalty": chat.frequency_penalty,
-        "stop": chat.stop or None,
+        **sampling_settings(chat),
         "reasoning_effort": _effort(chat.thinking),
         "response_format": chat.output and _response_format(chat.output),
         "user": chat.user and _user_id(chat.user),
@@ -51,6 +46,12 @@ def write_request(chat: Chat, model: str, stream: bool, hosted: bool) -> Json:
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return without_none(**body)
+
+
+def sampling_settings(chat: Chat) -> Json:
+    """The settings that OpenAI and Ollama name as `Chat` does."""
+    names = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
+    return {name: getattr(chat, name) for name in names} | {"stop": chat.stop or None}
 
 
 def _extensions(chat: Chat) -> Json:
@@ -170,10 +171,14 @@ def _part(part: Text | Image | Document) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
-        image = {"url": part.url or data_url(part)}
+        image = {"url": part.url or _data_url(part)}
         if part.detail in ("low", "high"):  # Engines refuse "original", and "auto" is the default.
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}
     if part.url:
         raise unsupported("This backend takes no document by URL. Send the file's data instead.", "messages")
-    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}
+    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": _data_url(part)}}
+
+
+def _data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{media.data}"

@@ -1,22 +1,23 @@
 """Messages and Responses clients on a backend that speaks chat completions."""
 
-from gateway.core.chat import Answer, Chat
+from gateway.core.chat import Chat
 from gateway.protocols.codec import Translator
 from gateway.protocols.openai.answer_reader import ChunkReader, read_answer
 from gateway.protocols.openai.relay import MAX_TOKENS_PATHS
 from gateway.protocols.openai.request_writer import write_request
 from gateway.protocols.openai.retry_rewrites import RETRY_REWRITES
 from gateway.protocols.request import Api
-from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 
 
 class OpenAIChatTranslator(Translator):
-    """For self-hosted engines, or else for OpenAI's and Azure's own APIs, which refuse their extensions."""
+    """With `hosted`, it leaves out the engines' extensions, which OpenAI and Azure reject."""
 
     api = Api.CHAT
     retry_rewrites = RETRY_REWRITES
     can_forbid_parallel_calls = True
+    read_answer = staticmethod(read_answer)
+    stream_reader = ChunkReader
 
     def __init__(self, *, hosted: bool = False) -> None:
         self._hosted = hosted
@@ -25,9 +26,3 @@ class OpenAIChatTranslator(Translator):
 
     def write_request(self, chat: Chat, model: str, stream: bool) -> Json:
         return write_request(chat, model, stream, self._hosted)
-
-    def read_answer(self, answer: Json, model: str) -> Answer:
-        return read_answer(answer, model)
-
-    def stream_reader(self, model: str) -> StreamReader:
-        return ChunkReader(model)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.core.usage import Usage
-from gateway.protocols.values import Json
+from gateway.protocols.values import Json, without_none
 
 
 def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completion_tokens") -> Usage | None:
@@ -34,8 +34,7 @@ def write_usage(usage: Usage | None) -> Json | None:
         "completion_tokens": usage.output or 0,
         "total_tokens": usage.total,
     }
-    cache = {"cached_tokens": usage.cached_input, "cache_write_tokens": usage.cache_write}
-    if details := {name: count for name, count in cache.items() if count is not None}:
+    if details := without_none(cached_tokens=usage.cached_input, cache_write_tokens=usage.cache_write):
         written["prompt_tokens_details"] = details
     if usage.reasoning is not None:
         written["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}

@@ -1,4 +1,4 @@
-"""A neutral answer, written as a response and its items. The stream writer uses its pieces."""
+"""Writes a neutral answer as a response object. The stream writer shares these functions."""
 
 import time
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.usage import Usage
 from gateway.protocols.fields import Fields
 from gateway.protocols.responses.reasoning import new_reasoning_id, write_reasoning
-from gateway.protocols.responses.tools import TOOL_SEARCH, Origin, Toolbox, custom_input
+from gateway.protocols.responses.tools import TOOL_SEARCH, ClientTool, ToolSet, custom_input
 from gateway.protocols.responses.usage import write_usage
 from gateway.protocols.signatures import call_id_with
-from gateway.protocols.values import Json, new_id, parse_object
+from gateway.protocols.values import Json, new_id, parse_object, without_none
 from gateway.wire.json_object import JsonObject
 
 # Settings that a response repeats from its request, with their defaults.
@@ -33,11 +33,11 @@ _CALL_ID_PREFIXES = {"function": "fc_", "custom": "ctc_", TOOL_SEARCH: "tsc_"}
 
 def write_answer(request: JsonObject, answer: Answer) -> Json:
     has_calls = any(isinstance(part, ToolCall) for part in answer.parts)
-    toolbox = Toolbox(Fields(request if has_calls else {}))
+    tool_set = ToolSet(Fields(request if has_calls else {}))
     parts = list(_with_texts_joined(answer))
     # Only the last item can have been cut short.
-    output = [_item(part, toolbox, "completed") for part in parts[:-1]]
-    output += [_item(part, toolbox, final_status(answer.finish)) for part in parts[-1:]]
+    output = [_item(part, tool_set, "completed") for part in parts[:-1]]
+    output += [_item(part, tool_set, final_status(answer.finish)) for part in parts[-1:]]
     return finished_response(new_response(request, answer.model), output, answer.finish, answer.usage)
 
 
@@ -49,15 +49,14 @@ def _with_texts_joined(answer: Answer) -> Iterator[Text | Reasoning | ToolCall]:
             yield Text(text)
 
 
-def _item(part: Text | Reasoning | ToolCall, toolbox: Toolbox, status: str) -> Json:
+def _item(part: Text | Reasoning | ToolCall, tool_set: ToolSet, status: str) -> Json:
     if isinstance(part, Text):
         return write_message(new_id("msg_"), part.text, status)
     if isinstance(part, Reasoning):
         return write_reasoning(new_reasoning_id(), part.text, part.signature, part.redacted)
-    tool = toolbox.origin(part.name)
-    return write_call(
-        new_call_item_id(tool), call_id_with(part.id, part.signature), tool, part.arguments, status
-    )
+    tool = tool_set.client_tool(part.name)
+    call_id = call_id_with(part.id, part.signature)
+    return write_call(new_call_item_id(tool), call_id, tool, part.arguments, status)
 
 
 def new_response(request: JsonObject, model: str) -> Json:
@@ -73,8 +72,7 @@ def new_response(request: JsonObject, model: str) -> Json:
         "incomplete_details": None,
         "usage": None,
         "store": False,
-        **_ECHOED,
-        **{name: value for name, value in settings.items() if value is not None},
+        **_ECHOED | without_none(**settings),
     }
 
 
@@ -101,19 +99,16 @@ def write_message(id: str, text: str, status: str) -> Json:
     return {"id": id, "type": "message", "role": "assistant", "status": status, "content": content}
 
 
-def new_call_item_id(tool: Origin) -> str:
+def new_call_item_id(tool: ClientTool) -> str:
     return new_id(_CALL_ID_PREFIXES[tool.kind])
 
 
-def write_call(id: str, call_id: str, tool: Origin, arguments: str, status: str) -> Json:
+def write_call(id: str, call_id: str, tool: ClientTool, arguments: str, status: str) -> Json:
     """The call in the shape of the tool that the client declared."""
     item: Json = {"id": id, "call_id": call_id, "status": status}
     if tool.kind == TOOL_SEARCH:
-        return item | {
-            "type": "tool_search_call",
-            "execution": "client",
-            "arguments": parse_object(arguments) or {},
-        }
+        query = parse_object(arguments) or {}
+        return item | {"type": "tool_search_call", "execution": "client", "arguments": query}
     item["name"] = tool.name
     if tool.namespace:
         item["namespace"] = tool.namespace

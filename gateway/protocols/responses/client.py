@@ -1,6 +1,6 @@
 """A Responses client on a backend that speaks another API."""
 
-from gateway.core.chat import Answer, Chat
+from gateway.core.chat import Answer
 from gateway.protocols.request import ClientTranslator, Request, StreamWriter
 from gateway.protocols.responses.answer_writer import write_answer
 from gateway.protocols.responses.request_reader import read_request
@@ -12,8 +12,7 @@ _FIELD_NAMES = {"messages": "input", "max_tokens": "max_output_tokens", "respons
 
 
 class ResponsesClient(ClientTranslator):
-    def read_request(self, body: JsonObject) -> Chat:
-        return read_request(body)
+    read_request = staticmethod(read_request)
 
     def write_answer(self, request: Request, answer: Answer) -> Json:
         return write_answer(request.body, answer)

@@ -7,8 +7,6 @@ from gateway.wire.sse import sse
 
 
 class EventSequence:
-    __slots__ = ("_next",)
-
     def __init__(self, first: int = 0) -> None:
         self._next = first
 
@@ -23,13 +21,13 @@ class EventSequence:
 
     def failure(self, response: Json, error: GatewayError) -> bytes:
         """Two events, as OpenAI sends them: its SDK raises on the first, and Codex reads the second."""
-        told = {"code": error.code, "message": error.message, "param": error.param, **error_body(error)}
+        fields = {"code": error.code, "message": error.message, "param": error.param, **error_body(error)}
         failed = response | {"status": "failed", "error": {"code": _code(error), "message": error.message}}
-        return self.event("error", told) + self.event("response.failed", {"response": failed})
+        return self.event("error", fields) + self.event("response.failed", {"response": failed})
 
 
 def _code(error: GatewayError) -> str:
-    """Clients decide by this whether to retry, and know none of the gateway's own codes."""
+    """A standard code, because clients use it to decide on a retry and do not know the gateway's."""
     if error.code and (error.fault == "status" or error.is_overflow):
         return error.code
     if error.status == 429:

@@ -1,4 +1,4 @@
-"""Reasoning items. The text is their summary, which is what clients show and always send back."""
+"""Reads and writes reasoning items. The text goes in `summary`, which clients show and send back."""
 
 from gateway.core.chat import Reasoning, Signature
 from gateway.protocols.fields import Fields
@@ -11,7 +11,7 @@ _REDACTED = "redacted_"
 
 
 def new_reasoning_id() -> str:
-    """Marked, because OpenAI refuses an item that it did not make, whether signed or not."""
+    """The id is marked, so that the item can be removed before a relay to OpenAI, which would reject it."""
     return new_id(_ID_PREFIX)
 
 
@@ -30,12 +30,12 @@ def read_reasoning(item: Fields) -> Reasoning:
     """OpenAI's own encrypted content means nothing to any other backend, and is dropped."""
     parts = item.children("content") or item.children("summary")
     text = "\n\n".join(part.required_text("text") for part in parts)
-    sealed = item.text("encrypted_content") or ""
-    signature = unpack(sealed.removeprefix(_REDACTED))
-    return Reasoning(text, signature, signature is not None and sealed.startswith(_REDACTED))
+    encrypted = item.text("encrypted_content") or ""
+    signature = unpack(encrypted.removeprefix(_REDACTED))
+    return Reasoning(text, signature, signature is not None and encrypted.startswith(_REDACTED))
 
 
 def is_gateways_reasoning(item: JsonObject) -> bool:
-    """Some clients drop ids, and some send a mere reference to one."""
-    sealed = str(item.get("encrypted_content")).removeprefix(_REDACTED)
-    return str(item.get("id")).startswith(_ID_PREFIX) or is_packed(sealed)
+    """Check both marks, because some clients drop the id and others send only the id."""
+    encrypted = str(item.get("encrypted_content")).removeprefix(_REDACTED)
+    return str(item.get("id")).startswith(_ID_PREFIX) or is_packed(encrypted)

@@ -1,6 +1,6 @@
-"""Responses for a backend that speaks them: bytes pass, and are only watched."""
+"""Relays Responses requests to a backend that speaks that API."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from gateway.core.errors import GatewayError
 from gateway.protocols.codec import Relay, decode_relayed
 from gateway.protocols.errors import MALFORMED, error_from_json
 from gateway.protocols.openai.history import clean_list, with_plain_id
-from gateway.protocols.output_size import output_size
+from gateway.protocols.output_size import media_size, output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
@@ -25,6 +25,7 @@ from gateway.wire.json_object import JsonObject
 
 _OPENING = frozenset({"response.created", "response.queued", "response.in_progress"})
 _ENDING = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_AUDIO_DELTAS = frozenset({"response.audio.delta", "response.output_audio.delta"})
 _MAX_OPEN_PARTS = 4096
 
 
@@ -45,11 +46,16 @@ class _Event(Struct, gc=False):
     delta: Any = None
     response: _Response | None = None
 
-    def part(self) -> int:
-        return self.content_index or self.summary_index or 0
-
 
 _decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def _failure(error: Any) -> GatewayError:
+    """A failed response has no status. An `invalid_` code becomes a 400, so that it is not retried."""
+    failure = error_from_json({"error": error or "The response failed."})
+    if failure.code and failure.code.startswith("invalid_"):
+        failure.status = 400
+    return failure
 
 
 class ResponsesRelay(Relay):
@@ -57,12 +63,10 @@ class ResponsesRelay(Relay):
     max_tokens_paths = (("max_output_tokens",),)
     retry_rewrites = RETRY_REWRITES
     read_usage = staticmethod(read_usage)
+    read_failure = staticmethod(_failure)
 
     def clean_history(self, body: JsonObject) -> JsonObject:
         return clean_list(body, "input", _clean_item)
-
-    def read_failure(self, error: Any) -> GatewayError:
-        return _failure(error)
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         return _RelayedStream(self.framer(), payload)
@@ -72,38 +76,32 @@ def _clean_item(item: JsonObject) -> JsonObject | None:
     return None if is_gateways_reasoning(item) else with_plain_id(item, "call_id")
 
 
-def _failure(fields: Any) -> GatewayError:
-    """A failed response has a code and no status. What was invalid would be so on any other replica."""
-    error = error_from_json({"error": fields or "The response failed."})
-    if error.code and error.code.startswith("invalid_"):
-        error.status = 400
-    return error
-
-
 class _RelayedStream(StreamCodec):
-    """Output comes as deltas, and again whole as each part, each item and the response ends. A backend may
-    skip any of these steps, so each counts for what it has beyond the earlier ones."""
+    """Output arrives as deltas, and is repeated in full when its part, its item and the response end.
+
+    A backend may skip any of these steps, so each is counted only for what it adds to the earlier ones.
+    """
 
     def __init__(self, framer: Framer, payload: Payload) -> None:
         super().__init__(framer)
         self._payload = payload
         self._response_id: Any = None
         self._last_relayed = b"{}"
-        self._counted: defaultdict[int | None, Counter[int]] = defaultdict(Counter)
-        """The size that has been counted of each open item, by the index of the part."""
+        self._counted: dict[int | None, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        """The size counted so far, by output index and then by part index."""
 
     def handle(self, frame: Frame) -> bytes:
         kind = frame.event or _decode_event(frame.data).type or "error"
         if kind.endswith(".delta"):
             event = _decode_event(frame.data)
-            self._count(event, output_size(event.delta, "data" if kind.endswith("audio.delta") else ""))
+            self._count(event, media_size(event.delta) if kind in _AUDIO_DELTAS else output_size(event.delta))
         elif kind in _OPENING or kind in _ENDING:
-            self._note_response(kind, _decode_event(frame.data).response or _Response())
+            self._read_response(kind, _decode_event(frame.data).response or _Response())
         elif kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
         elif kind.startswith("response."):
             self.started |= not kind.endswith(".added")
-            self._count_whole(kind, decode_relayed(frame.data, Json))
+            self._count_repeated(kind, decode_relayed(frame.data, Json))
         self._last_relayed = frame.data
         return frame.raw
 
@@ -114,9 +112,9 @@ class _RelayedStream(StreamCodec):
             return events.failure(response | {"id": self._response_id}, error)
         return events.opening(response) + events.failure(response, error)
 
-    def _note_response(self, kind: str, response: _Response) -> None:
+    def _read_response(self, kind: str, response: _Response) -> None:
         self.model = response.model if type(response.model) is str else self.model
-        self.count_output(output_size(response.output) - self.characters)
+        self.count_output(output_size(response.output) - self.size)
         self.report_usage(read_usage(response.usage))
         if kind == "response.failed":
             raise _failure(response.error)
@@ -125,14 +123,19 @@ class _RelayedStream(StreamCodec):
 
     def _count(self, event: _Event, size: int) -> None:
         self.count_output(size)
-        self._counted[event.output_index][event.part()] += size
-        if len(self._counted) + len(self._counted[event.output_index]) > _MAX_OPEN_PARTS:
-            self._counted.clear()  # What is repeated later then counts twice.
+        parts = self._counted[event.output_index]
+        parts[event.content_index or event.summary_index or 0] += size
+        if len(self._counted) + len(parts) > _MAX_OPEN_PARTS:
+            self._counted.clear()  # Output that is repeated after this is counted twice.
 
-    def _count_whole(self, kind: str, fields: Json) -> None:
+    def _count_repeated(self, kind: str, fields: Json) -> None:
         event = msgspec.convert(fields, _Event)
         parts = self._counted[event.output_index]
-        counted = parts.total() if "item" in fields else parts[event.part()]
+        counted = (
+            sum(parts.values())
+            if "item" in fields
+            else parts[event.content_index or event.summary_index or 0]
+        )
         self._count(event, max(output_size(fields) - counted, 0))
         if kind == "response.output_item.done":
             self._counted.pop(event.output_index, None)

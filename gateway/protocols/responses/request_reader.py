@@ -1,25 +1,17 @@
-"""A Responses request, read into the neutral form."""
+"""Reads a Responses request into the neutral form."""
 
 from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall, ToolResult
 from gateway.protocols.fields import Fields
-from gateway.protocols.openai.settings import read_settings
-from gateway.protocols.openai.values import (
-    read_cache_mark,
-    read_effort,
-    read_file,
-    read_image,
-    read_output_format,
-    read_type,
-    refuse_stored_file,
-    tool_result,
-)
+from gateway.protocols.openai import common_fields as common
 from gateway.protocols.responses.reasoning import read_reasoning
-from gateway.protocols.responses.tools import TOOL_SEARCH, Toolbox, custom_arguments
+from gateway.protocols.responses.tools import TOOL_SEARCH, ToolSet
 from gateway.protocols.signatures import split_call_id
 from gateway.protocols.values import object_text
 from gateway.wire.json_object import JsonObject
 
-_STATELESS = "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
+_STATELESS_ADVICE = (
+    "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
+)
 _NEEDS_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
 _TEXT_PARTS = ("input_text", "output_text", "refusal")
 
@@ -27,37 +19,37 @@ _TEXT_PARTS = ("input_text", "output_text", "refusal")
 def read_request(body: JsonObject) -> Chat:
     fields = Fields(body)
     _refuse_untranslatable(fields)
-    chat = read_settings(body)
-    toolbox = Toolbox(fields)
-    conversation = _Conversation(toolbox, _read_thinking(fields))
+    chat = common.read_settings(body)
+    tool_set = ToolSet(fields)
+    conversation = _Conversation(tool_set, _read_thinking(fields))
     chat.messages = conversation.read(fields)
     chat.thinking = conversation.thinking
-    chat.tools, chat.tool_choice = toolbox.offer(fields)
+    chat.tools, chat.tool_choice = tool_set.read_choice(fields)
     chat.max_tokens = fields.integer("max_output_tokens")
     if text := fields.child("text"):
-        chat.output = read_output_format(text.child("format"))
+        chat.output = common.read_output_format(text.child("format"))
     return chat
 
 
 def _refuse_untranslatable(fields: Fields) -> None:
     for name in _NEEDS_STORAGE:
         if fields.get(name):
-            raise fields.unsupported(name, _STATELESS)
+            raise fields.unsupported(name, _STATELESS_ADVICE)
     if "message.output_text.logprobs" in fields.texts("include"):
         raise fields.unsupported("include", "It asks for logprobs.")
 
 
 def _read_thinking(fields: Fields) -> Thinking | None:
     reasoning = fields.child("reasoning")
-    return read_effort(reasoning, "effort") if reasoning else None
+    return common.read_effort(reasoning, "effort") if reasoning else None
 
 
 class _Conversation:
     """Gathers a flat list of items into turns."""
 
-    def __init__(self, toolbox: Toolbox, thinking: Thinking | None) -> None:
+    def __init__(self, tool_set: ToolSet, thinking: Thinking | None) -> None:
         self.thinking = thinking
-        self._toolbox = toolbox
+        self._tool_set = tool_set
         self._messages: list[Message] = []
         self._is_assistants_turn = False
         self._results_of: dict[str, Message] = {}
@@ -79,7 +71,7 @@ class _Conversation:
     def _read_item(self, item: Fields) -> None:
         match item.text("type"):
             case None if item.get("role") is None and item.get("id"):
-                raise item.unsupported("id", _STATELESS)
+                raise item.unsupported("id", _STATELESS_ADVICE)
             case "message" | None:
                 self._read_message(item)
             case "reasoning":
@@ -89,9 +81,8 @@ class _Conversation:
             case "function_call":
                 self._add_call(item, item.required_text("name"), item.text("arguments") or "{}")
             case "custom_tool_call":
-                self._add_call(
-                    item, item.required_text("name"), custom_arguments(item.required_text("input"))
-                )
+                name = item.required_text("name")
+                self._add_call(item, name, object_text({"input": item.required_text("input")}))
             case "tool_search_call":
                 self._add_call(item, TOOL_SEARCH, object_text(item.get("arguments")))
             case "function_call_output" | "custom_tool_call_output":
@@ -102,9 +93,9 @@ class _Conversation:
                 item.refuse({"text": (), "tools": ()})
                 self.thinking = _read_thinking(item) or self.thinking
             case "additional_tools":
-                pass  # The toolbox has them.
+                pass  # `ToolSet` has already read these.
             case "item_reference":
-                raise item.unsupported("type", _STATELESS)
+                raise item.unsupported("type", _STATELESS_ADVICE)
             case _:
                 raise item.unsupported("type")
 
@@ -119,23 +110,23 @@ class _Conversation:
 
     def _add_to_assistants_turn(self, parts: list[Part]) -> None:
         if not self._is_assistants_turn:
-            # Other APIs want results straight after their calls, so a turn is kept ready for them.
+            # Other APIs need results right after their calls, so an empty user turn is added for them.
             self._messages += [Message("assistant", []), Message("user", [])]
             self._is_assistants_turn = True
         self._messages[-2].parts += parts
 
     def _add_call(self, item: Fields, name: str, arguments: str) -> None:
         id, signature = split_call_id(item.required_text("call_id"))
-        flat_name = self._toolbox.flat_name(name, item.text("namespace"))
+        flat_name = self._tool_set.flat_name(name, item.text("namespace"))
         self._add_to_assistants_turn([ToolCall(id, flat_name, arguments, signature)])
         self._results_of[id] = self._messages[-1]
-        self._answered.pop(id, None)  # Some engines number each turn's calls afresh.
+        self._answered.pop(id, None)  # Some engines reuse ids in later turns.
 
     def _add_result(self, item: Fields, content: list[Text | Image | Document]) -> None:
         id, _ = split_call_id(item.required_text("call_id"))
         if id not in self._results_of:
             raise item.invalid("call_id", "that of an earlier call in the input")
-        result = tool_result(id, content)
+        result = common.tool_result(id, content)
         if id in self._answered:  # Other APIs take one result for each call.
             self._answered[id].content += result.content
         else:
@@ -147,8 +138,10 @@ class _Conversation:
         names = []
         for tool in item.children("tools"):
             name = tool.required_text("name")
-            members = [self._toolbox.flat_name(m.required_text("name"), name) for m in tool.children("tools")]
-            names += members or [self._toolbox.flat_name(name)]
+            members = [
+                self._tool_set.flat_name(m.required_text("name"), name) for m in tool.children("tools")
+            ]
+            names += members or [self._tool_set.flat_name(name)]
         return ", ".join(names)
 
 
@@ -162,11 +155,11 @@ def _read_content(item: Fields, name: str, *, media: bool) -> list[Text | Image 
 
 
 def _read_part(part: Fields, media: bool) -> Text | Image | Document:
-    kind = read_type(part, (*_TEXT_PARTS, "input_image", "input_file") if media else _TEXT_PARTS)
-    cache = read_cache_mark(part)
+    kind = common.read_type(part, (*_TEXT_PARTS, "input_image", "input_file") if media else _TEXT_PARTS)
+    cache = common.read_cache_control(part)
     if kind == "input_file":
-        return read_file(part, cache)
+        return common.read_file(part, cache)
     if kind == "input_image":
-        refuse_stored_file(part)
-        return read_image(part, "image_url", cache)
+        common.refuse_stored_file(part)
+        return common.read_image(part, "image_url", cache)
     return Text(part.required_text("refusal" if kind == "refusal" else "text"), cache)

@@ -1,4 +1,4 @@
-"""What one OpenAI account or Azure resource refuses of another's answers, and a body without it."""
+"""The retry rewrite for reasoning that another OpenAI account or Azure resource encrypted."""
 
 from gateway.protocols.openai.history import clean_list
 from gateway.protocols.retry_rewrites import RetryRewrite, RetryRewrites, without
@@ -9,21 +9,21 @@ def _drop_reasoning(body: JsonObject) -> JsonObject:
     items = body.get("input")
     if not isinstance(items, list) or not any(map(_is_reasoning, items)):
         return body
-    return clean_list(body, "input", _detached, marker=b"{")
+    return clean_list(body, "input", _without_reasoning, marker=b"{")
 
 
 def _is_reasoning(item: object) -> bool:
     return isinstance(item, (dict, JsonObject)) and item.get("type") == "reasoning"
 
 
-def _detached(item: JsonObject) -> JsonObject | None:
-    """An id ties a message or a call to its reasoning. Other items, such as references, need theirs."""
+def _without_reasoning(item: JsonObject) -> JsonObject | None:
+    """Drop a reasoning item, or the id that links a message or call to one. Other items keep their ids."""
     if _is_reasoning(item):
         return None
     return without(item, "id") if "role" in item or "call_id" in item else item
 
 
-# Nothing shows who sealed an item, and the backend's own reasoning must go on reaching it.
+# It is not learned, because the backend's own reasoning looks the same and must still reach it.
 RETRY_REWRITES: RetryRewrites = (
     RetryRewrite(r"encrypted content .{0,200}could not be verified", _drop_reasoning, is_learned=False),
 )

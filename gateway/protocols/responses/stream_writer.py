@@ -1,4 +1,4 @@
-"""Neutral events, written as a Responses stream."""
+"""Writes neutral events as a Responses stream."""
 
 from functools import cached_property
 
@@ -7,7 +7,7 @@ from gateway.core.events import (
     Event,
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     Start,
     TextDelta,
     ToolCallDelta,
@@ -25,17 +25,17 @@ from gateway.protocols.responses.streamed_items import (
     StreamedMessage,
     StreamedReasoning,
 )
-from gateway.protocols.responses.tools import Toolbox
+from gateway.protocols.responses.tools import ToolSet
 from gateway.protocols.signatures import call_id_with
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 _ITEM_SIZE = 1024
-"""Roughly what an item costs to keep, apart from its text."""
+"""Roughly the memory that an item takes beyond its text."""
 
 
 class ResponsesWriter(StreamWriter):
-    """Items follow one another, except that a call stays open for as long as its arguments are unfinished."""
+    """Each item closes when the next one opens, except a call whose arguments are still incomplete."""
 
     def __init__(self, request: JsonObject) -> None:
         self._request = request
@@ -56,7 +56,7 @@ class ResponsesWriter(StreamWriter):
                 return self._add_arguments(event)
             case ToolCallStart():
                 return self._start_call(event)
-            case ReasoningSigned():
+            case ReasoningSignature():
                 return self._sign(event)
             case Start():
                 return self._start(event.model)
@@ -68,8 +68,8 @@ class ResponsesWriter(StreamWriter):
         return opening + self._events.failure(self._response | {"output": self._output()}, error)
 
     @cached_property
-    def _toolbox(self) -> Toolbox:
-        return Toolbox(Fields(self._request))
+    def _tool_set(self) -> ToolSet:
+        return ToolSet(Fields(self._request))
 
     def _start(self, model: str) -> bytes:
         self._response = new_response(self._request, model)
@@ -81,7 +81,7 @@ class ResponsesWriter(StreamWriter):
         item = kind(self._next_slot())
         return self._open(item) + item.add(text)
 
-    def _sign(self, event: ReasoningSigned) -> bytes:
+    def _sign(self, event: ReasoningSignature) -> bytes:
         self._allowance.spend(len(event.signature.value))
         item, opening = self._latest, b""
         if event.redacted or not isinstance(item, StreamedReasoning):
@@ -94,7 +94,7 @@ class ResponsesWriter(StreamWriter):
     def _start_call(self, event: ToolCallStart) -> bytes:
         call_id = call_id_with(event.id, event.signature)
         self._allowance.spend(len(call_id) + len(event.name))
-        call = StreamedCall(self._next_slot(), call_id, self._toolbox.origin(event.name))
+        call = StreamedCall(self._next_slot(), call_id, self._tool_set.client_tool(event.name))
         self._calls[event.index] = call
         return self._open(call)
 
@@ -119,7 +119,7 @@ class ResponsesWriter(StreamWriter):
     def _open(self, item: StreamedItem) -> bytes:
         previous, self._latest = self._latest, item
         self._items.append(item)
-        closing = previous.close("completed") if previous and previous.is_whole() else b""
+        closing = previous.close("completed") if previous and previous.is_complete() else b""
         return closing + item.open()
 
     def _output(self) -> list[Json]:

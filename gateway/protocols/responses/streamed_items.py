@@ -1,4 +1,4 @@
-"""An output item while it streams: announced, added to, and then repeated whole."""
+"""The events of one streamed output item: `added`, its deltas, and `done` with the complete item."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from gateway.protocols.openai.transcript import Transcript
 from gateway.protocols.responses.answer_writer import new_call_item_id, text_part, write_call, write_message
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import new_reasoning_id, summary_part, write_reasoning
-from gateway.protocols.responses.tools import Origin
+from gateway.protocols.responses.tools import ClientTool
 from gateway.protocols.values import Json, new_id, parse_object
 
 
 @dataclass(slots=True)
 class Slot:
-    """One place in the output, with the means to write events about it."""
+    """An item's index in the output, the stream's event numbering, and the item's text so far."""
 
     index: int
     events: EventSequence
@@ -40,7 +40,7 @@ class StreamedItem(ABC):
         self.final = self._write(text, status)
         return self._done_events(text, self.final) + self._item_event("response.output_item.done", self.final)
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether it can be closed when the next item begins."""
         return True
 
@@ -66,9 +66,8 @@ class StreamedMessage(StreamedItem):
         super().__init__(slot, new_id("msg_"))
 
     def open(self) -> bytes:
-        return super().open() + self._event(
-            "response.content_part.added", content_index=0, part=text_part("")
-        )
+        added = super().open()
+        return added + self._event("response.content_part.added", content_index=0, part=text_part(""))
 
     def _write(self, text: str, status: str) -> Json:
         return write_message(self._id, text, status)
@@ -92,32 +91,30 @@ class StreamedReasoning(StreamedItem):
         return write_reasoning(self._id, text, self.signature, self.redacted)
 
     def _delta_events(self, piece: str) -> bytes:
-        added = b""
-        if not self._has_text:  # A signature may come alone, and then there is no summary.
-            self._has_text = True
-            added = self._event(
-                "response.reasoning_summary_part.added", summary_index=0, part=summary_part("")
-            )
-        return added + self._event("response.reasoning_summary_text.delta", summary_index=0, delta=piece)
+        # The summary opens with the first text, because a signature may come without any.
+        added = b"" if self._has_text else self._summary_event("part.added", part=summary_part(""))
+        self._has_text = True
+        return added + self._summary_event("text.delta", delta=piece)
 
     def _done_events(self, text: str, item: Json) -> bytes:
         if not text:
             return b""
-        done = self._event("response.reasoning_summary_text.done", summary_index=0, text=text)
-        return done + self._event(
-            "response.reasoning_summary_part.done", summary_index=0, part=summary_part(text)
-        )
+        done = self._summary_event("text.done", text=text)
+        return done + self._summary_event("part.done", part=summary_part(text))
+
+    def _summary_event(self, kind: str, **fields: Any) -> bytes:
+        return self._event(f"response.reasoning_summary_{kind}", summary_index=0, **fields)
 
 
 class StreamedCall(StreamedItem):
-    """Only a function's arguments pass in pieces. Another tool's input is known once its JSON is whole."""
+    """Only a function's arguments stream as deltas. Other tools' input is sent once it is complete."""
 
-    def __init__(self, slot: Slot, call_id: str, tool: Origin) -> None:
+    def __init__(self, slot: Slot, call_id: str, tool: ClientTool) -> None:
         super().__init__(slot, new_call_item_id(tool))
         self._call_id = call_id
         self._tool = tool
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return parse_object(self._slot.transcript.text()) is not None
 
     def _write(self, text: str, status: str) -> Json:
@@ -134,8 +131,6 @@ class StreamedCall(StreamedItem):
             return delta + self._event("response.custom_tool_call_input.done", input=item["input"])
         if self._tool.kind != "function":
             return b""
-        arguments = item["arguments"]
+        name, arguments = item["name"], item["arguments"]
         unsent = self._delta_events(arguments) if arguments != text else b""
-        return unsent + self._event(
-            "response.function_call_arguments.done", name=item["name"], arguments=arguments
-        )
+        return unsent + self._event("response.function_call_arguments.done", name=name, arguments=arguments)

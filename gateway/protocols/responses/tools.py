@@ -1,4 +1,4 @@
-"""Responses' kinds of tool, flattened to plain functions and restored."""
+"""Converts the tool types of Responses to plain functions, and maps calls back to them."""
 
 import re
 from collections.abc import Callable
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from gateway.core.chat import Tool, ToolChoice
 from gateway.protocols.fields import Fields
-from gateway.protocols.openai.values import read_function, read_type
+from gateway.protocols.openai.common_fields import read_function, read_tool_choice, read_type
 from gateway.protocols.tool_names import MAX_NAME
-from gateway.protocols.values import hashed, object_text, parse_object
+from gateway.protocols.values import hashed, parse_object
 
 TOOL_SEARCH = "tool_search"
 
-_HOSTED = (
+_HOSTED_TOOL_ADVICE = (
     "Only function, custom and namespace tools can, since nothing here runs hosted tools. "
     'In Codex, set web_search = "disabled".'
 )
@@ -21,7 +21,7 @@ _DEFAULT_NAMESPACE = "functions"
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 
-class Origin(NamedTuple):
+class ClientTool(NamedTuple):
     """A tool as the client knows it."""
 
     kind: str
@@ -29,12 +29,12 @@ class Origin(NamedTuple):
     namespace: str | None = None
 
 
-class Toolbox:
-    """A request's tools, those that its input adds included. The same request gives the same names."""
+class ToolSet:
+    """All tools of a request, including those added by input items. Their flat names are deterministic."""
 
     def __init__(self, request: Fields) -> None:
         self._tools: dict[str, Tool] = {}
-        self._origins: dict[str, Origin] = {}
+        self._client_tools: dict[str, ClientTool] = {}
         self._names: dict[tuple[str | None, str], str] = {}
         self._add_all(request)
         if isinstance(request.get("input"), list):
@@ -42,26 +42,16 @@ class Toolbox:
                 if item.get("type") in _ITEMS_WITH_TOOLS:
                     self._add_all(item)
 
-    def origin(self, flat_name: str) -> Origin:
-        return self._origins.get(flat_name) or Origin("function", flat_name)
+    def client_tool(self, flat_name: str) -> ClientTool:
+        return self._client_tools.get(flat_name) or ClientTool("function", flat_name)
 
     def flat_name(self, name: str, namespace: str | None = None) -> str:
-        """History may name a tool that is no longer offered."""
+        """The name that the model sees. It also works for a tool that is only in the history."""
         return self._names.get((namespace, name)) or self._unused_name(name, namespace)
 
-    def offer(self, request: Fields) -> tuple[list[Tool], ToolChoice | None]:
+    def read_choice(self, request: Fields) -> tuple[list[Tool], ToolChoice | None]:
         """The tools that the model may call, given the request's `tool_choice`."""
-        tools = list(self._tools.values())
-        if request.get("tool_choice") is None:
-            return tools, None
-        if not isinstance(request.get("tool_choice"), dict):
-            return tools, ToolChoice(request.one_of("tool_choice", ("auto", "required", "none")))
-        choice = request.required_child("tool_choice")
-        if choice.get("type") != "allowed_tools":
-            return tools, ToolChoice("required", self._chosen(choice))
-        allowed = set(map(self._chosen, choice.children("tools")))
-        mode = ToolChoice(choice.one_of("mode", ("auto", "required")))
-        return [tool for tool in tools if tool.name in allowed], mode
+        return read_tool_choice(request, list(self._tools.values()), self._chosen)
 
     def _chosen(self, choice: Fields) -> str:
         read_type(choice, ("function", "custom"))
@@ -69,8 +59,8 @@ class Toolbox:
         if flat_name := self._names.get((namespace, name)):
             return flat_name
         # The SDK's choices have no field for a namespace.
-        for flat_name, origin in self._origins.items():
-            if origin.name == name:
+        for flat_name, client_tool in self._client_tools.items():
+            if client_tool.name == name:
                 return flat_name
         raise choice.invalid("name", "the name of one of the tools")
 
@@ -82,22 +72,22 @@ class Toolbox:
             preface = tool.text("description")
             for member in tool.children("tools"):
                 self._add(member, tool.required_text("name"), preface)
-                preface = None  # It may be an MCP server's whole manual, so it is told once.
+                preface = None  # It may be very long, so only the first member gets it.
 
     def _add(self, fields: Fields, namespace: str | None = None, preface: str | None = None) -> None:
-        kind = read_type(fields, ("function", "custom", TOOL_SEARCH), _HOSTED)
+        kind = read_type(fields, ("function", "custom", TOOL_SEARCH), _HOSTED_TOOL_ADVICE)
         tool = _READERS[kind](fields)
-        origin = Origin(kind, tool.name, namespace)
-        tool.name = self._names[namespace, origin.name] = self.flat_name(origin.name, namespace)
+        client_tool = ClientTool(kind, tool.name, namespace)
+        tool.name = self._names[namespace, client_tool.name] = self.flat_name(client_tool.name, namespace)
         if preface:
             tool.description = _paragraphs(preface, tool.description)
-        self._tools[tool.name], self._origins[tool.name] = tool, origin
+        self._tools[tool.name], self._client_tools[tool.name] = tool, client_tool
 
     def _unused_name(self, name: str, namespace: str | None) -> str:
         flat = name
         if namespace and namespace != _DEFAULT_NAMESPACE:
             flat = _NOT_IN_NAMES.sub("_", f"{namespace.removesuffix('__')}__{name}")
-        if flat in self._origins or (namespace and len(flat) > MAX_NAME):
+        if flat in self._client_tools or (namespace and len(flat) > MAX_NAME):
             digest = hashed(repr((namespace, name)))[:8]
             return f"{flat[: MAX_NAME - 9]}_{digest}"
         return flat
@@ -108,7 +98,7 @@ def _paragraphs(*texts: str | None) -> str:
 
 
 def _read_custom(fields: Fields) -> Tool:
-    """A function with one string argument. Its grammar is told to the model, and not enforced."""
+    """A custom tool becomes a function of one string. Its grammar is shown to the model, not enforced."""
     description = fields.text("description")
     if (format := fields.child("format")) and format.get("type") == "grammar":
         rule = f"`input` must match this {format.required_text('syntax')} grammar:"
@@ -134,12 +124,8 @@ _READERS: dict[str, Callable[[Fields], Tool]] = {
 }
 
 
-def custom_arguments(input: str) -> str:
-    return object_text({"input": input})
-
-
 def custom_input(arguments: str) -> str:
-    """Models sometimes misname the one argument, or write the input bare."""
+    """Extract a custom tool's input. Models sometimes misname the argument, or write no JSON."""
     values = parse_object(arguments)
     if values is None:
         return arguments

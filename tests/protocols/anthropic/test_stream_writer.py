@@ -10,14 +10,15 @@ from gateway.core.errors import GatewayError
 from gateway.core.events import (
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     Start,
     TextDelta,
     ToolCallDelta,
     ToolCallStart,
 )
 from gateway.core.usage import Usage
-from gateway.protocols.anthropic.stream_writer import MAX_HELD, MessagesWriter
+from gateway.protocols.anthropic.stream_writer import MessagesWriter
+from gateway.protocols.openai.transcript import MAX_KEPT
 from gateway.protocols.signatures import read_thinking_signature
 from tests.support.anthropic_backend import prompt_tokens, read_stream
 
@@ -61,7 +62,7 @@ def test_calls_that_follow_each_other_are_not_held_back():
 
 
 def test_what_is_held_is_bounded():
-    piece = ToolCallDelta(1, "x" * (MAX_HELD // 4))
+    piece = ToolCallDelta(1, "x" * (MAX_KEPT // 4))
     with pytest.raises(GatewayError, match="MiB"):
         written(START, ToolCallStart(0, "a", "f"), ToolCallStart(1, "b", "f"), *[piece] * 4)
 
@@ -77,8 +78,8 @@ def test_each_stretch_of_reasoning_is_a_block_with_its_own_signature():
     claude, gemini = Signature("anthropic", "seal"), Signature("gemini", "mark")
     signed, redacted, hidden, unsigned, text = rebuilt(
         START,
-        *[ReasoningDelta("a"), ReasoningDelta("b"), ReasoningSigned(claude)],
-        *[ReasoningSigned(claude, redacted=True), ReasoningSigned(gemini), ReasoningDelta("c")],
+        *[ReasoningDelta("a"), ReasoningDelta("b"), ReasoningSignature(claude)],
+        *[ReasoningSignature(claude, redacted=True), ReasoningSignature(gemini), ReasoningDelta("c")],
         *[TextDelta("d"), Finish("stop")],
     ).content
     assert (signed.thinking, signed.signature, redacted.data) == ("ab", "seal", "seal")

@@ -136,7 +136,7 @@ def test_a_stream_cut_anywhere_is_an_error(format):
 @from_claude
 def test_an_abandoned_stream_knows_its_prompt_and_how_much_passed(format):
     _, codec = play(format, EVENTS[:5])
-    assert (codec.usage.input, codec.usage.output, codec.pieces, codec.characters) == (40, None, 2, 14)
+    assert (codec.usage.input, codec.usage.output, codec.deltas, codec.size) == (40, None, 2, 14)
 
 
 @from_claude

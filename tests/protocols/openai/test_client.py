@@ -8,7 +8,7 @@ from gateway.core.errors import GatewayError, context_length_exceeded
 from gateway.core.events import (
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     TextDelta,
     ToolCallDelta,
     ToolCallStart,
@@ -41,8 +41,8 @@ EVENTS = [
     START,
     ReasoningDelta("Two "),
     ReasoningDelta("cities."),
-    ReasoningSigned(CLAUDE),
-    ReasoningSigned(HIDDEN, redacted=True),
+    ReasoningSignature(CLAUDE),
+    ReasoningSignature(HIDDEN, redacted=True),
     TextDelta("Looking."),
     ToolCallStart(0, "a", "weather", GEMINI),
     ToolCallStart(1, "b", "weather"),
@@ -105,7 +105,7 @@ async def test_thinking_between_calls_comes_back_in_its_place(sdk, stream):
     for index, id in enumerate("ab"):
         events += [
             ReasoningDelta(id),
-            ReasoningSigned(CLAUDE),
+            ReasoningSignature(CLAUDE),
             ToolCallStart(index, id, "f"),
             ToolCallDelta(index, "{}"),
         ]

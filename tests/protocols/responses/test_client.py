@@ -11,7 +11,7 @@ from gateway.core.errors import GatewayError, backend_timeout, context_length_ex
 from gateway.core.events import (
     Finish,
     ReasoningDelta,
-    ReasoningSigned,
+    ReasoningSignature,
     TextDelta,
     ToolCallDelta,
     ToolCallStart,
@@ -53,7 +53,7 @@ TOOLS = [
 EVENTS = [
     START,
     ReasoningDelta("Hm."),
-    ReasoningSigned(Signature("anthropic", "a+/=")),
+    ReasoningSignature(Signature("anthropic", "a+/=")),
     TextDelta("Look"),
     TextDelta("ing."),
     ToolCallStart(0, "a", "maps__find", Signature("gemini", "g+/=")),
