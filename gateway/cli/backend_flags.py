@@ -48,13 +48,13 @@ class BackendFlags(ConfigSource):
         self._backends = list({flag.name: flag for flag in map(_read_flag, values)}.values())
         self._asked_at = time.monotonic()
 
-    def first(self) -> Config:
+    def load(self) -> Config:
         self.read(self._flags)  # A mistake is reported before any backend is called.
         asyncio.run(self._look_up())
         for flag in self._backends:
             if flag.models is None:
                 logger.warning("The backend %s does not answer yet. It will be asked again.", flag.name)
-        return super().first()
+        return super().load()
 
     async def has_changed(self) -> bool:
         is_due = time.monotonic() - self._asked_at > RETRY_INTERVAL

@@ -28,10 +28,10 @@ There is no ./{DEFAULT_CONFIG}. Choose what to serve:
 
 
 def run(arguments: Namespace) -> int:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload that comes too early must not end the process.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # By default, SIGHUP during startup ends the process.
     tune_the_allocator()
     source = _source(arguments)
-    config = source.first()
+    config = source.load()
     listeners = open_listeners(config.server, config.server.workers)
     announce = partial(print, _banner(config, listeners[0].port), end="")
     if len(listeners) > 1:

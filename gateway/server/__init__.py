@@ -1,1 +1,1 @@
-"""Listening: HTTP, gRPC, the status page, workers and reloads."""
+"""The HTTP and gRPC servers, the status page, worker processes and reloads."""

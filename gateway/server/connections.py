@@ -4,8 +4,8 @@ Clients may use half of the files, so that each request has one left for its bac
 full, a new connection replaces the one that has been idle longest. A connection is idle while the gateway
 waits for its client: before a request, between requests, or until a body is complete.
 
-Requests may fill only most of the connections. The rest are kept for probes, and for telling further
-clients that the gateway is overloaded.
+Only seven eighths of the connections may run a request at once. The rest are kept for probes, and for
+answering further requests with 503.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class ConnectionLimiter:
         return self._close_first_idle(self._last_active)
 
     def begin_request(self, request: web.BaseRequest) -> None:
-        """Raises `overloaded` if every place is taken, and no unfinished upload can give up its own."""
+        """At the limit on requests, close an unfinished upload, or else raise `overloaded`."""
         if len(self._requests) >= self._max_requests and not self._close_first_idle(self._requests):
             raise overloaded("it has reached its limit on open files")
         self._requests[request.protocol] = request

@@ -24,14 +24,14 @@ from gateway.telemetry.metrics import Metrics
 
 
 class HttpHandler:
-    """Serves before there is a pipeline, so that probes get answers. Other requests wait for the start."""
+    """Answers probes while the gateway is starting. Other requests wait until `open` is called."""
 
     def __init__(self, host: str, limiter: ConnectionLimiter) -> None:
         self._on_loopback = is_loopback(host)
         self._limiter = limiter
         self._pipeline: Pipeline | None = None
         self._is_draining = False
-        self._start_ended = asyncio.Event()
+        self._startup_finished = asyncio.Event()
 
     def main_app(self, with_metrics: bool) -> web.Application:
         info = {path: partial(self._serve_info, route) for path, route in info_routes(with_metrics).items()}
@@ -47,12 +47,12 @@ class HttpHandler:
 
     def open(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._start_ended.set()
+        self._startup_finished.set()
 
     def drain(self) -> None:
-        """Refuse new requests, and those that are still waiting for a start that has failed."""
+        """Refuse new requests, including any that are still waiting for `open`."""
         self._is_draining = True
-        self._start_ended.set()
+        self._startup_finished.set()
 
     def _app(self, endpoints: list[web.RouteDef], get_routes: dict[str, Handler]) -> web.Application:
         app = web.Application(middlewares=[_format_errors])
@@ -95,7 +95,7 @@ class HttpHandler:
         return json_response({"status": "ready"})
 
     async def _started_pipeline(self) -> Pipeline:
-        await self._start_ended.wait()
+        await self._startup_finished.wait()
         if self._pipeline is None:
             raise shutting_down()
         return self._pipeline
@@ -109,7 +109,7 @@ class HttpHandler:
 async def _format_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Answer every error as JSON, in the format of the API that the path belongs to."""
     try:
-        # Even the last route does not match a target such as the `*` of `OPTIONS *`.
+        # The catch-all route does not match the `*` of `OPTIONS *`.
         return await (_no_route if request.match_info.http_exception else handler)(request)
     except Exception as cause:
         identifier = request_id(request.headers)

@@ -13,14 +13,14 @@ from gateway.server.connections import ConnectionLimiter
 from gateway.server.responses import error_response
 
 IDLE_CONNECTION_TIMEOUT = 620.0
-"""Above the idle timeouts of the usual load balancers, so that they close first."""
+"""Longer than the idle timeouts of common load balancers, so that they close the connection first."""
 MAX_HEADER = 2**14
 LAST_WRITES_TIMEOUT = 1.0
 ACCEPT_PAUSE = 0.05
 
 
 class HttpServer:
-    """Accepts connections itself, because an aiohttp site cannot leave them in the kernel's backlog."""
+    """Accepts connections itself, because an aiohttp site cannot pause accepting at the file limit."""
 
     def __init__(self, app: web.Application, listener: socket.socket, limiter: ConnectionLimiter) -> None:
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=LAST_WRITES_TIMEOUT)
@@ -113,4 +113,4 @@ class _Connection(web.RequestHandler):
         return response
 
     def log_exception(self, *arguments: object, **options: object) -> None:
-        """Log nothing. The middleware reports its own failures, and the rest quote a client's bytes."""
+        """Log nothing. Handlers log their own failures, and aiohttp's messages quote a client's bytes."""

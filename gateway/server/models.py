@@ -1,4 +1,4 @@
-"""`/v1/models`, in OpenAI's shape or, for a client that sends `anthropic-version`, also Anthropic's."""
+"""`/v1/models` in OpenAI's format. A client that sends `anthropic-version` also gets Anthropic's fields."""
 
 import time
 from typing import Any

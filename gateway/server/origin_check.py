@@ -9,7 +9,7 @@ from gateway.core.hosts import is_loopback
 
 def check_origin(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
     host, origin = headers.get("host"), headers.get("origin")
-    # After DNS rebinding, a foreign page's Origin matches its Host, so Host itself must name this machine.
+    # With DNS rebinding, another site's Origin matches the Host header. So Host must be a loopback name.
     if listens_on_loopback and host is not None and not _is_loopback_host(host):
         raise _forbidden("Host")
     if origin is not None and origin.partition("://")[2].lower() != (host or "?").lower():

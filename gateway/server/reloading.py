@@ -1,4 +1,4 @@
-"""Where a running gateway's next configuration comes from."""
+"""Reloading the configuration when its file changes, or on SIGHUP."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class ConfigSource:
         assert self._path is not None
         return load_config(self._path, flags)
 
-    def first(self) -> Config:
+    def load(self) -> Config:
         return self.read(self._flags)
 
     async def has_changed(self) -> bool:
@@ -45,7 +45,8 @@ class ConfigSource:
         """Make a restarted worker reload, since its configuration may be older than the file."""
         self._loaded = None
 
-    def next(self, running: Config) -> Config:
+    def reload(self, running: Config) -> Config:
+        """Raises `SetupError` if the file is faulty, or would switch authentication off by accident."""
         self._loaded = self._content()
         config = self.read(self._flags)
         fixed = {name: getattr(running.server, name) for name in FIXED_AT_START}
@@ -67,17 +68,17 @@ class ConfigSource:
             return None
 
 
-async def reloads(service: Service, source: ConfigSource, asked: asyncio.Event) -> AsyncIterator[Config]:
-    """Reload whenever the source changes or `asked` is set, and yield each configuration that is applied."""
+async def watch(service: Service, source: ConfigSource, sighup: asyncio.Event) -> AsyncIterator[Config]:
+    """Reload whenever the source changes or `sighup` is set, and yield each configuration that is applied."""
     while True:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_INTERVAL):
-                await asked.wait()
-        if not (asked.is_set() or await source.has_changed()):
+                await sighup.wait()
+        if not (sighup.is_set() or await source.has_changed()):
             continue
-        asked.clear()
+        sighup.clear()
         try:
-            await service.reload(await asyncio.to_thread(source.next, service.config))
+            await service.reload(await asyncio.to_thread(source.reload, service.config))
         except Exception as error:
             service.metrics.config_reloaded(False)
             message = "The configuration was not reloaded, and the last good one stays.\n%s"

@@ -1,4 +1,4 @@
-"""One serving process, from start through reloads to the drain."""
+"""What one worker runs: its servers and its pipeline, with their start, reload and drain."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Service:
         self._closing_snapshots: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        """Whether or not this succeeds, `stop` must follow."""
+        """Call `stop` afterwards, even if this fails."""
         main, admin = self._listeners.main, self._listeners.admin
         self._servers = [HttpServer(self._http.main_app(with_metrics=admin is None), main, self._limiter)]
         if admin is not None:
@@ -60,7 +60,7 @@ class Service:
         self._http.open(self._pipeline)
 
     async def reload(self, config: Config) -> None:
-        """Serve new requests from `config`. After a `SetupError`, nothing has changed."""
+        """Serve new requests from `config`. If this raises `SetupError`, nothing has changed."""
         assert self._pipeline is not None
         old = self._pipeline.snapshot
         new = self._pipeline.snapshot = await self._snapshots.build(config, old)
@@ -95,7 +95,7 @@ class Service:
         await self._telemetry.close()
 
     def interrupt(self) -> None:
-        """Cut a drain short."""
+        """End the running requests now, without waiting for the drain."""
         if self._pipeline is not None:
             self._pipeline.interrupt()
 

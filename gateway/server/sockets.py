@@ -1,4 +1,4 @@
-"""Listening sockets. They are opened before any worker starts, and outlive one that dies."""
+"""Listening sockets. The supervisor opens them, so they stay open while a worker is replaced."""
 
 import os
 import socket
@@ -30,7 +30,7 @@ def open_listeners(settings: ServerSettings, workers: int = 1) -> list[Listeners
     if workers == 1 or sys.platform != "linux":
         return [Listeners(main, admin)] * workers
     # On one shared socket, a single worker takes most of a burst. With a socket each, Linux spreads them.
-    # Each port is first bound exclusively, so that these do not join another gateway's.
+    # Each port is first bound without SO_REUSEPORT, which fails if another gateway is using it.
     if settings.grpc is not None and not settings.grpc.startswith("unix:"):
         host, _, grpc_port = settings.grpc.rpartition(":")
         _listen(host.strip("[]"), int(grpc_port)).close()

@@ -119,7 +119,7 @@ class Supervisor:
         if self._has_started:
             self._source.mark_changed()
         # Forking lets workers share this process's imports. It is safe, since there is no event loop here,
-        # and the only threads are the log writers, which start afresh in the child.
+        # and the only threads are the log writers, which restart in the child.
         context = multiprocessing.get_context("fork")
         reports, reporter = context.Pipe(duplex=False)
         create = partial(

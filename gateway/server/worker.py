@@ -11,7 +11,7 @@ import uvloop
 
 from gateway.config.schema import Config
 from gateway.server.memory import keep_collecting, settle_in
-from gateway.server.reloading import ConfigSource, reloads
+from gateway.server.reloading import ConfigSource, watch
 from gateway.server.service import Service
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -20,28 +20,28 @@ logger = logging.getLogger(__name__)
 
 
 def run_worker(create: Callable[[], Service], source: ConfigSource, report: Callable[[Config], None]) -> None:
-    """`report` gets each configuration as it begins to be served. Raises `SetupError` if the first cannot."""
-    _allow_many_sockets()
+    """Calls `report` with each configuration that is applied. Raises `SetupError` if the start fails."""
+    _raise_open_file_limit()
     # A thread that counts a large prompt then hands the interpreter back sooner than every 5 ms.
     sys.setswitchinterval(0.0005)
     uvloop.run(_run(create(), source, report))
 
 
 async def _run(service: Service, source: ConfigSource, report: Callable[[Config], None]) -> None:
-    loop, reload_asked = asyncio.get_running_loop(), asyncio.Event()
+    loop, sighup = asyncio.get_running_loop(), asyncio.Event()
 
     async def serve() -> None:
         await service.start()
         settle_in()
         report(service.config)
-        async for config in reloads(service, source, reload_asked):
+        async for config in watch(service, source, sighup):
             report(config)
 
     serving = asyncio.create_task(serve())
     collecting = asyncio.create_task(keep_collecting())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
-    loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
+    loop.add_signal_handler(signal.SIGHUP, sighup.set)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     try:
         await serving
@@ -53,8 +53,8 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         await service.stop(service.config.server.drain)
 
 
-def _allow_many_sockets() -> None:
-    """Each stream takes two, and the usual soft limit is 1,024."""
+def _raise_open_file_limit() -> None:
+    """Each stream takes two files, and the usual soft limit is only 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))

@@ -11,7 +11,7 @@ MAX_TEXT = 200
 
 # A backend chooses its own error codes, and could put anything there.
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
-# ASCII only, so that no reader finds a line break or a terminal escape in a client's text.
+# ASCII only, so that a client's text cannot put a line break or a terminal escape in the log.
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=True).encode
 
 

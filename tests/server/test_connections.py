@@ -7,9 +7,9 @@ import socket
 
 import pytest
 
-from tests.server.test_lifecycle import holds_until
 from tests.support.gateway import one_backend
 from tests.support.openai_backend import HI, says
+from tests.support.serving import holds_until
 
 FILES = 256
 CLOSE = {"connection": "close"}

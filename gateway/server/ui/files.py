@@ -30,20 +30,20 @@ _HEADERS = {
 
 
 def file_routes() -> dict[str, Callable[[object, web.Request], Awaitable[web.Response]]]:
-    """A fixed route for each file, so that no part of a request is ever a path on disk."""
+    """One fixed route for each file, so that a request's path is never used to open a file."""
     routes = {
         f"/ui/{file.name}": partial(_serve, file.read_bytes(), _TYPES[file.suffix])
         for file in _STATIC.iterdir()
         if file.suffix in _TYPES
     }
     routes["/ui"] = routes.pop("/ui/index.html")
-    return {"/ui/": _drop_slash, **routes}
+    return {"/ui/": _redirect_to_page, **routes}
 
 
 async def _serve(body: bytes, content_type: str, pipeline: object, request: web.Request) -> web.Response:
     return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
-async def _drop_slash(pipeline: object, request: web.Request) -> web.Response:
+async def _redirect_to_page(pipeline: object, request: web.Request) -> web.Response:
     # Relative, like every address in the page, so that it works under a proxy's path prefix.
     return web.Response(status=308, headers={"location": "../ui"})

@@ -1,4 +1,4 @@
-"""`/ui/session`: what the page may offer to this caller."""
+"""`/ui/session`: the caller's key, and the models that the page may offer."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from gateway.routing.catalog import Model
 
 
 def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, Any]:
-    if snapshot.keyring and not secret:  # Every first visit asks this, so it is no error.
+    if snapshot.keyring and not secret:  # A first visit has no key yet, which is not an error.
         return {"needs_key": True}
     key, catalog = snapshot.keyring.authenticate(secret), snapshot.catalog
-    # A key may have only a part of a model's pattern, and then that part is what it can choose.
+    # A key's own list can be narrower than a model's pattern, such as `gpt-4o` under `gpt-*`.
     granted = snapshot.config.keys[key.name].models if key else None
     models = []
     for name in dict.fromkeys([*snapshot.config.models, *(granted or ())]):
@@ -20,7 +20,7 @@ def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, Any]:
             model = catalog.find(name, key)
         except GatewayError:
             continue
-        models.append(_choice(name, model))
+        models.append(_describe_model(name, model))
     return {
         "needs_key": False,
         "key": key.name if key else None,
@@ -30,7 +30,7 @@ def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, Any]:
     }
 
 
-def _choice(name: str, model: Model) -> dict[str, Any]:
+def _describe_model(name: str, model: Model) -> dict[str, Any]:
     return {
         "name": name,
         "is_pattern": is_pattern(name),

@@ -1,4 +1,4 @@
-"""Who may call what: keys, the model list, metrics, and web pages."""
+"""Which keys may read the model list and the metrics."""
 
 import aiohttp
 import openai
@@ -53,20 +53,3 @@ async def test_an_admin_port_takes_the_metrics_and_needs_no_key(backend, gateway
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as admin:
         assert "gateway_backend_up" in await (await admin.get("/metrics")).text()
         assert (await admin.post("/v1/chat/completions", json={})).status == 404
-
-
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"origin": "https://other.example"}, 403),
-        ({"origin": "null"}, 403),
-        ({"host": "localhost:1", "origin": "http://localhost:2"}, 403),
-        ({"host": "other.example", "origin": "http://other.example"}, 403),
-        ({"host": "localhost:1", "origin": "http://localhost:1"}, 200),
-        ({"host": "[::1]:1"}, 200),
-    ],
-)
-async def test_without_keys_a_foreign_page_is_refused(backend, gateway, keyed, headers, status):
-    running = await gateway(one_backend((await backend(says())).url))
-    assert (await running.chat(headers=headers)).status == status
-    assert (await keyed.chat("team-key", headers)).status == 200

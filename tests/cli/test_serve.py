@@ -8,9 +8,9 @@ from functools import partial
 
 import pytest
 
-from tests.server.test_lifecycle import is_served
 from tests.support.gateway import eventually, one_backend, write_config
 from tests.support.openai_backend import says
+from tests.support.serving import is_served
 
 NOISY_LIBRARY = """
 import asyncio, logging, signal, warnings
