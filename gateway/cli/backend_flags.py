@@ -1,4 +1,4 @@
-"""The configuration that `--backend` flags amount to."""
+"""Builds a configuration from `--backend` flags."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Flag:
+class _FlagBackend:
     name: str
     settings: dict[str, str]
     models: list[ModelInfo] | None = None
@@ -41,24 +41,24 @@ class _Flag:
 
 
 class BackendFlags(ConfigSource):
-    """An engine that is down at start takes every model name, and is asked again until it answers."""
+    """An engine that is down at start serves every model name, and is polled until it lists its models."""
 
     def __init__(self, values: list[str], path: Path | None, flags: Mapping[str, Any]) -> None:
         super().__init__(path, flags)
-        self._backends = list({flag.name: flag for flag in map(_read_flag, values)}.values())
-        self._asked_at = time.monotonic()
+        self._backends = list({flag.name: flag for flag in map(_parse_flag, values)}.values())
+        self._polled_at = time.monotonic()
 
     def load(self) -> Config:
-        self.read(self._flags)  # A mistake is reported before any backend is called.
-        asyncio.run(self._look_up())
+        self.read(self._flags)  # Reports configuration errors before any backend is called.
+        asyncio.run(self._poll())
         for flag in self._backends:
             if flag.models is None:
                 logger.warning("The backend %s does not answer yet. It will be asked again.", flag.name)
         return super().load()
 
     async def has_changed(self) -> bool:
-        is_due = time.monotonic() - self._asked_at > RETRY_INTERVAL
-        return (is_due and await self._look_up()) or await super().has_changed()
+        is_due = time.monotonic() - self._polled_at > RETRY_INTERVAL
+        return (is_due and await self._poll()) or await super().has_changed()
 
     def read(self, flags: Mapping[str, Any]) -> Config:
         served: dict[str, list[str]] = {}
@@ -68,7 +68,7 @@ class BackendFlags(ConfigSource):
                 served.setdefault(name, []).append(flag.name)
         providers = [flag.name for flag in self._backends if flag.name in PROVIDER_KEY_VARIABLES]
         if providers:
-            served["*"] = providers[:1]  # Their lists leave out aliases.
+            served["*"] = providers[:1]  # A provider also serves aliases that it does not list.
         backends = {flag.name: flag.settings for flag in self._backends}
         if self._path is not None:
             return load_config(self._path, flags, backends, served)
@@ -76,27 +76,28 @@ class BackendFlags(ConfigSource):
         listed = {model.id for flag in self._backends for model in flag.models or ()}
         return build_config({**data, "default_model": listed.pop() if len(listed) == 1 else None}, flags)
 
-    async def _look_up(self) -> bool:
-        """Whether a backend has answered for the first time."""
+    async def _poll(self) -> bool:
+        """Poll the backends that have not answered yet. Returns True if one of them now has."""
         waiting = [flag for flag in self._backends if flag.models is None]
         if waiting:
             http = create_client()
             try:
-                await asyncio.gather(*(_ask(flag, http) for flag in waiting))
+                await asyncio.gather(*(_fetch_models(flag, http) for flag in waiting))
             finally:
                 await http.close()
-        self._asked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         return any(flag.models is not None for flag in waiting)
 
 
-def _read_flag(value: str) -> _Flag:
-    if value == "embedded":
-        return _Flag(value, {"type": value})
-    if variables := PROVIDER_KEY_VARIABLES.get(value):
+def _parse_flag(value: str) -> _FlagBackend:
+    kind = value.lower()
+    if kind == "embedded":
+        return _FlagBackend(kind, {"type": kind})
+    if variables := PROVIDER_KEY_VARIABLES.get(kind):
         variable = next((name for name in variables if os.environ.get(name)), None)
         if variable is None:
             raise SetupError(f"--backend {value} needs the variable {variables[0]}.")
-        return _Flag(value, {"type": value, "api_key": os.environ[variable]})
+        return _FlagBackend(kind, {"type": kind, "api_key": os.environ[variable]})
     try:
         url = urlsplit(value)
         host, port = url.hostname, url.port
@@ -108,11 +109,11 @@ def _read_flag(value: str) -> _Flag:
     settings = {"type": "openai", "url": value}
     if os.environ.get(ENGINE_KEY_VARIABLE):
         settings["api_key"] = os.environ[ENGINE_KEY_VARIABLE]
-    place = [host.replace(":", "-"), str(port or ""), *url.path.split("/")]
-    return _Flag("-".join(part for part in place if part not in ("", "v1")), settings)
+    parts = [host.replace(":", "-"), str(port or ""), *url.path.split("/")]
+    return _FlagBackend("-".join(part for part in parts if part not in ("", "v1")), settings)
 
 
-async def _ask(flag: _Flag, http: HttpClient) -> None:
+async def _fetch_models(flag: _FlagBackend, http: HttpClient) -> None:
     try:
         async with asyncio.timeout(LOOKUP_TIMEOUT):
             if url := flag.settings.get("url"):
@@ -122,7 +123,7 @@ async def _ask(flag: _Flag, http: HttpClient) -> None:
     except TimeoutError:
         flag.models = None if url else []
     except GatewayError as error:
-        # An engine is waited for. A provider needs no list to be served.
+        # An engine that is down is polled again. A provider can be served without its list of models.
         flag.models = None if url and error.status >= 500 else []
         if error.status == 401:
             hint = f" Set {ENGINE_KEY_VARIABLE} to its key." if url else ""

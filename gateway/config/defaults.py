@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import SecretStr
 
 from gateway.config import values
-from gateway.config.errors import Mistakes, Place
+from gateway.config.errors import ErrorCollector, Location
 from gateway.config.schema import BackendSettings, Config, ModelSettings, TargetSettings, TokenSettings
 from gateway.core.patterns import is_pattern
 
@@ -21,7 +21,7 @@ _MAX_KEY_FILE = 2**16
 
 
 def is_hugging_face(tokenizer: str | None) -> bool:
-    """Whether a source is a hub id or a path: the kind that renders chats in the gateway."""
+    """Whether a source is a Hub id or a path. Only these render chat templates in the gateway."""
     return tokenizer not in (None, "characters") and not re.match(
         r"(tiktoken|backend|grpc):", tokenizer or ""
     )
@@ -31,8 +31,8 @@ def first_priority(model: ModelSettings) -> int:
     return min((target.priority for target in model.targets), default=0)
 
 
-def with_files(config: Config, folder: Path, mistakes: Mistakes) -> Config:
-    files = _Files(folder, mistakes)
+def with_resolved_paths(config: Config, folder: Path, errors: ErrorCollector) -> Config:
+    files = _PathResolver(folder, errors)
     grpc = config.server.grpc and files.socket(config.server.grpc)
     return config.model_copy(
         update={
@@ -44,18 +44,23 @@ def with_files(config: Config, folder: Path, mistakes: Mistakes) -> Config:
 
 
 def with_defaults(config: Config) -> Config:
-    models = {name: _handed_down(model) for name, model in config.models.items()}
-    return config.model_copy(update={"models": models, "default_model": _default_model(config)})
+    models = {name: _with_inherited_settings(model) for name, model in config.models.items()}
+    server = config.server
+    if "max_buffered" not in server.model_fields_set:
+        server = server.model_copy(update={"max_buffered": max(server.max_buffered, 4 * server.max_body)})
+    return config.model_copy(
+        update={"server": server, "models": models, "default_model": _default_model(config)}
+    )
 
 
 def with_targets(config: Config, served: Mapping[str, list[str]]) -> Config:
-    """Backends join each model as peers of its first targets. The file's own models stay as they are set."""
+    """Add the backends of `--backend` flags to the models that they serve, at the first priority."""
     if not served:
         return config
     models = dict(config.models)
     for name, backends in served.items():
         if name in models and is_pattern(name):
-            continue  # Nothing says that these backends have the models that it stands for.
+            continue  # These backends may not have the models that the file's pattern matches.
         model = models.get(name) or ModelSettings()
         known, first = {target.backend for target in model.targets}, first_priority(model)
         added = [TargetSettings(backend=it, priority=first) for it in backends if it not in known]
@@ -68,73 +73,77 @@ def _default_model(config: Config) -> str | None:
     return config.default_model or (names[0] if len(names) == 1 and not is_pattern(names[0]) else None)
 
 
-def _handed_down(model: ModelSettings) -> ModelSettings:
+def _with_inherited_settings(model: ModelSettings) -> ModelSettings:
     first = first_priority(model)
-    targets = [_inheriting(target, model) if target.priority == first else target for target in model.targets]
+    targets = [_inherit(target, model) if target.priority == first else target for target in model.targets]
     return model.model_copy(update={"targets": targets})
 
 
-def _inheriting(target: TargetSettings, model: ModelSettings) -> TargetSettings:
+def _inherit(target: TargetSettings, model: ModelSettings) -> TargetSettings:
     taken = {key: getattr(model, key) for key in TokenSettings.model_fields if getattr(target, key) is None}
     if not is_hugging_face(target.tokenizer or model.tokenizer):
         taken["chat_template"] = None
     return target.model_copy(update=taken)
 
 
-class _Files:
-    # Checks use os.path, which answers False where Path would raise (a name too long, no permission).
+class _PathResolver:
+    """Resolves paths. It uses os.path, which returns False where Path raises, as for a name too long."""
 
-    def __init__(self, folder: Path, mistakes: Mistakes) -> None:
+    def __init__(self, folder: Path, errors: ErrorCollector) -> None:
         self._folder = folder
-        self._mistakes = mistakes
+        self._errors = errors
 
-    def backend(self, backend: _Backend, place: Place) -> _Backend:
+    def backend(self, backend: _Backend, loc: Location) -> _Backend:
         if backend.api_key_file is None:
             return backend.model_copy(update={"api_key": backend.api_key or None})
-        place = (*place, "api_key_file")
+        loc = (*loc, "api_key_file")
         if backend.api_key:
-            self._mistakes.add(place, "cannot be set together with api_key")
+            self._errors.add(loc, "cannot be set together with api_key")
         path = self._absolute(backend.api_key_file)
-        return backend.model_copy(update={"api_key_file": path, "api_key": self._key(path, place)})
+        return backend.model_copy(update={"api_key_file": path, "api_key": self._key(path, loc)})
 
-    def model(self, model: ModelSettings, place: Place) -> ModelSettings:
-        targets = [self._tokens(it, (*place, "targets", index)) for index, it in enumerate(model.targets)]
-        return self._tokens(model, place).model_copy(update={"targets": targets})
+    def model(self, model: ModelSettings, loc: Location) -> ModelSettings:
+        targets = [self._tokens(it, (*loc, "targets", index)) for index, it in enumerate(model.targets)]
+        return self._tokens(model, loc).model_copy(update={"targets": targets})
 
     def socket(self, address: str) -> str:
         path = address.removeprefix("unix:")
         return address if path == address or path[:1] in ("", "/") else f"unix:{self._absolute(path)}"
 
     def _absolute(self, path: str | Path) -> Path:
-        # Links stay unresolved: Kubernetes swaps what they point to.
+        # Symbolic links are not resolved, because Kubernetes updates a mount by changing their targets.
         return self._folder / os.path.expanduser(path)
 
-    def _key(self, path: Path, place: Place) -> SecretStr | None:
-        # No message names the path, which may be the key itself in the wrong setting.
+    def _key(self, path: Path, loc: Location) -> SecretStr | None:
+        # Messages leave out the path, in case the user put the key itself in this setting.
         try:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 key = values.header_value(SecretStr(file.read(_MAX_KEY_FILE)))
         except OSError as error:
-            self._mistakes.add(place, f"cannot be read: {error.strerror}")
+            self._errors.add(loc, f"cannot be read: {error.strerror}")
         except ValueError as error:
-            self._mistakes.add(place, f"its content {error}")
+            self._errors.add(loc, f"its content {error}")
         else:
             if key:
                 return key
-            self._mistakes.add(place, "the file is empty")
+            self._errors.add(loc, "the file is empty")
         return None
 
-    def _tokens(self, settings: _Tokens, place: Place) -> _Tokens:
+    def _tokens(self, settings: _Tokens, loc: Location) -> _Tokens:
         update: dict[str, Any] = {}
         if settings.tokenizer is not None:
-            update["tokenizer"] = self._tokenizer(settings.tokenizer, (*place, "tokenizer"))
+            update["tokenizer"] = self._tokenizer(settings.tokenizer, (*loc, "tokenizer"))
         if settings.chat_template is not None:
             update["chat_template"] = path = self._absolute(settings.chat_template)
             if not os.path.isfile(path):
-                self._mistakes.add((*place, "chat_template"), f"there is no file {str(path)[:300]!r}")
+                self._errors.add((*loc, "chat_template"), f"there is no file {str(path)[:300]!r}")
         return settings.model_copy(update=update)
 
-    def _tokenizer(self, source: str, place: Place) -> str:
+    def _tokenizer(self, source: str, loc: Location) -> str:
+        kind, colon, rest = source.partition(":")
+        is_keyword = kind.lower() + colon in ("characters", "tiktoken:", "backend:", "grpc:")
+        if is_keyword and not os.path.exists(self._absolute(source)):
+            source = source.lower() if kind.lower() == "tiktoken" else kind.lower() + colon + rest
         if source.startswith("grpc:"):
             return f"grpc:{self.socket(source.removeprefix('grpc:'))}"
         if not is_hugging_face(source):
@@ -144,7 +153,7 @@ class _Files:
             return str(path)
         if ":" in source:
             forms = "a Hugging Face id, a path, characters, tiktoken:ENCODING, backend:NAME or grpc:ADDRESS"
-            self._mistakes.add(place, f"must be {forms}")
+            self._errors.add(loc, f"must be {forms}")
         elif source.endswith(".json") or not _HUB_ID.fullmatch(source):
-            self._mistakes.add(place, f"there is no file or folder {str(path)!r}")
+            self._errors.add(loc, f"there is no file or folder {str(path)!r}")
         return source

@@ -1,12 +1,13 @@
-"""The JSON Schema of the file as it is written, which is looser than the types that it loads into."""
+"""The file's JSON Schema, for editors. It also allows variables and nulls, as the loader does."""
 
 import ast
 import inspect
+import re
 from itertools import pairwise
 from typing import Any
 
 from gateway.config import schema
-from gateway.config.document import EXTENSION_PREFIX
+from gateway.config.yaml_reader import EXTENSION_PREFIX
 
 _Schema = dict[str, Any]
 
@@ -38,7 +39,7 @@ def json_schema() -> _Schema:
 
 
 def _descriptions() -> dict[tuple[str, str], str]:
-    """pydantic can read these docstrings too, but would at every start of the gateway."""
+    """Each setting's docstring. pydantic's `use_attribute_docstrings` would add 50 ms to every start."""
     return {
         (cls.name, ast.unparse(setting.target)): " ".join(ast.literal_eval(following.value).split())
         for cls in ast.parse(inspect.getsource(schema)).body
@@ -49,7 +50,7 @@ def _descriptions() -> dict[tuple[str, str], str]:
 
 
 def _loosen(node: _Schema) -> None:
-    """Admit a variable in any scalar, text for a number, and a number for text."""
+    """Allow a variable in any scalar, a choice in any letter case, and numbers and text for each other."""
     kind = node.get("type")
     if "oneOf" in node:
         # With a variable as its type, a backend fits several alternatives.
@@ -57,7 +58,9 @@ def _loosen(node: _Schema) -> None:
         node["anyOf"] = node.pop("oneOf")
     elif "enum" in node or "const" in node:
         constant = node.pop("const", None)
-        node["anyOf"] = [{"enum": node.pop("enum", [constant])}, {"type": "string", "pattern": _VARIABLE}]
+        choices = node.pop("enum", [constant])
+        any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(choices))
+        node["anyOf"] = [{"enum": choices}, {"type": "string", "pattern": f"{_VARIABLE}|^({any_case})$"}]
         del node["type"]
     elif kind == "string":
         node["type"] = list(_TEXT)

@@ -1,4 +1,4 @@
-"""Collects what is wrong with a configuration, so that all of it is told at once."""
+"""Collects a configuration's errors, so that all of them are reported together."""
 
 import re
 from collections.abc import Iterable
@@ -7,93 +7,93 @@ from typing import TypeAlias
 
 from gateway.core.errors import SetupError
 
-Place: TypeAlias = tuple[str | int, ...]
+Location: TypeAlias = tuple[str | int, ...]
 """The keys and list indexes that lead to a value."""
 
-_MOST_SHOWN = 100
-_MOST_CHOICES = 12
+_MAX_ERRORS_SHOWN = 100
+_MAX_CHOICES_SHOWN = 12
 
 
 class ConfigError(SetupError):
-    """One or more mistakes in the configuration, a line for each."""
+    """One or more errors in the configuration, each on its own line."""
 
 
-class Mistakes:
+class ErrorCollector:
     def __init__(self, file: str | None) -> None:
         self.file = file
-        self.lines: dict[Place, int] = {}
-        self.flags: set[Place] = set()
-        """The places that the command line has set."""
-        self.written: dict[Place, str] = {}
-        """The text of values that hold a variable, which is shown instead of what it expands to."""
-        self.blanks: set[Place] = set()
-        """The keys that nothing follows, not even `null`."""
-        self._found: dict[str, int] = {}
-        self._spoiled: set[Place] = set()
+        self.lines: dict[Location, int] = {}
+        self.flags: set[Location] = set()
+        """The settings that came from the command line."""
+        self.unexpanded: dict[Location, str] = {}
+        """The source text of values with variables. Messages show it, since the expansion may be secret."""
+        self.blanks: set[Location] = set()
+        """The keys that have no value at all, not even `null`."""
+        self._messages: dict[str, int] = {}
+        self._suppressed: set[Location] = set()
 
-    def add(self, place: Place, message: str) -> None:
-        """Note a mistake, unless it merely follows from an earlier one."""
-        if not self.is_spoiled(place):
-            self.note(place, message, self._line(place))
+    def add(self, loc: Location, message: str) -> None:
+        """Record an error, unless errors at this location are suppressed."""
+        if not self.is_suppressed(loc):
+            self.add_at_line(loc, message, self._line(loc))
 
-    def note(self, place: Place, message: str, line: int | None) -> None:
+    def add_at_line(self, loc: Location, message: str, line: int | None) -> None:
         where = f"{self.file}:{line}" if line else self.file
-        parts = [f"--{place[-1]}"] if place in self.flags else [where, spell(place)]
+        parts = [f"--{loc[-1]}"] if loc in self.flags else [where, format_location(loc)]
         text = ": ".join(part for part in (*parts, message) if part)
-        self._found[text if text.endswith("?") else f"{text}."] = line or 0
+        self._messages[text if text.endswith("?") else f"{text}."] = line or 0
 
-    def add_secretly(self, place: Place, message: str) -> None:
-        """For a key that is no valid name. After a slip such as `{key:abc}`, it holds a secret."""
-        start = re.match(r"[A-Za-z_-]{0,32}[:=]", str(place[-1]))
+    def add_redacted(self, loc: Location, message: str) -> None:
+        """Like `add`, but hides the last key. After a typo such as `{key:abc}`, it contains a secret."""
+        start = re.match(r"[A-Za-z_-]{0,32}[:=]", str(loc[-1]))
         shown = f"{start[0]}..." if start else "..."
         advice = ". A name is followed by a colon and a space" if start else ""
-        if not self.is_spoiled(place):
-            self.note((*place[:-1], shown), message + advice, self._line(place))
+        if not self.is_suppressed(loc):
+            self.add_at_line((*loc[:-1], shown), message + advice, self._line(loc))
 
-    def spoil(self, place: Place) -> None:
-        """Say no more about this place, or anything inside it."""
-        self._spoiled.add(place)
+    def suppress(self, loc: Location) -> None:
+        """Ignore further errors at or below this location. They would only be effects of the first one."""
+        self._suppressed.add(loc)
 
-    def is_spoiled(self, place: Place) -> bool:
-        return any(place[:length] in self._spoiled for length in range(len(place) + 1))
+    def is_suppressed(self, loc: Location) -> bool:
+        return any(loc[:length] in self._suppressed for length in range(len(loc) + 1))
 
-    def quote(self, place: Place, value: object) -> str:
-        """A name for a message. Longer text may have swallowed a wrongly indented line with a secret."""
-        text = self.written.get(place, str(value))
+    def quote(self, loc: Location, value: object) -> str:
+        """Quote a value only if it looks like a name. Other text may include a misindented secret."""
+        text = self.unexpanded.get(loc, str(value))
         return repr(text) if re.fullmatch(r"[\w${}*./:+-]{0,120}", text) else "this"
 
-    def error(self) -> ConfigError:
-        found = sorted(self._found, key=self._found.__getitem__)
+    def to_exception(self) -> ConfigError:
+        found = sorted(self._messages, key=self._messages.__getitem__)
         if len(found) == 1:
             return ConfigError(found[0])
-        rest = [f"... and {len(found) - _MOST_SHOWN} more."] if len(found) > _MOST_SHOWN else []
+        rest = [f"... and {len(found) - _MAX_ERRORS_SHOWN} more."] if len(found) > _MAX_ERRORS_SHOWN else []
         title = f"The configuration has {len(found)} mistakes:"
-        return ConfigError("\n  ".join([title, *found[:_MOST_SHOWN], *rest]))
+        return ConfigError("\n  ".join([title, *found[:_MAX_ERRORS_SHOWN], *rest]))
 
     def __bool__(self) -> bool:
-        return bool(self._found)
+        return bool(self._messages)
 
-    def _line(self, place: Place) -> int | None:
-        while place and place not in self.lines:
-            place = place[:-1]
-        return self.lines.get(place)
+    def _line(self, loc: Location) -> int | None:
+        while loc and loc not in self.lines:
+            loc = loc[:-1]
+        return self.lines.get(loc)
 
 
-def spell(place: Place) -> str:
-    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
+def format_location(loc: Location) -> str:
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in loc).removeprefix(".")
     return text if text.isprintable() else repr(text)
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def closest_match(word: str, choices: Iterable[str]) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word.lower(), by_lower_case, n=1)
     return by_lower_case[close[0]] if close else None
 
 
-def offer(word: str, choices: Iterable[str]) -> str:
-    """The end of a message: what may have been meant."""
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message: the closest choice, or else the list of choices."""
     names = list(choices)
-    if close := nearest(word, names):
+    if close := closest_match(word, names):
         return f". Did you mean {close!r}?"
-    more = ", ..." if len(names) > _MOST_CHOICES else ""
-    return f". Choose from: {', '.join(names[:_MOST_CHOICES])}{more}" if names else ""
+    more = ", ..." if len(names) > _MAX_CHOICES_SHOWN else ""
+    return f". Choose from: {', '.join(names[:_MAX_CHOICES_SHOWN])}{more}" if names else ""

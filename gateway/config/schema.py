@@ -4,28 +4,32 @@ The docstring under each setting is what editors show for it.
 """
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from gateway.config import values
-from gateway.config.values import Amount, Count, Duration, Name
+from gateway.config.values import Duration, Name, PositiveInt, Usd
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _prepare(cls, data: Any) -> Any:
-        """A null means the default. An unknown key carries the known ones, for its error to offer."""
+    def _normalize(cls, data: Any) -> Any:
+        """Drop nulls, which mean the default, and put choices in lower case."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        known = tuple(cls.model_fields)
-        given = {key: value if key in known else known for key, value in data.items()}
-        return {key: value for key, value in given.items() if value is not None}
+        normalized: dict[str, Any] = {}
+        for key, value in data.items():
+            if (field := cls.model_fields.get(key)) is None:
+                # pydantic rejects the key and reports this as its input, so the error can suggest a name.
+                normalized[key] = tuple(cls.model_fields)
+            elif value is not None:
+                is_choice = Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+                normalized[key] = value.lower() if is_choice and isinstance(value, str) else value
+        return normalized
 
 
 class ServerSettings(Settings):
@@ -38,7 +42,8 @@ class ServerSettings(Settings):
     max_body: values.Size = 64 * 2**20
     """The largest request body, before and after decompression, such as 64MiB."""
     max_buffered: values.Size = 2**30
-    """The request and answer bytes that one worker holds at once, after decompression."""
+    """The request and answer bytes that one worker holds at once, after decompression. The default is
+    1GiB or four times max_body, whichever is larger."""
     upload_timeout: Duration = 30.0
     """How long a client may pause while sending a body."""
     drain: values.DurationOrZero = 30.0
@@ -70,7 +75,7 @@ class BackendSettings(Settings):
     type: str
     """The engine or provider."""
     url: values.HttpUrl | None = None
-    """Where it is. Engines and azure need one; other providers have a default."""
+    """The base URL. Engines and azure need one; other providers have a default."""
     api_key: values.HeaderValue | None = None
     """The gateway's own key for this backend."""
     api_key_file: Path | None = None
@@ -89,15 +94,15 @@ class PlainSettings(BackendSettings):
 
 class AzureSettings(BackendSettings):
     type: Literal["azure"]
-    api_version: values.UrlWord | None = None
+    api_version: values.UrlComponent | None = None
     """The dated version of Azure's API, such as 2024-10-21."""
 
 
 class VertexSettings(BackendSettings):
     type: Literal["vertex"]
-    project: values.UrlWord
+    project: values.UrlComponent
     """The Google Cloud project."""
-    region: values.UrlWord = "global"
+    region: values.UrlComponent = "global"
     """The location, such as us-central1."""
     api: Literal["anthropic"] | None = None
     """With anthropic, speak Claude's own format instead of Gemini's."""
@@ -105,7 +110,7 @@ class VertexSettings(BackendSettings):
 
 class BedrockSettings(BackendSettings):
     type: Literal["bedrock"]
-    region: values.UrlWord
+    region: values.UrlComponent
     """The AWS region, such as us-east-1."""
     api: Literal["anthropic"] | None = None
     """With anthropic, speak Claude's own format instead of Converse."""
@@ -115,20 +120,27 @@ class EmbeddedSettings(BackendSettings):
     type: Literal["embedded"]
 
 
+def _lower_type(data: Any) -> Any:
+    """pydantic picks the class by `type` before `Settings._normalize` runs."""
+    has_type = isinstance(data, dict) and isinstance(data.get("type"), str)
+    return {**data, "type": data["type"].lower()} if has_type else data
+
+
 AnyBackendSettings = Annotated[
     PlainSettings | AzureSettings | VertexSettings | BedrockSettings | EmbeddedSettings,
     Field(discriminator="type"),
+    BeforeValidator(_lower_type),
 ]
 
 
 class Price(Settings):
-    input: Amount
+    input: Usd
     """USD per million prompt tokens."""
-    output: Amount = 0.0
+    output: Usd = 0.0
     """USD per million generated tokens."""
-    cached_input: Amount | None = None
+    cached_input: Usd | None = None
     """USD per million prompt tokens read from a cache. The default is the input price."""
-    cache_write: Amount | None = None
+    cache_write: Usd | None = None
     """USD per million prompt tokens written to a cache. The default is the input price."""
 
 
@@ -147,14 +159,14 @@ class BodyEdits(Settings):
 
 
 class TokenSettings(Settings):
-    """What a target may set for itself, or take from its model."""
+    """Settings that a target can set itself or inherit from its model."""
 
     tokenizer: Name | None = None
     """A Hugging Face model id, a folder, a tokenizer.json, tiktoken:ENCODING, characters, backend:NAME
     or grpc:ADDRESS. Without one, the engine or provider is asked."""
     chat_template: Path | None = None
     """A Jinja file, for an engine that runs with another template than the tokenizer's."""
-    context_window: Count | None = None
+    context_window: PositiveInt | None = None
     """How many tokens fit. Without this, the engine is asked."""
     price: Price | None = None
     """USD per million tokens, for cost metrics and budgets."""
@@ -170,7 +182,7 @@ class TargetSettings(TokenSettings):
     priority: int = 0
     """Lower goes first; higher is a fallback."""
     when: When | None = None
-    """Serve only the requests that match, and those before any target without a condition."""
+    """Serve only matching requests. For those, it is tried before targets that have no condition."""
     body: BodyEdits | None = None
     """Changes to the body that is sent to the backend."""
 
@@ -187,18 +199,18 @@ class ModelSettings(TokenSettings):
     """Lower a request's token maximum to what fits the context window."""
     balance: Literal["weighted", "least_busy", "prefix"] = "weighted"
     """How to choose among targets of one priority."""
-    attempts: Count = 3
+    attempts: PositiveInt = 3
     """Backend calls per request, over all targets."""
     targets: list[TargetSettings] = []
     """Where requests go. With none, the model serves only the token routes."""
 
 
 class LimitSettings(Settings):
-    requests_per_minute: Count | None = None
+    requests_per_minute: PositiveInt | None = None
     """Requests in any 60 seconds."""
-    tokens_per_minute: Count | None = None
+    tokens_per_minute: PositiveInt | None = None
     """Prompt and generated tokens in any 60 seconds."""
-    concurrent: Count | None = None
+    concurrent: PositiveInt | None = None
     """Requests in flight at once."""
 
 

@@ -1,4 +1,4 @@
-"""Checks data against the schema, and salvages what is sound so that later checks can run too."""
+"""Validates data against the schema, and removes invalid parts so that later checks can still run."""
 
 import copy
 import re
@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.errors import Mistakes, Place, nearest, offer
+from gateway.config.errors import ErrorCollector, Location, closest_match, suggestion
 from gateway.config.schema import BackendSettings, Config
 
-_STAND_IN = "?"
-"""Replaces a bad item of a list, where removing it would shift the others. Every list takes text."""
+_PLACEHOLDER = "?"
+"""Replaces an invalid list item, since removing it would change the other items' indexes."""
 _BACKEND_KEYS = {name for kind in BackendSettings.__subclasses__() for name in kind.model_fields}
 _MESSAGES = {
     "missing": "is required",
@@ -36,89 +36,89 @@ _KINDS = {
 }
 
 
-def validate(data: dict[str, Any], mistakes: Mistakes) -> Config:
-    """The configuration without its faulty parts, which are cut from `data` and noted."""
+def validate(data: dict[str, Any], errors: ErrorCollector) -> Config:
+    """Record each invalid part and remove it from `data`, until what is left is valid."""
     while True:
         try:
             return Config.model_validate(data)
         except ValidationError as failure:
-            errors = [(_place(error), error) for error in failure.errors()]
+            found = [(_location(error), error) for error in failure.errors()]
         # A misspelt key goes first, since it explains why the right one is missing.
-        for place, error in sorted(errors, key=lambda item: item[1]["type"] != "extra_forbidden"):
-            _note(place, error, mistakes)
-            mistakes.spoil(place)
+        for loc, error in sorted(found, key=lambda item: item[1]["type"] != "extra_forbidden"):
+            _report(loc, error, errors)
+            errors.suppress(loc)
         before = copy.deepcopy(data)
-        for place, error in errors:
-            mistakes.spoil(_repair(data, place, error["type"]))
+        for loc, error in found:
+            errors.suppress(_remove_invalid(data, loc, error["type"]))
         if data == before:
-            raise mistakes.error()
+            raise errors.to_exception()
 
 
-def _place(error: ErrorDetails) -> Place:
-    place = error["loc"][:-1] if _is_about_key(error) else error["loc"]
+def _location(error: ErrorDetails) -> Location:
+    loc = error["loc"][:-1] if _is_about_key(error) else error["loc"]
     if error["type"].startswith("union_tag"):
-        return (*place, "type") if isinstance(error["input"], dict) else place
+        return (*loc, "type") if isinstance(error["input"], dict) else loc
     # pydantic puts a backend's type after its name.
-    return (*place[:2], *place[3:]) if place[0] == "backends" else place
+    return (*loc[:2], *loc[3:]) if loc[0] == "backends" else loc
 
 
 def _is_about_key(error: ErrorDetails) -> bool:
     return error["loc"][-1] == "[key]" and error["loc"][-2] == error["input"]
 
 
-def _note(place: Place, error: ErrorDetails, mistakes: Mistakes) -> None:
+def _report(loc: Location, error: ErrorDetails, errors: ErrorCollector) -> None:
     kind, context = error["type"], error.get("ctx", {})
     if kind == "extra_forbidden":
-        _note_unknown(place, error["input"], mistakes)
+        _report_unknown(loc, error["input"], errors)
     elif kind == "union_tag_invalid" and error["input"]["type"] is None:
-        mistakes.add(place, _MESSAGES["union_tag_not_found"])
+        errors.add(loc, _MESSAGES["union_tag_not_found"])
     elif kind in ("literal_error", "union_tag_invalid"):
         given = context.get("tag", error["input"])
         choices = re.findall(r"'(.+?)'", context.get("expected") or context["expected_tags"])
-        mistakes.add(place, f"{mistakes.quote(place, given)} is not valid{offer(str(given), choices)}")
-    elif _is_about_key(error) and place[-2] == "headers" and re.search(r"[:=]", error["input"]):
-        mistakes.add_secretly(place, str(context["error"]))
+        errors.add(loc, f"{errors.quote(loc, given)} is not valid{suggestion(str(given), choices)}")
+    elif _is_about_key(error) and loc[-2] == "headers" and re.search(r"[:=]", error["input"]):
+        errors.add_redacted(loc, str(context["error"]))
     elif kind in _MESSAGES:
-        mistakes.add(place, _MESSAGES[kind].format(**context))
+        errors.add(loc, _MESSAGES[kind].format(**context))
     else:
-        mistakes.add(place, f"must be {_KINDS.get(kind.partition('_')[0], 'something else')}")
+        errors.add(loc, f"must be {_KINDS.get(kind.partition('_')[0], 'something else')}")
 
 
-def _note_unknown(place: Place, known: tuple[str, ...], mistakes: Mistakes) -> None:
-    key = str(place[-1])
+def _report_unknown(loc: Location, known: tuple[str, ...], errors: ErrorCollector) -> None:
+    key = str(loc[-1])
     word = re.split(r"[:=]", key)[0]
-    meant = nearest(word, known)
-    has_value = place not in mistakes.blanks
+    meant = closest_match(word, known)
+    has_value = loc not in errors.blanks
     if word == key and (meant or has_value):
-        mistakes.add(place, f"unknown setting{offer(key, known)}")
+        errors.add(loc, f"unknown setting{suggestion(key, known)}")
     else:
-        mistakes.add_secretly(place, "unknown setting")
-    if meant and (*place[:-1], meant) not in mistakes.lines:
-        mistakes.spoil((*place[:-1], meant))
+        errors.add_redacted(loc, "unknown setting")
+    if meant and (*loc[:-1], meant) not in errors.lines:
+        errors.suppress((*loc[:-1], meant))
 
 
-def _repair(data: dict[str, Any], place: Place, kind: str) -> Place:
-    """Take out what is faulty, and say which place that was."""
-    if place == ("models",):
+def _remove_invalid(data: dict[str, Any], loc: Location, kind: str) -> Location:
+    """Remove an invalid value from `data`, and return the location that was removed."""
+    if loc == ("models",):
         data["models"] = {}
-        return place
+        return loc
     if kind == "missing":
-        place = place[:-1]
+        loc = loc[:-1]
     parent: Any = data
-    for depth, part in enumerate(place[:-1], 1):
+    for depth, part in enumerate(loc[:-1], 1):
         child = parent[int(part)] if isinstance(parent, list) else parent.get(part)
         if not isinstance(child, dict | list):
-            # A target's bare name, a section with nothing in it, or a part that is already gone.
-            place = place[:depth]
+            # This is a target written as a name, an empty section, or a part that was already removed.
+            loc = loc[:depth]
             break
         parent = child
-    if kind.startswith("union_tag") and len(place) == 3:
-        # Whatever its type, the settings that all backends share can be checked.
+    if kind.startswith("union_tag") and len(loc) == 3:
+        # The type is invalid. Substitute one, so that the settings common to all types are checked.
         for key in _BACKEND_KEYS - BackendSettings.model_fields.keys():
             parent.pop(key, None)
         parent["type"] = "openai"
     elif isinstance(parent, list):
-        parent[int(place[-1])] = _STAND_IN
+        parent[int(loc[-1])] = _PLACEHOLDER
     else:
-        parent.pop(place[-1], None)
-    return place
+        parent.pop(loc[-1], None)
+    return loc

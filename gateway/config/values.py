@@ -1,4 +1,4 @@
-"""Single values: how each kind is written, and what makes it valid. No message here repeats a value."""
+"""The types of single values. Error messages never quote a value, since it may be a secret."""
 
 import math
 import re
@@ -21,7 +21,7 @@ DURATION = rf"^(?:{_STEP} ?)+$"
 SIZE = rf"^{_AMOUNT} ?([kKmMgG][iI]?)?[bB]?$"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_OWN_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
+_RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
 _HOST = r"[\w.-]+|\[[\da-fA-F:.]+(?:%[\w.-]+)?\]"
 _JSON_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _VERSION_DEPENDENT = re.compile(r"yes|no|on|off|[-+]?(\d[\d_]*|0[xob][\da-f_]+|\.inf|\.nan)", re.IGNORECASE)
@@ -57,7 +57,7 @@ def _backend_name(text: str) -> str:
     return text
 
 
-def _url_word(text: str) -> str:
+def _url_component(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:-]*", text, re.ASCII):
         raise ValueError("may hold only letters, digits and . : _ -, since it becomes part of a URL")
     return text
@@ -112,7 +112,7 @@ def _header_name(text: str) -> str:
 
 
 def _sent_header_name(text: str) -> str:
-    if text.lower() in _OWN_HEADERS:
+    if text.lower() in _RESERVED_HEADERS:
         raise ValueError("is a header that the gateway sets itself")
     return text
 
@@ -142,7 +142,7 @@ def _editable(field: str) -> str:
 
 
 def _json(value: Any) -> Any:
-    """No setting gives these a type, so they follow JSON, and what YAML versions dispute is refused."""
+    """Convert unquoted scalars by JSON's rules. Refuse those that YAML 1.1 and 1.2 read differently."""
     if isinstance(value, dict):
         return {key: _json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -165,12 +165,12 @@ _DURATION_TEXT = Field(json_schema_extra={"pattern": DURATION})
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _DURATION_TEXT]
 DurationOrZero = Annotated[float, Field(ge=0), BeforeValidator(_seconds), _DURATION_TEXT]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Field(json_schema_extra={"pattern": SIZE})]
-Count = Annotated[int, Field(gt=0, lt=2**53)]
-Amount = Annotated[float, Field(ge=0)]
+PositiveInt = Annotated[int, Field(gt=0, lt=2**53)]
+Usd = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, AfterValidator(_name)]
 BackendName = Annotated[Name, AfterValidator(_backend_name)]
-UrlWord = Annotated[str, AfterValidator(_url_word)]
+UrlComponent = Annotated[str, AfterValidator(_url_component)]
 Host = Annotated[str, AfterValidator(_host)]
 GrpcAddress = Annotated[str, AfterValidator(grpc_address)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]

@@ -1,4 +1,4 @@
-"""The one error that reaches clients, and a constructor for each row of the documented table."""
+"""`GatewayError`, the only error that clients see, and constructors for the documented error codes."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from typing import Literal, TypeAlias
 Fault: TypeAlias = Literal["request", "connect", "first_byte", "broken", "status"]
 """Where an error arose, which decides whether it is retried and counts against a replica.
 
-request: the gateway refused it. connect: no connection was made. first_byte: the backend stayed silent.
-broken: its answer stalled, was cut short or made no sense. status: it answered with an error.
+- request: the gateway itself refused the request.
+- connect: no connection was made.
+- first_byte: the backend did not begin its answer in time.
+- broken: the answer stalled, was cut short or was malformed.
+- status: the backend answered with an error status.
 """
 
 
 class GatewayError(Exception):
-    """A failure that can be told to a client, in whichever dialect it speaks."""
+    """A failure to report to a client. Each API renders it in its own error format."""
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class GatewayError(Exception):
         self.code = code
         self.param = param
         self.type = type
-        """The backend's own name for the error. Without one, the dialect derives it from the status."""
+        """The backend's own name for the error. Without one, the name is derived from the status."""
         self.retry_after = retry_after
         self.fault: Fault = fault
         self.headers: dict[str, str] = {}
@@ -50,11 +53,11 @@ class GatewayError(Exception):
 
 
 class SetupError(Exception):
-    """A mistake in the configuration or the installation. The message says all; no traceback is shown."""
+    """An error in the configuration or the installation. Only its message is shown, with no traceback."""
 
 
 class RunError(Exception):
-    """The set-up is right, but the machine stands in the way, as with a port in use."""
+    """A failure caused by the environment, such as a port that is in use."""
 
 
 def invalid_request(message: str, param: str | None = None) -> GatewayError:

@@ -6,7 +6,7 @@ from gateway.core.errors import SetupError
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Name the extra to install, unless all of its `modules` can be imported."""
+    """Raise a `SetupError` that names the extra to install if any of `modules` is missing."""
     for module in modules:
         try:
             found = find_spec(module) is not None

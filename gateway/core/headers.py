@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 
 def to_forward(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
-    """Those of `names` that were sent and are safe to send on. Repeated lines are joined."""
+    """The headers in `names` that the client sent, if safe to forward. Repeated headers are joined."""
     found = {}
     for name in names:
         if name in headers:

@@ -1,4 +1,4 @@
-"""Telling this machine's own addresses from others."""
+"""Recognizes loopback addresses."""
 
 import ipaddress
 

@@ -1,4 +1,4 @@
-"""Keeping work on a large body from holding up every other request."""
+"""Moves work on a large body to a thread, so that it does not delay other requests."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ Arguments = TypeVarTuple("Arguments")
 
 LARGE_BODY = 2**19
 
-# Not the loop's default pool, which also resolves names and loads certificates.
+# A separate pool, so that large bodies cannot fill the loop's default one.
 _threads = ThreadPoolExecutor(2, "large-body")
 
 

@@ -15,7 +15,7 @@ def best_match(patterns: Collection[str], name: str) -> str | None:
 
 
 def matches(pattern: str, name: str) -> bool:
-    # Not a regular expression, since the name is a client's and could make one backtrack.
+    # A regular expression could backtrack for a long time on a name that a client chose.
     if "*" not in pattern:
         return pattern == name
     first, *middle, last = pattern.split("*")

@@ -6,7 +6,7 @@ from gateway.core.errors import GatewayError
 
 RETRIED_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
 LONGEST_WAIT = 5.0
-"""Seconds. A longer wait is the client's to make."""
+"""Seconds. If a retry needs a longer wait, the error is returned to the client instead."""
 
 _FIRST_BACKOFF = 0.1
 
@@ -16,6 +16,6 @@ def is_transient(error: GatewayError) -> bool:
 
 
 def backoff(failures: int) -> float:
-    """Seconds to wait before calling something that has failed so many times in a row."""
+    """Seconds to wait before calling something that has failed `failures` times in a row."""
     ceiling = min(LONGEST_WAIT, _FIRST_BACKOFF * 2.0 ** min(failures - 1, 10))
     return random.uniform(ceiling / 2, ceiling)

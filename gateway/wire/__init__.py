@@ -1,1 +1,1 @@
-"""Bytes on the wire: JSON objects, stream framing, and the upstream HTTP clients."""
+"""Bytes on the wire: JSON objects, stream framing, and the upstream HTTP client."""

@@ -1,4 +1,4 @@
-"""Cutting a stream of bytes into its events, wherever the reads happen to end."""
+"""Splits a stream of bytes into events, however the reads are divided."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -10,7 +10,7 @@ from gateway.core.errors import bad_backend_response
 MAX_FRAME = 32 * 2**20
 
 
-class Frame(Struct, gc=False):
+class Frame(Struct):
     data: bytes
     """Empty for a comment or a keep-alive."""
     event: str = ""
@@ -20,16 +20,14 @@ class Frame(Struct, gc=False):
 
 class Framer(Protocol):
     def feed(self, data: bytes) -> Iterable[Frame]:
-        """The frames that `data` completes. Those before a fault are delivered before it is raised."""
+        """The frames that `data` completes. Frames ahead of an invalid one are delivered first."""
 
     def close(self) -> list[Frame]:
-        """The frame that the stream ended on without a terminator, if any."""
+        """The last frame, if the stream ended without its terminator."""
 
 
 class Splitter:
     """Splits on a separator of repeated newlines, in time linear in the input."""
-
-    __slots__ = ("_separator", "pending")
 
     def __init__(self, separator: bytes) -> None:
         self._separator = separator

@@ -1,4 +1,4 @@
-"""Decompressing an answer in bounded steps, so that a small body cannot flood memory or hold the loop."""
+"""Decompresses an answer in bounded steps, so that it can neither exhaust memory nor block the loop."""
 
 import asyncio
 import zlib
@@ -14,7 +14,7 @@ STEP = 2**18
 def open_response(
     status: int, headers: dict[str, str], producer: Producer, timeouts: Timeouts, sent_at: float
 ) -> "tuple[HttpResponse, HttpResponse | Inflater]":
-    """A response, and what to feed its body to as it comes off the wire."""
+    """Returns the response, and the object to feed the raw body to: the response or its `Inflater`."""
     if "content-encoding" not in headers or headers["content-encoding"].lower() not in ENCODINGS:
         response = HttpResponse(status, headers, producer, timeouts, sent_at)
         return response, response
@@ -24,7 +24,7 @@ def open_response(
 
 
 class Inflater:
-    """Stands between a producer and its response, and looks like each to the other."""
+    """The connection feeds it as it would a response, and the response controls it as its producer."""
 
     response: HttpResponse
 

@@ -50,6 +50,7 @@ def listing(*names, **fields):
         (["serve"], None, "--backend embedded"),
         (["serve", "--backend", "localhost:8000"], None, "takes a URL"),
         (["serve", "--backend", "anthropic"], None, "ANTHROPIC_API_KEY"),
+        (["serve", "--backend", "Anthropic"], None, "ANTHROPIC_API_KEY"),
         (["serve", "--backend", "http://127.0.0.1:1", "--host", "0.0.0.0"], None, "allow_anonymous"),
         (["serve"], "model_lst: {}\n", "gateway.yaml:1"),
         (["serve", "--port", "0"], {"models": {"m": {"tokenizer": "."}}}, "tokenizer of the model 'm'"),

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,45 @@ def test_durations(load, text, seconds):
 @pytest.mark.parametrize(("text", "size"), [("64MiB", 2**26), ("1.5 kB", 1500), ("1Gi", 2**30), ("100", 100)])
 def test_sizes(load, text, size):
     assert load(f"server: {{max_body: {text}}}").server.max_body == size
+
+
+@pytest.mark.parametrize(
+    ("server", "size"),
+    [
+        ("", 2**30),
+        ("max_body: 1MiB", 2**30),
+        ("max_body: 1GiB", 2**32),
+        ("max_body: 300, max_buffered: 400", 400),
+    ],
+)
+def test_max_buffered_grows_with_max_body_unless_it_is_set(load, server, size):
+    assert load(f"server: {{{server}}}").server.max_buffered == size
+
+
+@pytest.mark.parametrize("case", [str.upper, str.title])
+def test_choices_are_read_in_any_letter_case(load, case):
+    text = """
+        backends:
+          GPU: {type: <vllm>, url: "http://gpu", discover: <dns>}
+          aws: {type: <bedrock>, region: r, api: <anthropic>}
+        models:
+          A: {balance: <least_busy>, tokenizer: <characters>, targets: [GPU]}
+          b: {tokenizer: "<tiktoken:o200k_base>"}
+          c: {tokenizer: "<backend>:GPU"}
+          d: {tokenizer: "<grpc>:unix:/Run/t.socket"}
+        keys: {k: {key: Secret, models: [], budget: {usd: 1, per: <day>}}}
+        store: {url: "redis://valkey", on_failure: <deny>}
+    """
+    config = load(re.sub("<(.*?)>", lambda choice: case(choice[1]), text))
+    assert config == load(re.sub("[<>]", "", text))
+    assert (config.models["c"].tokenizer, config.keys["k"].key.get_secret_value()) == (
+        "backend:GPU",
+        "Secret",
+    )
+
+
+def test_a_secret_may_start_with_a_dollar(load):
+    assert load("keys: {a: {key: $ecret}}").keys["a"].key.get_secret_value() == "$ecret"
 
 
 def test_variables_are_values_and_never_yaml(load, monkeypatch):

@@ -44,6 +44,7 @@ def test_example(text, tmp_path, monkeypatch):
         ),
         ("backends: {a: {type: '${TYPE}', api_key: 123, discover: '${D:-}', timeouts: }}", True),
         ("models: {m: {balance: '${B}', targets: [a, 1, {backend: a, weight: '2'}]}}\nkeys:", True),
+        ("backends: {a: {type: vLLM, discover: DNS}}\nmodels: {m: {balance: Least_Busy}}", True),
         ("server: {prot: 1}", False),
         ("server: {port: eighty}", False),
         ("server: {drain: soon}", False),
