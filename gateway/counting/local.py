@@ -1,4 +1,4 @@
-"""A tokenizer in this process, which never holds up the event loop for long."""
+"""A token source in this process. Small inputs run on the event loop, and larger ones in threads."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
 from gateway.counting.source import TokenSource
 from gateway.tokenization.base import TextTokenizer
+from gateway.tokenization.budget import OverBudgetError, run_with_budget
 from gateway.tokenization.chat.final_message import check_for_llamacpp
-from gateway.tokenization.haste import TooCostlyError, hastily
 from gateway.tokenization.offsets import Offsets
 from gateway.tokenization.styles import RenderStyle
 
@@ -24,15 +24,15 @@ INLINE_BYTES = 200_000
 """Up to here the work takes a few milliseconds at most, and a thread would only add to it."""
 HUGE_BYTES = 2_000_000
 
-# Work is weighed in bytes of plain text that take as long to encode.
+# The unit of cost is the time that encoding one byte of plain text takes.
 _BYTES_PER_MESSAGE = 200
 _BYTES_PER_ID = 20
 _OFFSETS_FACTOR = 40
 
-# Huge inputs queue among themselves, so they delay no other, and only one at a time takes its memory.
+# Huge inputs have one thread of their own, so they delay no others and use memory one at a time.
 # Threads start on first use.
-_large_lane = ThreadPoolExecutor(2, "tokenize")
-_huge_lane = ThreadPoolExecutor(1, "tokenize-huge")
+_large_pool = ThreadPoolExecutor(2, "tokenize")
+_huge_pool = ThreadPoolExecutor(1, "tokenize-huge")
 
 
 class LocalSource(TokenSource):
@@ -41,16 +41,16 @@ class LocalSource(TokenSource):
     def __init__(self, tokenizer: TextTokenizer, style: RenderStyle) -> None:
         self.tokenizer = tokenizer
         self.style = style
-        self.only_estimates_chats = not tokenizer.takes_templates
+        self.only_estimates_chats = not tokenizer.vocabulary.takes_templates
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
-        # Not in `count`, which must follow a generation in ignoring these options.
-        if self.style.shaping == "llamacpp" and isinstance(query, ChatQuery):
+        # `count` skips this check, because generation ignores these options.
+        if self.style.engine == "llamacpp" and isinstance(query, ChatQuery):
             check_for_llamacpp(query)
-        return await _run(_weigh(query), self.tokenizer.tokenize, query, self.style)
+        return await _run(_cost(query), self.tokenizer.tokenize, query, self.style)
 
     async def count(self, query: Query, model: str, headers: Headers) -> Tokenized:
-        return await _run(_weigh(query), self.tokenizer.count, query, self.style)
+        return await _run(_cost(query), self.tokenizer.count, query, self.style)
 
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
@@ -68,25 +68,25 @@ class LocalSource(TokenSource):
         return self.tokenizer.info()
 
     async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
-        weight = len(text) * _OFFSETS_FACTOR
-        return await _run(weight, self.tokenizer.offsets, text, add_special_tokens, self.style)
+        cost = len(text) * _OFFSETS_FACTOR
+        return await _run(cost, self.tokenizer.offsets, text, add_special_tokens, self.style)
 
     async def check_ids(self, tokens: list[int], param: str) -> None:
         await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.check_ids, tokens, param)
 
 
-async def _run(weight: int, work: Callable[..., T], *arguments: object) -> T:
+async def _run(cost: int, work: Callable[..., T], *arguments: object) -> T:
     """Cancelling drops work that has not begun."""
-    if weight <= INLINE_BYTES:
+    if cost <= INLINE_BYTES:
         try:
-            return hastily(work, *arguments)
-        except TooCostlyError:
+            return run_with_budget(work, *arguments)
+        except OverBudgetError:
             pass
-    lane = _huge_lane if weight > HUGE_BYTES else _large_lane
-    return await asyncio.get_running_loop().run_in_executor(lane, work, *arguments)
+    pool = _huge_pool if cost > HUGE_BYTES else _large_pool
+    return await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
 
 
-def _weigh(query: Query) -> int:
+def _cost(query: Query) -> int:
     if isinstance(query, PromptQuery):
         return len(query.prompt) if query.prompt.isascii() else 3 * len(query.prompt)
     return query.size + len(query.messages) * _BYTES_PER_MESSAGE

@@ -31,6 +31,10 @@ class Settings:
     templates: dict[str, str]
     """Chat templates by name. The usual one is `default`."""
 
+    @property
+    def tokenizer_class(self) -> str:
+        return str(self.tokenizer.get("tokenizer_class") or "").removesuffix("Fast")
+
 
 def is_hub_id(source: str) -> bool:
     return bool(_HUB_ID.fullmatch(source)) and not source.endswith(".json") and not Path(source).exists()

@@ -1,95 +1,256 @@
-"""A Hugging Face tokenizer together with its chat templates."""
+"""A loaded tokenizer.json. This is the only module that uses the `tokenizers` library."""
 
+import copy
+import json
+import re
+from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
-from gateway.core.errors import GatewayError
-from gateway.core.tokens import ChatQuery
-from gateway.tokenization.base import Encoded, TextTokenizer
-from gateway.tokenization.chat import llamacpp, sglang, vllm
-from gateway.tokenization.chat.request import Prompt
-from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
-from gateway.tokenization.estimate import transcript
-from gateway.tokenization.offsets import Offsets
-from gateway.tokenization.stream import TokenDecoder
-from gateway.tokenization.styles import VLLM, RenderStyle
-from gateway.tokenization.vocabulary import Vocabulary, token_text
+import msgspec
+import tokenizers
+from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece_normalizers, pre_tokenizers
 
-_RENDERERS = {"vllm": vllm.render, "llamacpp": llamacpp.render, "sglang": sglang.render}
+from gateway.core.errors import invalid_request, unsupported
+from gateway.tokenization.files import Settings, read_settings
+from gateway.tokenization.offsets import AddedText, Offsets, align, trim
+from gateway.tokenization.stream import ByteDecoder, ContextDecoder, TokenDecoder
+from gateway.tokenization.styles import RenderStyle
+from gateway.tokenization.vocabulary import Encoded, Vocabulary, not_unicode
+
+# A pool of threads would spend more CPU on the same text, and would not survive a fork.
+tokenizers.set_max_threads(1)
+
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
+_USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
+"""Chat models' tokens come first, because their vocabularies also have the base model's."""
+_BYTE_LEVEL_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_CLASS_IS_HONOURED_FOR = frozenset(
+    {None, "llama", "gpt2", "gptj", "dbrx", "gpt_neo", "opt", "phi", "starcoder2"}
+)
+"""The architectures (`model_type`) for which transformers builds the pipeline from `tokenizer_class`.
+For the others that declare one of the classes in `_apply_class`, it keeps that of tokenizer.json."""
 
 
-class HuggingFaceTokenizer(TextTokenizer):
+# Byte-level vocabularies write a printable byte as itself, and the others from U+0100 upwards.
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + n): byte for n, byte in enumerate(byte for byte in range(256) if byte not in _PRINTABLE)
+}
+
+
+class _SavedParts(msgspec.Struct):
+    """What the library does not keep from tokenizer.json."""
+
+    post_processor: dict[str, Any] | None = None
+
+
+class HuggingFaceVocabulary(Vocabulary):
     takes_templates = True
 
-    def __init__(self, source: str, vocabulary: Vocabulary, templates: dict[str, str]) -> None:
-        self.eos_token_ids = vocabulary.eos_token_ids
-        self._source = source
-        self._vocabulary = vocabulary
-        self._template_sources = templates
-        compiled = {
-            name: ChatTemplate(text, vocabulary.named_tokens, vocabulary.adds_bos)
-            for name, text in templates.items()
-            if name in ("default", "tool_use")  # Only a request's `chat_template` selects any other.
-        }
-        default = compiled.get("default")
-        self._templates = ChatTemplates(default, compiled.get("tool_use", default)) if default else None
-        self._is_sure = not any(
-            name in text for name in vocabulary.unsure_names for text in templates.values()
-        )
+    def __init__(self, name: str, file: Path) -> None:
+        # Clients are shown the name, so it leaves out the server's folders.
+        self._name = name.rpartition("/")[2] if name[0] == "/" else name
+        self.settings = settings = read_settings(file.parent)
+        spec = Tokenizer.from_file(file)
+        spec.truncation = spec.padding = None
+        self._as_saved = spec.compile()
+        self._affixes = _affixes(spec)
+        self.named_tokens = _named_tokens(settings, self._as_saved)
+        """`bos_token`, `eos_token` and so on, as templates see them."""
+        self.guessed: set[str] = set()
+        """The named tokens that are unknown or guessed, because tokenizer.json has no settings beside it."""
+        if not settings.tokenizer:
+            self._infer_named_tokens()
+        if _add_configured_tokens(spec, self._as_saved, settings, self.named_tokens):
+            self._as_saved = spec.compile()
+        by_class = _apply_class(spec, settings)
+        self._by_class = self._as_saved if by_class is None else by_class.compile()
 
-    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
-        return self._vocabulary.offsets(text, add_special_tokens, style.follows_tokenizer_class)
+        self._added = self._by_class.added_tokens
+        self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
+        self.eos_token_ids = self._find_eos_ids()
+        self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._affixes[0]
+
+        if {"NFKC", "NFKD", "Precompiled"} & set(_component_types(spec.normalizer)):
+            self.max_unbroken //= 16  # These normalizers turn one character into as many as 18.
+
+        decoder_types = _component_types(spec.decoder)
+        space = self._by_class.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
+        self._is_byte_level = "ByteLevel" in decoder_types or (
+            space is not None and self.decode([space]) == " "
+        )
+        self._byte_tokens = self._find_byte_tokens() if "ByteFallback" in decoder_types else {}
+        saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts).post_processor or {}
+        self._trimmer = next((p for p in saved.get("processors", [saved]) if p.get("trim_offsets")), None)
+
+    def encode(self, text: str, style: RenderStyle) -> Encoded:
+        compiled = self._by_class if style.follows_tokenizer_class else self._as_saved
+        try:
+            return compiled.encode(text, add_special_tokens=False)
+        except TypeError:  # How the library reports a string that it cannot convert to UTF-8.
+            raise not_unicode() from None
+        except ValueError as error:  # Such as an unknown word, in a vocabulary with no token for those.
+            raise invalid_request(f"The tokenizer cannot encode this text: {error}") from None
+
+    def decode(self, tokens: list[int], skip_special_tokens: bool = False) -> str:
+        return self._by_class.decode(tokens, skip_special_tokens)
+
+    def affixes(self, style: RenderStyle) -> tuple[list[int], list[int]]:
+        return self._affixes
+
+    def token_str(self, token: int) -> str:
+        return self._by_class.decode_tokens([token])[0]
+
+    def has(self, token: int) -> bool:
+        return 0 <= token < 2**32 and self._by_class.id_to_token(token) is not None
+
+    def piece(self, token: int) -> bytes:
+        if added := self._added.get(token):
+            return (self.decode([token]) if self._is_byte_level else added.content).encode()
+        if token in self._byte_tokens:
+            return bytes([self._byte_tokens[token]])
+        if not self._is_byte_level:
+            # A decoder drops the space before its first word, so decode the token twice and take the second.
+            return self.decode([token, token])[len(self.decode([token])) :].encode()
+        entry = self._by_class.id_to_token(token) or ""
+        try:
+            return bytes([_BYTE_OF_LETTER[letter] for letter in entry])
+        except KeyError:
+            return entry.encode()
+
+    def token_decoder(self) -> TokenDecoder:
+        if self._is_byte_level:
+            return ByteDecoder(self.piece)
+        return ContextDecoder(self.decode, self._byte_tokens)
+
+    def offsets(self, text: str, tokens: list[int], affixes: tuple[list[int], list[int]]) -> Offsets:
+        if not self._is_byte_level and not self._byte_tokens:
+            raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
+        texts = list(map(cache(self._text_of), tokens))
+        spans = align(self._unmark_spaces(text), texts)
+        if self._trimmer:
+            spans = trim(text, texts, spans, self._trimmer.get("add_prefix_space", True))
+        before, after = affixes
+        return Offsets(before + tokens + after, chain([(0, 0)] * len(before), spans, [(0, 0)] * len(after)))
 
     def info(self) -> dict[str, Any]:
-        vocabulary, templates = self._vocabulary, self._template_sources
         info = {
-            name: [token_text(item) for item in value] if isinstance(value, list) else token_text(value)
-            for name, value in vocabulary.settings.tokenizer.items()
+            name: [_token_text(item) for item in value] if isinstance(value, list) else _token_text(value)
+            for name, value in self.settings.tokenizer.items()
             if not name.endswith("_file")
         }
         if additional := info.pop("additional_special_tokens", None):
             info["extra_special_tokens"] = info.get("extra_special_tokens") or additional
         info.setdefault("tokenizer_class", "TokenizersBackend")
-        info.setdefault("vocab_size", vocabulary.size)
-        return {
-            **info,
-            **vocabulary.named_tokens,
-            "added_tokens_decoder": {str(token): text for token, text in vocabulary.added_tokens.items()},
-            "chat_template": dict(templates) if set(templates) - {"default"} else templates.get("default"),
-            # Clients have no business with the server's folders.
-            "name_or_path": self._source.rpartition("/")[2] if self._source[0] == "/" else self._source,
+        info.setdefault("vocab_size", self._by_class.get_vocab_size())
+        added = {str(token): added.content for token, added in self._added.items()}
+        return {**info, **self.named_tokens, "added_tokens_decoder": added, "name_or_path": self._name}
+
+    def _text_of(self, token: int) -> bytes | AddedText:
+        if added := self._added.get(token):
+            return AddedText(self._unmark_spaces(added.content), added.lstrip, added.rstrip)
+        return self.piece(token)
+
+    def _unmark_spaces(self, text: str) -> str:
+        """A SentencePiece vocabulary writes a space as ▁, so it cannot tell the two apart."""
+        return text if self._is_byte_level else text.replace("▁", " ")
+
+    def _infer_named_tokens(self) -> None:
+        special = {
+            token: added.content for token, added in self._as_saved.added_tokens.items() if added.special
         }
+        if bos := next((special[token] for token in self._affixes[0] if token in special), None):
+            self.named_tokens.setdefault("bos_token", bos)
+        self.guessed = {"bos_token", "eos_token", "pad_token", "unk_token"} - self.named_tokens.keys()
+        if eos := next((text for text in _USUAL_EOS_TOKENS if text in special.values()), None):
+            self.named_tokens.setdefault("eos_token", eos)
 
-    def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
-        if self._templates is None:
-            return super()._render(query, style)
-        try:
-            prompt = _RENDERERS[style.shaping](self._templates, query)
-        except GatewayError:
-            # With its media or the request's own template, the engine might not refuse this chat.
-            text, media = transcript(query)
-            if media or query.extra.get("chat_template"):
-                return Prompt(text, exact=False, media=media)
-            raise
-        prompt.exact &= self._is_sure
-        return prompt
+    def _find_byte_tokens(self) -> dict[int, int]:
+        tokens = ((self._by_class.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))
+        return {token: byte for token, byte in tokens if token is not None}
 
-    def _encode(self, text: str, add_special_tokens: bool, style: RenderStyle) -> Encoded:
-        return self._vocabulary.encode(text, add_special_tokens, style.follows_tokenizer_class)
+    def _find_eos_ids(self) -> frozenset[int]:
+        named = self._by_class.token_to_id(self.named_tokens.get("eos_token", ""))
+        configured = (self.settings.generation or self.settings.model).get("eos_token_id")
+        candidates = [named, *(configured if isinstance(configured, list) else [configured])]
+        return frozenset(token for token in candidates if isinstance(token, int))
 
-    def _decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
-        return self._vocabulary.decode(tokens, skip_special_tokens)
 
-    def _has(self, token: int) -> bool:
-        return self._vocabulary.has(token)
+def _token_text(token: Any) -> Any:
+    """Configuration files give a token either as its text or as an object with flags."""
+    return token.get("content", token) if isinstance(token, dict) else token
 
-    def _piece(self, token: int) -> bytes:
-        return self._vocabulary.piece(token)
 
-    def _special_ids(self) -> frozenset[int]:
-        return self._vocabulary.special_ids
+def _named_tokens(settings: Settings, compiled: CompiledTokenizer) -> dict[str, str]:
+    config = settings.tokenizer
+    extra = config.get("extra_special_tokens")
+    named = {name: value for name, value in config.items() if name.endswith("_token")}
+    named |= extra if isinstance(extra, dict) else {}
+    if settings.tokenizer_class not in _GENERIC_CLASSES:
+        # A specific class has defaults for these, which the model's configuration repeats as ids.
+        for name in ("bos_token", "eos_token"):
+            token = settings.model.get(f"{name}_id")
+            if isinstance(token, int) and token >= 0:
+                named.setdefault(name, compiled.id_to_token(token))
+    return {name: text for name, value in named.items() if isinstance(text := _token_text(value), str)}
 
-    def _token_strs(self, tokens: list[int]) -> list[str]:
-        return self._vocabulary.entries(tokens)
 
-    def _token_decoder(self) -> TokenDecoder:
-        return self._vocabulary.token_decoder()
+def _add_configured_tokens(
+    spec: Tokenizer, compiled: CompiledTokenizer, settings: Settings, named: dict[str, str]
+) -> bool:
+    """Add the tokens that only tokenizer_config.json knows, and say whether there were any."""
+    config = settings.tokenizer
+    known = set(compiled.added_tokens.values())
+    listed = sorted(config.get("added_tokens_decoder", {}).items(), key=lambda entry: int(entry[0]))
+    tokens = [
+        AddedToken(entry["content"], **{flag: entry[flag] for flag in _TOKEN_FLAGS if flag in entry})
+        for _, entry in listed
+    ]
+    extra = config.get("extra_special_tokens") or config.get("additional_special_tokens")
+    special = [*named.values(), *(map(_token_text, extra) if isinstance(extra, list) else ())]
+    texts = {token.content for token in (*known, *tokens)}
+    tokens += [AddedToken(text, special=True) for text in special if text and text not in texts]
+    return spec.add_tokens([token for token in tokens if token not in known]) > 0
+
+
+def _apply_class(saved: Tokenizer, settings: Settings) -> Tokenizer | None:
+    """The pipeline that transformers builds for `tokenizer_class`, where it is not the saved one."""
+    if settings.model.get("model_type") not in _CLASS_IS_HONOURED_FOR:
+        return None
+    config, name = settings.tokenizer, settings.tokenizer_class
+    decoder_types = _component_types(saved.decoder)
+    spec = copy.deepcopy(saved)
+    spec.normalizer = None
+    if name == "GPT2Tokenizer" and "ByteLevel" in decoder_types:
+        spec.piece_normalizer = piece_normalizers.PrefixSpace() if config.get("add_prefix_space") else None
+        spec.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_BYTE_LEVEL_WORDS))
+    elif name == "LlamaTokenizer" and "ByteFallback" in decoder_types:
+        prefixed = config.get("add_prefix_space") is not False
+        prepend = ("always" if config.get("legacy") else "first") if prefixed else "never"
+        spec.piece_normalizer = piece_normalizers.Metaspace(prepend=prepend)
+        spec.pre_tokenizer = None
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        spec.decoder = decoders.Sequence([*steps, decoders.Strip(" ", start=int(prefixed))])
+    else:
+        return None
+    return None if _pipeline(spec) == _pipeline(saved) else spec
+
+
+def _affixes(spec: Tokenizer) -> tuple[list[int], list[int]]:
+    items = json.loads(spec.post_processor.__getstate__())["single"] if spec.post_processor else []
+    at = next((n for n, item in enumerate(items) if "seq" in item), 0)
+    before, after = ([n for item in side for n in item["ids"]] for side in (items[:at], items[at + 1 :]))
+    return before, after
+
+
+def _pipeline(spec: Tokenizer) -> list[Any]:
+    parts = (spec.normalizer, spec.piece_normalizer, spec.pre_tokenizer, spec.decoder)
+    return [None if part is None else json.loads(part.__getstate__()) for part in parts]
+
+
+def _component_types(component: tokenizers.Component | None) -> list[str]:
+    """The type of a component, and of those nested in it."""
+    return [] if component is None else re.findall(r'"type":"(\w+)"', component.__getstate__().decode())

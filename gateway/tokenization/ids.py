@@ -1,4 +1,4 @@
-"""Token ids that no vocabulary has."""
+"""Checks of token ids that need no vocabulary."""
 
 from gateway.core.errors import GatewayError, invalid_request
 

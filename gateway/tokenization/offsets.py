@@ -1,4 +1,4 @@
-"""Where each token stands in its text. `tokenizers` 1.x does not say, so tokens are laid against the text."""
+"""Character offsets of tokens. `tokenizers` 1.x gives none, so the tokens are aligned with the text."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -15,12 +15,12 @@ class Offsets:
     def __init__(self, tokens: list[int], spans: Iterable[Span]) -> None:
         self.tokens = tokens
         self.pairs = array("I", chain.from_iterable(spans))
-        """Each token's start and end, in characters. Millions of tuples would be slow even to free."""
+        """Each token's start and end, in characters. An array is far smaller than a list of tuples."""
 
 
 @dataclass(frozen=True, slots=True)
-class Marker:
-    """An added token: matched whole, and perhaps along with the white space beside it."""
+class AddedText:
+    """The text of an added token, and whether it absorbs the white space on its left and right."""
 
     content: str
     lstrip: bool
@@ -36,29 +36,28 @@ def character_spans(pieces: Iterable[bytes], start: int = 0) -> Iterator[Span]:
         start = end
 
 
-def align(text: str, tokens: Iterable[bytes | Marker]) -> Iterator[Span]:
-    """The span of each token. Raises `unsupported` unless together they spell `text`."""
+def align(text: str, tokens: Iterable[bytes | AddedText]) -> Iterator[Span]:
+    """The span of each token. Raises `unsupported` if the tokens do not add up to `text`."""
     end = 0
     for _, run in groupby(tokens, type):
         pieces = []
         for token in run:
-            if isinstance(token, Marker):
-                start, end = _align_marker(text, token, end)
+            if isinstance(token, AddedText):
+                start, end = _align_added(text, token, end)
                 yield start, end
             else:
                 pieces.append(token)
-        spans = _align_pieces(text, pieces, end)
-        for start, end in spans:
+        for start, end in _align_pieces(text, pieces, end):  # noqa: B020
             yield start, end
     _require(end == len(text))
 
 
 def trim(
-    text: str, tokens: list[bytes | Marker], spans: Iterable[Span], keep_first_space: bool
+    text: str, tokens: list[bytes | AddedText], spans: Iterable[Span], keep_first_space: bool
 ) -> Iterator[Span]:
     """Leave out the spaces at either end of each span, as a tokenizer's `trim_offsets` asks."""
     for token, (start, end) in zip(tokens, spans, strict=True):
-        covered, spaces = text[start:end], None if isinstance(token, Marker) else " "
+        covered, spaces = text[start:end], None if isinstance(token, AddedText) else " "
         leading = len(covered) - len(covered.lstrip(spaces))
         trailing = len(covered) - len(covered.rstrip(spaces))
         if not (keep_first_space and start == 0 and leading == 1):
@@ -70,20 +69,20 @@ def _align_pieces(text: str, pieces: list[bytes], start: int) -> Iterator[Span]:
     joined = bytearray()
     for piece in pieces:  # `join` would hold the GIL throughout.
         joined += piece
-    spelled = joined.decode(errors="replace")
-    if text.startswith(spelled, start):
+    decoded = joined.decode(errors="replace")
+    if text.startswith(decoded, start):
         return character_spans(pieces, start)
     # The tokenizer put a space in front, which counts as part of the character that follows.
-    _require(spelled.startswith(" ") and text.startswith(spelled[1:], start))
+    _require(decoded.startswith(" ") and text.startswith(decoded[1:], start))
     spans = character_spans([pieces[0][1:], *pieces[1:]], start)
     return chain([(start, max(next(spans)[1], start + 1))], spans)
 
 
-def _align_marker(text: str, marker: Marker, start: int) -> Span:
-    at = text.find(marker.content, start)
-    _require(at == start or (at > start and marker.lstrip and text[start:at].isspace()))
-    end = at + len(marker.content)
-    while marker.rstrip and text[end : end + 1].isspace():
+def _align_added(text: str, added: AddedText, start: int) -> Span:
+    at = text.find(added.content, start)
+    _require(at == start or (at > start and added.lstrip and text[start:at].isspace()))
+    end = at + len(added.content)
+    while added.rstrip and text[end : end + 1].isspace():
         end += 1
     return start, end
 

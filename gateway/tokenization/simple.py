@@ -1,52 +1,36 @@
-"""Tokenizers without a chat template: `characters` and `tiktoken:ENCODING`."""
+"""Vocabularies that need no model files: `characters` and `tiktoken:ENCODING`."""
 
 import sys
 from typing import Any
 
 from gateway.core.errors import SetupError
 from gateway.core.extras import require_extra
-from gateway.tokenization.base import Encoded, IdList, TextTokenizer, utf8
-from gateway.tokenization.offsets import Offsets, character_spans
-from gateway.tokenization.styles import VLLM, RenderStyle
+from gateway.tokenization.styles import RenderStyle
+from gateway.tokenization.vocabulary import Encoded, IdArray, Vocabulary, check_unicode
 
 
-class _CodePoints:
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __len__(self) -> int:
-        return len(self._text)
-
-    @property
-    def ids(self) -> list[int]:
-        return [ord(character) for character in self._text]
-
-
-class CharacterTokenizer(TextTokenizer):
+class CharacterVocabulary(Vocabulary):
     """One token for each code point, with that code point as its id."""
 
-    _best_origin = "estimate"
+    is_exact = False
 
-    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
-        return Offsets(self._encode(text, False, style).ids, ((at, at + 1) for at in range(len(text))))
+    def encode(self, text: str, style: RenderStyle) -> Encoded:
+        return IdArray("I", check_unicode(text).encode("utf-32")[4:])  # The first 4 bytes are the BOM.
 
-    def info(self) -> dict[str, Any]:
-        return {"tokenizer_class": "characters", "eos_token": None, "chat_template": None}
-
-    def _encode(self, text: str, add_special_tokens: bool, style: RenderStyle) -> Encoded:
-        if not text.isascii():
-            utf8(text)
-        return _CodePoints(text)
-
-    def _has(self, token: int) -> bool:
+    def has(self, token: int) -> bool:
         return 0 <= token <= sys.maxunicode and not 0xD800 <= token <= 0xDFFF
 
-    def _piece(self, token: int) -> bytes:
+    def piece(self, token: int) -> bytes:
         return chr(token).encode()
 
+    def info(self) -> dict[str, Any]:
+        return {"tokenizer_class": "characters", "eos_token": None}
 
-class TiktokenTokenizer(TextTokenizer):
+
+class TiktokenVocabulary(Vocabulary):
     """One of OpenAI's encodings. Text that spells a special token stays text."""
+
+    max_unbroken = 2**18  # Its regex engine runs out of stack on a word of a million characters.
 
     def __init__(self, name: str) -> None:
         require_extra("tiktoken", "tiktoken")
@@ -62,13 +46,9 @@ class TiktokenTokenizer(TextTokenizer):
                 "Without a network, set TIKTOKEN_CACHE_DIR to a cache that holds it."
             ) from error
         special = {text: encoding.encode_single_token(text) for text in encoding.special_tokens_set}
-        self._special = frozenset(special.values())
+        self.special_ids = frozenset(special.values())
         self._eos_token = "<|endoftext|>" if "<|endoftext|>" in special else None
         self.eos_token_ids = frozenset([special[self._eos_token]] if self._eos_token else [])
-
-    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
-        tokens = self._encode(text, False, style).ids
-        return Offsets(tokens, character_spans(map(self._piece, tokens)))
 
     def info(self) -> dict[str, Any]:
         return {
@@ -76,23 +56,18 @@ class TiktokenTokenizer(TextTokenizer):
             "name_or_path": self._encoding.name,
             "eos_token": self._eos_token,
             "vocab_size": self._encoding.n_vocab,
-            "chat_template": None,
         }
 
-    def _encode(self, text: str, add_special_tokens: bool, style: RenderStyle) -> Encoded:
-        if not text.isascii():
-            utf8(text)  # tiktoken would replace a lone surrogate without a word.
-        return IdList(self._encoding.encode_ordinary(text))
+    def encode(self, text: str, style: RenderStyle) -> Encoded:
+        # tiktoken would silently replace a lone surrogate.
+        return IdArray("I", self._encoding.encode_ordinary(check_unicode(text)))
 
-    def _has(self, token: int) -> bool:
+    def has(self, token: int) -> bool:
         try:
-            self._piece(token)
+            self.piece(token)
         except (KeyError, OverflowError):
             return False
         return True
 
-    def _piece(self, token: int) -> bytes:
+    def piece(self, token: int) -> bytes:
         return self._encoding.decode_single_token_bytes(token)
-
-    def _special_ids(self) -> frozenset[int]:
-        return self._special

@@ -1,44 +1,37 @@
-"""Encoding megabytes of text in slices, since the library keeps the interpreter while it converts a text."""
+"""Encodes a long text in slices, to bound the memory of each call and the time for which it holds the GIL.
+
+A text is cut at the end of a word, and only if the characters around the cut give the same ids either way.
+Text with no such place is cut anyway. That can change a few tokens, so its count is only an estimate.
+"""
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 
-from gateway.tokenization.base import Encoded
+from gateway.tokenization.vocabulary import Encoded
 
-SLICE = 2**19
-"""Characters."""
 _CONTEXT = 1024
-_END_OF_WORD = re.compile(r"(?<=[^\W\d])[ \n。，]")
+_CANDIDATES = 8
+_WORD_END = re.compile(r"(?<=\w)\W|(?<=>)<")
+
+Encode = Callable[[str], Encoded]
 
 
-class SlicedEncoding:
-    def __init__(
-        self, encode: Callable[[str], Encoded], text: str, frame: tuple[list[int], list[int]]
-    ) -> None:
-        """`encode` adds no special tokens. `frame` has those that go before and after the whole."""
-        self._slices = [encode(piece) for piece in _cut(encode, text)]
-        self._before, self._after = frame
-
-    def __len__(self) -> int:
-        return len(self._before) + sum(map(len, self._slices)) + len(self._after)
-
-    @property
-    def ids(self) -> list[int]:
-        ids = list(self._before)
-        for each in self._slices:
-            ids += each.ids
-        ids += self._after
-        return ids
+def cut(encode: Encode, text: str, limit: int) -> Iterator[tuple[str, bool]]:
+    """Slices of at most `limit` characters, and for each whether the cut after it keeps the ids exact."""
+    start, step = 0, limit // 4
+    while len(text) - start > limit:
+        windows = range(start + step, start + limit + 1, step)
+        end = next((at for stop in windows for at in _safe_cuts(encode, text, start, stop, step)), None)
+        yield text[start : end or start + limit], end is not None
+        start = end or start + limit
+    yield text[start:], True
 
 
-def _cut(encode: Callable[[str], Encoded], text: str) -> Iterator[str]:
-    """Only after a word, and only where the text around it is seen to encode the same, cut or whole."""
-    start = 0
-    for near in range(SLICE, len(text) - _CONTEXT, SLICE):
-        if end := _END_OF_WORD.search(text, near, near + _CONTEXT):
-            at = end.start()
-            left, right = text[max(start, at - _CONTEXT) : at], text[at : at + _CONTEXT]
-            if at > start and encode(left).ids + encode(right).ids == encode(left + right).ids:
-                yield text[start:at]
-                start = at
-    yield text[start:]
+def _safe_cuts(encode: Encode, text: str, start: int, stop: int, width: int) -> Iterator[int]:
+    """Tries the first few word ends in the `width` characters up to `stop`, but none close to `start`."""
+    for match in islice(_WORD_END.finditer(text, max(stop - width, start + width // 2), stop), _CANDIDATES):
+        at = match.start()
+        left, right = text[max(start, at - _CONTEXT) : at], text[at : at + _CONTEXT]
+        if encode(left).ids + encode(right).ids == encode(left + right).ids:
+            yield at

@@ -1,4 +1,4 @@
-"""Token ids to text, as they arrive: whole characters only, and nothing is ever taken back."""
+"""Incremental detokenization. It emits only whole characters, and never revises text that it has emitted."""
 
 import codecs
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Protocol
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 _PROMPT_CONTEXT = 8
-"""Tokens at the end of a prompt that can affect what follows: a few bytes, and the token before them."""
+"""How many of a prompt's last tokens can affect the next text: a character's bytes, and one before them."""
 
 
 class TokenDecoder(Protocol):
@@ -36,7 +36,7 @@ class ContextDecoder:
     """For vocabularies in which a token's text depends on the one before, as with word boundaries.
 
     A token's text is what it adds to the decoding of its predecessor. Byte-fallback tokens are first
-    gathered into valid characters, because one bad byte makes the library spoil the whole run of them.
+    gathered into valid characters, because one bad byte makes the library replace the whole run of them.
     """
 
     def __init__(self, decode: Callable[[list[int]], str], byte_tokens: Mapping[int, int]) -> None:
@@ -50,12 +50,12 @@ class ContextDecoder:
         byte = self._byte_of.get(token)
         if byte is None:
             return self.flush() + self._advance([token])
-        return self._spell(self._utf8.decode(bytes([byte])))
+        return self._advance_by_text(self._utf8.decode(bytes([byte])))
 
     def flush(self) -> str:
-        return self._spell(self._utf8.decode(b"", final=True))
+        return self._advance_by_text(self._utf8.decode(b"", final=True))
 
-    def _spell(self, characters: str) -> str:
+    def _advance_by_text(self, characters: str) -> str:
         tokens = [self._token_of.get(byte, -1) for byte in characters.encode()]
         return self._advance(tokens) if tokens and -1 not in tokens else characters
 
@@ -77,9 +77,9 @@ class StreamDetokenizer:
         stop: Sequence[str],
     ) -> None:
         self.stopped = False
-        """An end-of-sequence token or a stop string was met, so generation can end."""
+        """An end-of-sequence token or a stop string was found, so generation can end."""
         self.stop_string: str | None = None
-        """The one that was met. Later ids are ignored."""
+        """The stop string that was found. Ids after it are ignored."""
         self._decoder = decoder
         self._is_visible = is_visible
         self._eos_token_ids = eos_token_ids
@@ -90,7 +90,7 @@ class StreamDetokenizer:
             decoder.step(token)
 
     def push(self, ids: Iterable[int]) -> str:
-        """The text that these ids add, less any that may yet turn out to begin a stop string."""
+        """The text that these ids add, except for an ending that could be the start of a stop string."""
         texts = []
         for token in ids:
             if self.stop_string:
@@ -98,18 +98,18 @@ class StreamDetokenizer:
             if token in self._eos_token_ids:
                 self.stopped = True
             elif self._is_visible(token):
-                texts.append(self._release(self._decoder.step(token)))
+                texts.append(self._apply_stops(self._decoder.step(token)))
         return "".join(texts)
 
     def finish(self) -> str:
-        """Whatever was held back."""
+        """The text that was held back."""
         if self.stop_string:
             return ""
-        text = self._release(self._decoder.flush()) + self._held
+        text = self._apply_stops(self._decoder.flush()) + self._held
         self._held = ""
         return text
 
-    def _release(self, new: str) -> str:
+    def _apply_stops(self, new: str) -> str:
         if not self._stops:
             return new
         text = self._held + new

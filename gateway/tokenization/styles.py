@@ -6,10 +6,10 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class RenderStyle:
-    shaping: Literal["vllm", "llamacpp", "sglang"]
-    """The module of `gateway.tokenization.chat` that prepares messages and tools for the template."""
+    engine: Literal["vllm", "llamacpp", "sglang"]
+    """The module of `gateway.tokenization.chat` that reshapes messages and tools for a template."""
     follows_tokenizer_class: bool
-    """The engine loads tokenizers with transformers, whose classes can overrule tokenizer.json."""
+    """The engine loads tokenizers with transformers, whose classes can override tokenizer.json."""
     chat_special_tokens: bool = False
     """The default of `add_special_tokens` for a chat."""
 

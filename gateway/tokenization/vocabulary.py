@@ -1,257 +1,79 @@
-"""A loaded tokenizer.json. This is the only module that uses the `tokenizers` library."""
+"""The interface of a vocabulary, which turns text into ids and back and knows nothing about chats."""
 
-import copy
-import json
-import re
-from functools import cache
-from itertools import chain
-from pathlib import Path
-from typing import Any
+from abc import ABC, abstractmethod
+from array import array
+from typing import Any, Protocol
 
-import msgspec
-import tokenizers
-from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece_normalizers, pre_tokenizers
-
-from gateway.core.errors import invalid_request, unsupported
-from gateway.tokenization.base import Encoded, not_unicode
-from gateway.tokenization.files import Settings
-from gateway.tokenization.offsets import Marker, Offsets, align, trim
-from gateway.tokenization.slices import SlicedEncoding
-from gateway.tokenization.stream import ByteDecoder, ContextDecoder, TokenDecoder
-
-# A pool of threads would spend more CPU on the same text, and would not survive a fork.
-tokenizers.set_max_threads(1)
-
-_SLICED_FROM = 2**21
-_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
-_USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
-"""Those of chat models first, since their vocabularies keep the base model's too."""
-_BYTE_LEVEL_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_CLASS_IS_HONOURED_FOR = frozenset(
-    {None, "llama", "gpt2", "gptj", "dbrx", "gpt_neo", "opt", "phi", "starcoder2"}
-)
-"""The architectures (`model_type`) for which transformers builds the pipeline from `tokenizer_class`.
-For the others that declare one of the classes in `_apply_class`, it keeps that of tokenizer.json."""
+from gateway.core.errors import GatewayError, invalid_request
+from gateway.tokenization.offsets import Offsets, character_spans
+from gateway.tokenization.stream import ByteDecoder, TokenDecoder
+from gateway.tokenization.styles import RenderStyle
 
 
-def _byte_alphabet() -> dict[str, int]:
-    """Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 upwards."""
-    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-    others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}
+class Encoded(Protocol):
+    """Token ids that can be counted without making a Python object of each."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def ids(self) -> list[int]: ...
 
 
-_BYTE_OF_LETTER = _byte_alphabet()
+class IdArray(array):  # type: ignore[type-arg]
+    ids = property(array.tolist)
 
 
-class _SavedParts(msgspec.Struct):
-    """What the library does not keep from tokenizer.json."""
+class Vocabulary(ABC):
+    eos_token_ids: frozenset[int] = frozenset()
+    special_ids: frozenset[int] = frozenset()
+    is_exact = True
+    takes_templates = False
+    max_unbroken = 2**20
+    """The most characters that are encoded in one call, which takes up to 200 bytes for each."""
 
-    post_processor: dict[str, Any] | None = None
+    @abstractmethod
+    def encode(self, text: str, style: RenderStyle) -> Encoded:
+        """Adds no special tokens. Raises `not_unicode()` for a lone surrogate."""
 
+    @abstractmethod
+    def has(self, token: int) -> bool: ...
 
-class Vocabulary:
-    def __init__(self, file: Path, settings: Settings) -> None:
-        self.settings = settings
-        spec = Tokenizer.from_file(file)
-        spec.truncation = spec.padding = None
-        self._as_saved = spec.compile()
-        self._frame = _frame(spec)
-        self.named_tokens = _named_tokens(settings, self._as_saved)
-        """`bos_token`, `eos_token` and their like, as templates see them."""
-        self.unsure_names: set[str] = set()
-        """Those of them that a tokenizer.json leaves open, when it has no settings beside it."""
-        if not settings.tokenizer:
-            self._infer_named_tokens()
-        if _add_configured_tokens(spec, self._as_saved, settings, self.named_tokens):
-            self._as_saved = spec.compile()
-        by_class = _apply_class(spec, settings)
-        self._by_class = self._as_saved if by_class is None else by_class.compile()
+    @abstractmethod
+    def piece(self, token: int) -> bytes: ...
 
-        self._added = self._by_class.added_tokens
-        self.added_tokens = {token: added.content for token, added in self._added.items()}
-        self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
-        self.size = self._by_class.get_vocab_size()
-        self.eos_token_ids = self._find_eos_ids()
-        self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._frame[0]
+    @abstractmethod
+    def info(self) -> dict[str, Any]:
+        """The answer to `/tokenizer_info`, without the chat template."""
 
-        decoder_types = _component_types(spec.decoder)
-        space = self._by_class.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
-        self._is_byte_level = "ByteLevel" in decoder_types or (
-            space is not None and self.decode([space]) == " "
-        )
-        self._byte_tokens = self._find_byte_tokens() if "ByteFallback" in decoder_types else {}
-        saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts).post_processor or {}
-        self._trimmer = next((p for p in saved.get("processors", [saved]) if p.get("trim_offsets")), None)
-
-    def encode(self, text: str, add_special_tokens: bool, by_class: bool) -> Encoded:
-        if len(text) < _SLICED_FROM:
-            return self._encode(text, add_special_tokens, by_class)
-        frame = self._frame if add_special_tokens else ([], [])
-        return SlicedEncoding(lambda piece: self._encode(piece, False, by_class), text, frame)
-
-    def _encode(self, text: str, add_special_tokens: bool, by_class: bool) -> Encoded:
-        compiled = self._by_class if by_class else self._as_saved
-        try:
-            return compiled.encode(text, add_special_tokens=add_special_tokens)
-        except TypeError:  # How the library reports a string that it cannot convert to UTF-8.
-            raise not_unicode() from None
-        except ValueError as error:  # Such as an unknown word, in a vocabulary with no token for those.
-            raise invalid_request(f"The tokenizer cannot encode this text: {error}") from None
+    def affixes(self, style: RenderStyle) -> tuple[list[int], list[int]]:
+        """The ids that `add_special_tokens` puts before a text, and those that it puts after."""
+        return [], []
 
     def decode(self, tokens: list[int], skip_special_tokens: bool = False) -> str:
-        return self._by_class.decode(tokens, skip_special_tokens)
+        hidden, data = self.special_ids if skip_special_tokens else (), bytearray()
+        for token in tokens:  # `join` would need 80 bytes for each token.
+            data += b"" if token in hidden else self.piece(token)
+        return data.decode(errors="replace")
 
-    def entries(self, tokens: list[int]) -> list[str]:
-        return self._by_class.decode_tokens(tokens)
-
-    def has(self, token: int) -> bool:
-        return 0 <= token < 2**32 and self._by_class.id_to_token(token) is not None
-
-    def piece(self, token: int) -> bytes:
-        if token in self.added_tokens:
-            return (self.decode([token]) if self._is_byte_level else self.added_tokens[token]).encode()
-        if token in self._byte_tokens:
-            return bytes([self._byte_tokens[token]])
-        if not self._is_byte_level:
-            # A decoder drops the space before its first word, so read the token in second place.
-            return self.decode([token, token])[len(self.decode([token])) :].encode()
-        entry = self._by_class.id_to_token(token) or ""
-        try:
-            return bytes([_BYTE_OF_LETTER[letter] for letter in entry])
-        except KeyError:
-            return entry.encode()
+    def token_str(self, token: int) -> str:
+        return self.piece(token).decode(errors="replace")
 
     def token_decoder(self) -> TokenDecoder:
-        if self._is_byte_level:
-            return ByteDecoder(self.piece)
-        return ContextDecoder(self.decode, self._byte_tokens)
+        return ByteDecoder(self.piece)
 
-    def offsets(self, text: str, add_special_tokens: bool, by_class: bool) -> Offsets:
-        if not self._is_byte_level and not self._byte_tokens:
-            raise unsupported("Offsets can be derived only for byte-level and byte-fallback tokenizers.")
-        tokens = self.encode(text, False, by_class).ids
-        shape = cache(self._shape)
-        shaped = [shape(token) for token in tokens]
-        spans = align(self._unmark_spaces(text), shaped)
-        if self._trimmer:
-            spans = trim(text, shaped, spans, self._trimmer.get("add_prefix_space", True))
-        before, after = self._frame if add_special_tokens else ([], [])
-        return Offsets(before + tokens + after, chain([(0, 0)] * len(before), spans, [(0, 0)] * len(after)))
-
-    def _shape(self, token: int) -> bytes | Marker:
-        if added := self._added.get(token):
-            return Marker(self._unmark_spaces(added.content), added.lstrip, added.rstrip)
-        return self.piece(token)
-
-    def _unmark_spaces(self, text: str) -> str:
-        """A SentencePiece vocabulary cannot tell its own mark for a space from a space."""
-        return text if self._is_byte_level else text.replace("▁", " ")
-
-    def _infer_named_tokens(self) -> None:
-        special = {
-            token: added.content for token, added in self._as_saved.added_tokens.items() if added.special
-        }
-        if bos := next((special[token] for token in self._frame[0] if token in special), None):
-            self.named_tokens.setdefault("bos_token", bos)
-        self.unsure_names = {"bos_token", "eos_token", "pad_token", "unk_token"} - self.named_tokens.keys()
-        if eos := next((text for text in _USUAL_EOS_TOKENS if text in special.values()), None):
-            self.named_tokens.setdefault("eos_token", eos)
-
-    def _find_byte_tokens(self) -> dict[int, int]:
-        tokens = ((self._by_class.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))
-        return {token: byte for token, byte in tokens if token is not None}
-
-    def _find_eos_ids(self) -> frozenset[int]:
-        named = self._by_class.token_to_id(self.named_tokens.get("eos_token", ""))
-        configured = (self.settings.generation or self.settings.model).get("eos_token_id")
-        candidates = [named, *(configured if isinstance(configured, list) else [configured])]
-        return frozenset(token for token in candidates if isinstance(token, int))
+    def offsets(self, text: str, tokens: list[int], affixes: tuple[list[int], list[int]]) -> Offsets:
+        """`tokens` are those of `text`, without the affixes."""
+        return Offsets(tokens, character_spans(map(self.piece, tokens)))
 
 
-def token_text(token: Any) -> Any:
-    """Configuration files give a token either as its text or as an object with flags."""
-    return token.get("content", token) if isinstance(token, dict) else token
+def not_unicode() -> GatewayError:
+    return invalid_request("The text is not valid Unicode: it has a lone surrogate.")
 
 
-def _tokenizer_class(settings: Settings) -> str:
-    return str(settings.tokenizer.get("tokenizer_class") or "").removesuffix("Fast")
-
-
-def _named_tokens(settings: Settings, compiled: CompiledTokenizer) -> dict[str, str]:
-    config = settings.tokenizer
-    extra = config.get("extra_special_tokens")
-    named = {name: value for name, value in config.items() if name.endswith("_token")}
-    named |= extra if isinstance(extra, dict) else {}
-    if _tokenizer_class(settings) not in _GENERIC_CLASSES:
-        # A specific class has defaults for these, which the model's configuration repeats as ids.
-        for name in ("bos_token", "eos_token"):
-            token = settings.model.get(f"{name}_id")
-            if isinstance(token, int) and token >= 0:
-                named.setdefault(name, compiled.id_to_token(token))
-    return {name: text for name, value in named.items() if isinstance(text := token_text(value), str)}
-
-
-def _add_configured_tokens(
-    spec: Tokenizer, compiled: CompiledTokenizer, settings: Settings, named: dict[str, str]
-) -> bool:
-    """Add the tokens that only tokenizer_config.json knows, and say whether there were any."""
-    config = settings.tokenizer
-    known = set(compiled.added_tokens.values())
-    listed = sorted(config.get("added_tokens_decoder", {}).items(), key=lambda entry: int(entry[0]))
-    tokens = [
-        AddedToken(entry["content"], **{flag: entry[flag] for flag in _TOKEN_FLAGS if flag in entry})
-        for _, entry in listed
-    ]
-    extra = config.get("extra_special_tokens") or config.get("additional_special_tokens")
-    special = [*named.values(), *(map(token_text, extra) if isinstance(extra, list) else ())]
-    texts = {token.content for token in (*known, *tokens)}
-    tokens += [AddedToken(text, special=True) for text in special if text and text not in texts]
-    return spec.add_tokens([token for token in tokens if token not in known]) > 0
-
-
-def _apply_class(saved: Tokenizer, settings: Settings) -> Tokenizer | None:
-    """The pipeline that transformers builds for `tokenizer_class`, where it is not the saved one."""
-    if settings.model.get("model_type") not in _CLASS_IS_HONOURED_FOR:
-        return None
-    config, name = settings.tokenizer, _tokenizer_class(settings)
-    decoder_types = _component_types(saved.decoder)
-    spec = copy.deepcopy(saved)
-    spec.normalizer = None
-    if name == "GPT2Tokenizer" and "ByteLevel" in decoder_types:
-        spec.piece_normalizer = piece_normalizers.PrefixSpace() if config.get("add_prefix_space") else None
-        spec.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_BYTE_LEVEL_WORDS))
-    elif name == "LlamaTokenizer" and "ByteFallback" in decoder_types:
-        prefixed = config.get("add_prefix_space") is not False
-        prepend = ("always" if config.get("legacy") else "first") if prefixed else "never"
-        spec.piece_normalizer = piece_normalizers.Metaspace(prepend=prepend)
-        spec.pre_tokenizer = None
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-        spec.decoder = decoders.Sequence([*steps, decoders.Strip(" ", start=int(prefixed))])
-    else:
-        return None
-    return None if _pipeline(spec) == _pipeline(saved) else spec
-
-
-def _frame(spec: Tokenizer) -> tuple[list[int], list[int]]:
-    """The ids that `add_special_tokens` puts before a text, and those that it puts after."""
-    before: list[int] = []
-    after: list[int] = []
-    side = before
-    for item in json.loads(spec.post_processor.__getstate__())["single"] if spec.post_processor else ():
-        if "seq" in item:
-            side = after
-        else:
-            side += item["ids"]
-    return before, after
-
-
-def _pipeline(spec: Tokenizer) -> list[Any]:
-    parts = (spec.normalizer, spec.piece_normalizer, spec.pre_tokenizer, spec.decoder)
-    return [None if part is None else json.loads(part.__getstate__()) for part in parts]
-
-
-def _component_types(component: tokenizers.Component | None) -> list[str]:
-    """The type of a component, and of those nested in it."""
-    return [] if component is None else re.findall(r'"type":"(\w+)"', component.__getstate__().decode())
+def check_unicode(text: str) -> str:
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        raise not_unicode() from None
+    return text

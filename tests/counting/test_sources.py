@@ -12,8 +12,9 @@ from gateway.counting.local import HUGE_BYTES, INLINE_BYTES, LocalSource
 from gateway.counting.prompts import conversation
 from gateway.counting.sources import TokenSources
 from gateway.endpoints.generation import CHAT
-from gateway.tokenization import haste
-from gateway.tokenization.simple import CharacterTokenizer
+from gateway.tokenization import budget
+from gateway.tokenization.base import TextTokenizer
+from gateway.tokenization.simple import CharacterVocabulary
 from gateway.tokenization.styles import VLLM
 from gateway.wire.json_object import JsonObject
 from tests.support.openai_backend import HI, fails
@@ -25,10 +26,11 @@ HELLO = PromptQuery(prompt="Hello world")
 TOKENS = {"count": 2, "tokens": [5, 6]}
 
 
-class Watched(CharacterTokenizer):
+class Watched(TextTokenizer):
     """Notes the thread that counts, and holds any prompt that starts with "wait"."""
 
     def __init__(self):
+        super().__init__(CharacterVocabulary())
         self.threads, self.release = [], threading.Event()
 
     def count(self, query, style):
@@ -72,7 +74,7 @@ async def test_only_small_inputs_are_counted_on_the_event_loop(query, inline):
 async def test_a_small_chat_that_proves_costly_is_counted_again_in_a_thread(template, tmp_path, monkeypatch):
     tokenizer, threads = with_template(template, tmp_path), []
     count = tokenizer.count
-    monkeypatch.setattr(haste, "SECONDS", 0.001)
+    monkeypatch.setattr(budget, "SECONDS", 0.001)
     monkeypatch.setattr(
         tokenizer, "count", lambda *query: threads.append(threading.get_ident()) or count(*query)
     )

@@ -12,7 +12,7 @@ import pytest
 
 from gateway.core.errors import SetupError
 from gateway.core.tokens import ChatQuery, PromptQuery
-from gateway.tokenization import vocabulary
+from gateway.tokenization import huggingface
 from gateway.tokenization.loading import load_tokenizer
 from tests.support.needs import ROOT
 from tests.support.tokenizers import write_byte_fallback
@@ -84,12 +84,12 @@ def test_which_template_is_used(tmp_path):
 def test_a_source_loads_once_and_is_freed_with_its_last_user(tmp_path, monkeypatch):
     loads = []
 
-    class Counted(vocabulary.Vocabulary):
+    class Counted(huggingface.HuggingFaceVocabulary):
         def __init__(self, *args):
             super().__init__(*args)
             loads.append(weakref.ref(self))
 
-    monkeypatch.setattr(vocabulary, "Vocabulary", Counted)
+    monkeypatch.setattr(huggingface, "HuggingFaceVocabulary", Counted)
     source, template = str(write_byte_fallback(tmp_path)), tmp_path / "own.jinja"
     users = [load_tokenizer(source), load_tokenizer(f"{source}/tokenizer.json")]
     for text in ("first", "edited"):

@@ -1,1 +1,1 @@
-"""From a conversation to the prompt text that an engine would make of it."""
+"""Renders a chat into the prompt that an engine would make of it."""

@@ -1,11 +1,11 @@
-"""The options about a chat's final message that llama.cpp would ignore."""
+"""Refuses the options about a chat's final message that llama.cpp would ignore."""
 
 from gateway.core.errors import unsupported
 from gateway.core.tokens import ChatQuery
 
 
 def check_for_llamacpp(query: ChatQuery) -> None:
-    """It continues a final message if and only if that is the assistant's, whatever it is told."""
+    """llama.cpp always continues a final assistant message, and never any other."""
     is_answer = bool(query.messages) and query.messages[-1].get("role") == "assistant"
     if query.continue_final_message:
         if not is_answer:

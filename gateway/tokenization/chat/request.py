@@ -1,48 +1,37 @@
-"""What all engines ask of a chat request, and ways to read its parts once it has passed."""
+"""The renderers' interface, and the checks and accessors for a chat request that they share."""
 
 import json
-from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
+from gateway.tokenization.styles import RenderStyle
 
 Json: TypeAlias = dict[str, Any]
-
-_PLAIN_ROLES = frozenset({"system", "user", "assistant"})
 
 
 class Prompt(Struct):
     """A rendered chat."""
 
-    text: str
+    parts: list[str]
+    """Texts that the engine encodes separately."""
     exact: bool = True
     media: int = 0
     """How many images, sounds and files were left out."""
-    prefill: str = ""
-    """The start of the answer, for an engine that encodes it apart from `text`."""
 
 
-def is_plain(messages: list[Json]) -> bool:
-    """Whether a chat is only the usual roles and text, as most are. No Python runs for each message."""
-    try:
-        return (
-            _PLAIN_ROLES.issuperset(map(itemgetter("role"), messages))
-            and {str}.issuperset(map(type, map(itemgetter("content"), messages)))
-            and sum(map(len, messages)) == 2 * len(messages)
-        )
-    except (KeyError, TypeError):
-        return False
+class Renderer(Protocol):
+    chat_template: str | dict[str, str]
+
+    def render(self, query: ChatQuery, style: RenderStyle) -> Prompt: ...
 
 
 def check_chat(query: ChatQuery) -> None:
     if query.continue_final_message and query.add_generation_prompt:
         message = "continue_final_message and add_generation_prompt cannot both be true."
         raise invalid_request(message, "continue_final_message")
-    if is_plain(query.messages):
-        return
     for index, entry in enumerate(query.messages):
         if not isinstance(entry, dict) or not isinstance(entry.get("role"), str):
             raise invalid_request(f"messages[{index}] must be an object with a role.", "messages")

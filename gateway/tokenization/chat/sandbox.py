@@ -1,11 +1,9 @@
 """The Jinja dialect of chat templates, in a sandbox that also limits their time and memory."""
 
 import json
-import operator
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import reduce
 from typing import Any, ClassVar, NoReturn
 
 from jinja2 import TemplateError, nodes, pass_context
@@ -16,22 +14,18 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from gateway.tokenization import haste
+from gateway.tokenization import budget
 
 _MAX_CHARACTERS = 2**27
 _MAX_REPEATED = 2**20
 _CHECK_INTERVAL = 0.002
-_METER = "_gateway_meter"
+_LIMIT = "_gateway_cpu_limit"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _STRING_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
-_are_plain_strings = frozenset({str}).issuperset
-_BUILTIN_METHOD = type("".strip)
 
 
-class _Meter:
-    """Stops a rendering that has used up its CPU time. That clock is dear, so short ones never read it."""
-
-    __slots__ = ("_next_check", "_seconds", "_started")
+class _CpuLimit:
+    """Stops a rendering that has used up its CPU time. The CPU clock is slow, so it is read every 2 ms."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -44,8 +38,8 @@ class _Meter:
         self._next_check = time.monotonic() + _CHECK_INTERVAL
         self._started = self._started or time.thread_time()
         used = time.thread_time() - self._started
-        if used > haste.SECONDS and haste.is_hasty.get():
-            raise haste.TooCostlyError
+        if used > budget.SECONDS and budget.has_budget.get():
+            raise budget.OverBudgetError
         if used > self._seconds:
             raise TemplateError(f"it ran for more than {self._seconds:.1f} s")
 
@@ -73,21 +67,16 @@ def _bounded(value: Any) -> Any:
     return value
 
 
-def _added(*terms: Any) -> Any:
-    """`a + b + c`. Plain strings are copied once, and not once for each sign."""
-    if not _are_plain_strings(map(type, terms)):
-        return _bounded(reduce(operator.add, terms))
-    return "".join(terms) if sum(map(len, terms)) <= haste.CHARACTERS else _concat(terms)
-
-
 def _concat(texts: Iterable[str]) -> str:
-    kept = tuple(texts)
-    size = sum(map(len, kept))
-    if size > haste.CHARACTERS:
-        if haste.is_hasty.get():
-            raise haste.TooCostlyError
-        _check_size(size)
-        haste.give_way(size)
+    """Joins a template's output, and stops the template as soon as that is too large."""
+    kept, size = [], 0
+    for text in texts:
+        kept.append(text)
+        size += len(text)
+        if size > budget.CHARACTERS:
+            if budget.has_budget.get():
+                raise budget.OverBudgetError
+            _check_size(size)
     return "".join(kept)
 
 
@@ -107,11 +96,8 @@ def _to_json(
     if indent is None:
         return encoder.encode(value)
     # Indenting makes a deeply nested value hundreds of times its size, and slowly.
-    meter, chunks = context[_METER], []
-    for chunk in encoder.iterencode(value):
-        meter.step()
-        chunks.append(chunk)
-    return _concat(chunks)
+    limit = context[_LIMIT]
+    return _concat(limit.step() or chunk for chunk in encoder.iterencode(value))
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -119,12 +105,11 @@ def _raise_exception(message: str) -> NoReturn:
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """The shortcuts give what the general checks would, for the lookups that templates make most."""
-
     intercepted_binops = frozenset({"*", "**"})
     concat = staticmethod(_concat)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        """Skips the general checks for common, safe lookups. That saves up to half of a count's CPU."""
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
@@ -137,13 +122,6 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(function) is _BUILTIN_METHOD:
-            kwargs.pop("_loop_vars", None)
-            kwargs.pop("_block_vars", None)
-            return function(*args, **kwargs)
-        return super().call(context, function, *args, **kwargs)
-
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         for value, times in ((left, right), (right, left)):
             if isinstance(times, int) and isinstance(value, str | list | tuple):
@@ -155,7 +133,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 _SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
-_SANDBOX.filters.update(tojson=_to_json, _step=_Meter.step, _bounded=_bounded, _added=_added)
+_SANDBOX.filters.update(tojson=_to_json, _step=_CpuLimit.step, _bounded=_bounded)
 _SANDBOX.globals.update(
     raise_exception=_raise_exception, strftime_now=lambda format: datetime.now().strftime(format)
 )
@@ -168,37 +146,30 @@ def parse(source: str) -> nodes.Template:
 def compile_template(source: str) -> Callable[[dict[str, Any], float], str]:
     """A function from a template's variables and its allowance of CPU seconds to its text."""
     tree = _Limits().visit(parse(source))
-    tree.body.insert(0, nodes.ExprStmt(nodes.Name(_METER, "load")))  # Or each loop looks it up every time.
+    tree.body.insert(0, nodes.ExprStmt(nodes.Name(_LIMIT, "load")))  # Saves a lookup in each loop.
     template = _SANDBOX.from_string(tree.set_lineno(1).set_environment(_SANDBOX))
 
     def render(variables: dict[str, Any], seconds: float) -> str:
-        # `Template.render` would copy the variables twice more, and rewrite tracebacks that nobody sees.
-        scope = {**_SANDBOX.globals, **variables, _METER: _Meter(seconds)}
+        # `Template.render` copies the variables twice more, which adds a third to a small chat's count.
+        scope = {**_SANDBOX.globals, **variables, _LIMIT: _CpuLimit(seconds)}
         return _concat(template.root_render_func(Context(_SANDBOX, scope, None, template.blocks)))
 
     return render
 
 
 class _Limits(NodeTransformer):
-    """Meters all that repeats, and bounds the values that can grow as it does."""
+    """Adds a CPU check to each loop and macro, and a size check wherever a value can grow."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
         if isinstance(node, nodes.For | nodes.Macro):
-            node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_METER, "load"), "_step")))
+            node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Name(_LIMIT, "load"), "_step")))
         elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.NSRef):
             node.node = _filtered(node.node, "_bounded")
-        elif isinstance(node, nodes.Concat):
+        elif isinstance(node, nodes.Concat | nodes.Add):
+            if isinstance(node, nodes.Add) and getattr(node.left, "name", None) == "_bounded":
+                node.left = node.left.node  # type: ignore[attr-defined]  # One check covers `a + b + c`.
             return _filtered(node, "_bounded")
-        elif isinstance(node, nodes.Add):
-            left = node.left
-            terms = (
-                left
-                if isinstance(left, nodes.Filter) and left.name == "_added"
-                else _filtered(left, "_added")
-            )
-            terms.args.append(node.right)
-            return terms
         return node
 
 

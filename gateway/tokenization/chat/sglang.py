@@ -1,4 +1,4 @@
-"""A chat as SGLang hands it to a template when it generates."""
+"""Reshapes a chat for a template as SGLang does when it generates."""
 
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery
@@ -16,7 +16,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     tools = _tools(query)
     template = templates.tool_use if tools else templates.default
     given, media = without_media(query.messages)
-    as_parts = template.finding(sglang_passes_parts)
+    as_parts = template.analysis(sglang_passes_parts)
     messages = [_message(message, as_parts) for message in given]
     prefill = _take_final_answer(messages, query)
     variables = {
@@ -35,7 +35,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
             raise
         # SGLang tries again with bare functions, which some templates expect.
         text = template.render({**variables, "tools": [tool["function"] for tool in tools]})
-    return Prompt(text, media=media, prefill=prefill)
+    return Prompt([text, prefill] if prefill else [text], media=media)
 
 
 def _options(query: ChatQuery) -> Json:

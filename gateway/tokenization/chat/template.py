@@ -1,15 +1,13 @@
 """A compiled chat template."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import cache
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError, TemplateSyntaxError
 
 from gateway.core.errors import SetupError, invalid_request
+from gateway.tokenization.budget import OverBudgetError
 from gateway.tokenization.chat import sandbox
-from gateway.tokenization.haste import TooCostlyError
-
-T = TypeVar("T")
 
 _BASE_SECONDS = 0.5
 _SECONDS_PER_MESSAGE = 0.001
@@ -21,7 +19,8 @@ class ChatTemplate:
         self.source = source
         self.named_tokens = named_tokens
         self.tokenizer_adds_bos = tokenizer_adds_bos
-        self._findings: dict[Callable[[ChatTemplate], Any], Any] = {}
+        self.analysis = cache(lambda analyse: analyse(self))
+        """Calls a function on this template once, and remembers the result."""
         try:
             self._render = sandbox.compile_template(source)
         except TemplateSyntaxError as error:
@@ -33,22 +32,15 @@ class ChatTemplate:
         seconds = min(_BASE_SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"]), _MAX_SECONDS)
         try:
             return self._render(variables, seconds)
-        except TooCostlyError:
+        except OverBudgetError:
             raise
         except Exception as error:  # A template is a program, and can fail in any way that Python can.
             cause = str(error) if isinstance(error, TemplateError) else f"{type(error).__name__}: {error}"
             cause = cause[:500].encode(errors="replace").decode()
             raise invalid_request(f"The chat template refused this request: {cause}", "messages") from None
 
-    def finding(self, examine: Callable[["ChatTemplate"], T]) -> T:
-        """What `examine` says of this template, worked out once."""
-        if examine not in self._findings:
-            self._findings[examine] = examine(self)
-        found: T = self._findings[examine]
-        return found
-
 
 class ChatTemplates(NamedTuple):
     default: ChatTemplate
     tool_use: ChatTemplate
-    """For requests with tools. Few models have one that is not `default`."""
+    """For requests with tools. For most models it is the same as `default`."""

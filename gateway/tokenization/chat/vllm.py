@@ -1,4 +1,4 @@
-"""A chat as vLLM, and transformers inside it, hand it to a template."""
+"""Reshapes a chat for a template as vLLM and transformers do."""
 
 from typing import Any
 
@@ -35,20 +35,16 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     messages, media = _messages(query.messages, template)
     variables = {**template.named_tokens, **options, "messages": messages}
     if query.continue_final_message:
-        return Prompt(_render_open_ended(template, variables), media=media)
-    return Prompt(template.render(variables), media=media)
+        return Prompt([_render_open_ended(template, variables)], media=media)
+    return Prompt([template.render(variables)], media=media)
 
 
 def _messages(given: list[Json], template: ChatTemplate) -> tuple[list[Json], int]:
     """The messages as the template gets them, and how many media parts were left out."""
-    as_parts = template.finding(vllm_passes_parts)
-    if not as_parts and request.is_plain(given):
-        system = (message["content"] for message in given if message["role"] == "system")
-        if not any(text.startswith(_BILLING_HEADER) for text in system):
-            return [{"role": message["role"], "content": message["content"]} for message in given], 0
+    as_parts = template.analysis(vllm_passes_parts)
     given, media = without_media(given)
     messages = [_message(message, as_parts) for message in given]
-    if "developer" in [m["role"] for m in messages] and not template.finding(_knows_developer):
+    if "developer" in [m["role"] for m in messages] and not template.analysis(_knows_developer):
         messages = _developer_as_system(messages)
     return messages, media
 
@@ -166,7 +162,7 @@ def _without_billing_header(parts: list[Json]) -> list[Json]:
 
 
 def _tool_call(call: Json) -> Json:
-    """The order of keys shows wherever a template prints a call as JSON."""
+    """Keeps vLLM's order of keys, which matters when a template prints a call as JSON."""
     function = request.function_of(call, "messages")
     if not all(
         isinstance(value, str) for value in (call.get("id"), call.get("type"), function.get("arguments"))
@@ -186,7 +182,7 @@ def _knows_developer(template: ChatTemplate) -> bool:
 
 
 def _developer_as_system(messages: list[Json]) -> list[Json]:
-    """Developers become the system, which then speaks once, at the start."""
+    """Merges all system and developer messages into one system message at the start."""
     system = [message for message in messages if message["role"] in ("system", "developer")]
     others = [message for message in messages if message["role"] not in ("system", "developer")]
     if len(system) == 1 and system[0] is messages[0]:
@@ -213,5 +209,5 @@ def _render_open_ended(template: ChatTemplate, variables: Json) -> str:
     if not mark or final.strip() not in text:
         message = "The chat template does not print the final message, so it cannot be continued."
         raise invalid_request(message, "continue_final_message")
-    # A template that trimmed the space after the mark would have trimmed the message's own.
+    # If the template trimmed the space after the mark, it also trims the end of the message.
     return text if rest.startswith(" ") else text.rstrip()

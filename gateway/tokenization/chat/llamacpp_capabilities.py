@@ -1,4 +1,4 @@
-"""What llama.cpp concludes about a template, which it does by running it on small conversations."""
+"""Finds a template's capabilities as llama.cpp does: by rendering small conversations with it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ _TOOL = {"type": "function", "function": {"name": "find", "description": "Finds"
 
 
 @dataclass(frozen=True, slots=True)
-class Abilities:
+class Capabilities:
     strings: bool
     """It takes a message's content as a string."""
     parts: bool
     """It treats content as a list, even when given a string."""
-    content_in_doubt: bool
-    """llama.cpp's probe for the two above has a null tool, on which its Jinja may trip, as ours does."""
+    content_is_uncertain: bool
+    """The template fails on a null tool. llama.cpp's probe has one, so its result may differ from ours."""
     system_role: bool
     object_arguments: bool
     reasoning: bool
@@ -34,7 +34,7 @@ class Abilities:
 
 
 class _WatchedText(str):
-    """A string that notes being used as a list. llama.cpp's Jinja cannot loop over one."""
+    """A string that records whether it was used as a list. llama.cpp's Jinja cannot loop over one."""
 
     used_as_list = False
 
@@ -58,17 +58,17 @@ class _WatchedMessage(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
 
-def probe(template: ChatTemplate) -> Abilities:
+def probe(template: ChatTemplate) -> Capabilities:
     text = _WatchedText("Hello")
     takes_strings = _try(template, [{"role": "user", "content": text}]) is not None
     system = _WatchedMessage(role="system", content="Be brief.")
     _try(template, [system, _USER], tools=[])
     prints_reasoning = _prints(template, reasoning_content=_MARK)
     prints_thinking = _prints(template, thinking=_MARK)
-    return Abilities(
+    return Capabilities(
         strings=takes_strings,
         parts=text.used_as_list,
-        content_in_doubt=takes_strings and _try(template, [_USER], tools=[None]) is None,
+        content_is_uncertain=takes_strings and _try(template, [_USER], tools=[None]) is None,
         system_role=system.content_read,
         object_arguments=_prints_object_arguments(template),
         reasoning=prints_reasoning or prints_thinking or _handles_thinking(template),

@@ -1,0 +1,24 @@
+"""A CPU and size budget for work on the event loop. Work that exceeds it is started again in a thread."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+
+SECONDS = 0.01
+CHARACTERS = 2**20
+
+has_budget = ContextVar("has_budget", default=False)
+
+
+class OverBudgetError(Exception):
+    """A template has used `SECONDS` of CPU, or has printed more than `CHARACTERS`."""
+
+
+def run_with_budget(work: Callable[..., T], *arguments: object) -> T:
+    before = has_budget.set(True)
+    try:
+        return work(*arguments)
+    finally:
+        has_budget.reset(before)
