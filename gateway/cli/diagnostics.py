@@ -11,12 +11,12 @@ from gateway.core.patterns import is_pattern
 from gateway.core.tokens import PromptQuery, Tokenized
 from gateway.counting.counter import TokenCounter
 from gateway.counting.prompts import Prompts, conversation
-from gateway.counting.source import TokenSource
 from gateway.endpoints.generation import CHAT
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.openai.queries import chat_query
 from gateway.protocols.payload import Payload
 from gateway.routing.catalog import Model, Target
+from gateway.tokenization.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 TIMEOUT = 60.0

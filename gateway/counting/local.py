@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
-from gateway.counting.source import TokenSource
 from gateway.tokenization.base import TextTokenizer
 from gateway.tokenization.budget import OverBudgetError, run_with_budget
 from gateway.tokenization.chat.final_message import check_for_llamacpp
 from gateway.tokenization.offsets import Offsets
+from gateway.tokenization.source import TokenSource
 from gateway.tokenization.styles import RenderStyle
 
 if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.

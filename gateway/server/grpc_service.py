@@ -15,7 +15,6 @@ from gateway.core.errors import GatewayError, SetupError, bad_backend_response
 from gateway.core.offload import offload_if_large
 from gateway.core.tokens import PromptQuery
 from gateway.counting.counter import TokenCounter
-from gateway.counting.source import SOURCE_HEADER
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.pipeline.downstream import InProcessDownstream
@@ -24,6 +23,7 @@ from gateway.protocols.errors import MALFORMED
 from gateway.protocols.grpc_tokenizer import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
 from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
 from gateway.protocols.grpc_tokenizer.status import status_code
+from gateway.tokenization.source import SOURCE_HEADER
 from gateway.wire.json_object import JsonObject
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"

@@ -9,13 +9,13 @@ from yarl import URL
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Origin
-from gateway.counting.source import TokenSource
 from gateway.counting.trust import PromptKind
 from gateway.endpoints.generation import CHAT
 from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model, Target
 from gateway.routing.pool import Pool, Replica
 from gateway.telemetry.metrics import Metrics
+from gateway.tokenization.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 
