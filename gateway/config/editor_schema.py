@@ -3,10 +3,12 @@
 import ast
 import inspect
 import re
+import sys
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from gateway.config import schema
+from gateway.config.schema import Config, Settings
 from gateway.config.yaml_reader import EXTENSION_PREFIX
 
 _Schema = dict[str, Any]
@@ -18,12 +20,13 @@ _TEXT = ["string", "number", "boolean"]
 
 
 def json_schema() -> _Schema:
-    root = schema.Config.model_json_schema()
-    descriptions = _descriptions()
+    root = Config.model_json_schema()
+    classes = {cls.__name__: cls for cls in _subclasses(Settings)}
+    descriptions = _descriptions(classes.values())
     for name, section in (("Config", root), *root["$defs"].items()):
         section.pop("description", None)
         for key, setting in section["properties"].items():
-            owner = next(cls for cls in getattr(schema, name).__mro__ if (cls.__name__, key) in descriptions)
+            owner = next(cls for cls in classes[name].__mro__ if (cls.__name__, key) in descriptions)
             setting["description"] = descriptions[owner.__name__, key]
             setting.pop("title", None)
             _loosen(setting)
@@ -38,11 +41,18 @@ def json_schema() -> _Schema:
     }
 
 
-def _descriptions() -> dict[tuple[str, str], str]:
+def _subclasses(base: type[Settings]) -> Iterator[type[Settings]]:
+    for cls in base.__subclasses__():
+        yield cls
+        yield from _subclasses(cls)
+
+
+def _descriptions(classes: Iterable[type]) -> dict[tuple[str, str], str]:
     """Each setting's docstring. pydantic's `use_attribute_docstrings` would add 50 ms to every start."""
     return {
         (cls.name, ast.unparse(setting.target)): " ".join(ast.literal_eval(following.value).split())
-        for cls in ast.parse(inspect.getsource(schema)).body
+        for module in {cls.__module__ for cls in classes}
+        for cls in ast.parse(inspect.getsource(sys.modules[module])).body
         if isinstance(cls, ast.ClassDef)
         for setting, following in pairwise(cls.body)
         if isinstance(setting, ast.AnnAssign) and isinstance(following, ast.Expr)

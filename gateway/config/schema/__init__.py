@@ -1,0 +1,44 @@
+"""The settings of the YAML file. A loaded `Config` is immutable, complete and consistent.
+
+The docstring under each setting is what editors show for it.
+"""
+
+from gateway.config.schema.access import BudgetSettings, KeySettings, LimitSettings, StoreSettings
+from gateway.config.schema.backends import (
+    AnyBackendSettings,
+    AzureSettings,
+    BackendSettings,
+    BedrockSettings,
+    EmbeddedSettings,
+    PlainSettings,
+    TimeoutSettings,
+    VertexSettings,
+)
+from gateway.config.schema.base import Settings
+from gateway.config.schema.models import BodyEdits, ModelSettings, Price, TargetSettings, TokenSettings, When
+from gateway.config.schema.root import Config
+from gateway.config.schema.server import ServerSettings
+
+__all__ = [
+    "AnyBackendSettings",
+    "AzureSettings",
+    "BackendSettings",
+    "BedrockSettings",
+    "BodyEdits",
+    "BudgetSettings",
+    "Config",
+    "EmbeddedSettings",
+    "KeySettings",
+    "LimitSettings",
+    "ModelSettings",
+    "PlainSettings",
+    "Price",
+    "ServerSettings",
+    "Settings",
+    "StoreSettings",
+    "TargetSettings",
+    "TimeoutSettings",
+    "TokenSettings",
+    "VertexSettings",
+    "When",
+]

@@ -1,0 +1,81 @@
+"""The `backends` section."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from gateway.config import values
+from gateway.config.schema.base import Settings
+from gateway.config.values import Duration
+
+
+class TimeoutSettings(Settings):
+    connect: Duration = 5.0
+    """How long opening a connection may take."""
+    first_byte: Duration = 600.0
+    """How long the backend may take to begin its answer."""
+    idle: Duration = 300.0
+    """How long the backend may pause within its answer."""
+
+
+class BackendSettings(Settings):
+    type: str
+    """The engine or provider."""
+    url: values.HttpUrl | None = None
+    """The base URL. Engines and azure need one; other providers have a default."""
+    api_key: values.HeaderValue | None = None
+    """The gateway's own key for this backend."""
+    api_key_file: Path | None = None
+    """A file that is read into api_key."""
+    headers: dict[values.SentHeaderName, values.HeaderValue] = {}
+    """Sent with every request to this backend."""
+    timeouts: TimeoutSettings = TimeoutSettings()
+    """Limits on waiting. There is none on total time."""
+    discover: Literal["dns"] | None = None
+    """With dns, every address of the URL's host is a replica."""
+
+
+class PlainSettings(BackendSettings):
+    type: Literal["openai", "vllm", "sglang", "llamacpp", "ollama", "anthropic", "gemini"]
+
+
+class AzureSettings(BackendSettings):
+    type: Literal["azure"]
+    api_version: values.UrlComponent | None = None
+    """The dated version of Azure's API, such as 2024-10-21."""
+
+
+class VertexSettings(BackendSettings):
+    type: Literal["vertex"]
+    project: values.UrlComponent
+    """The Google Cloud project."""
+    region: values.UrlComponent = "global"
+    """The location, such as us-central1."""
+    api: Literal["anthropic"] | None = None
+    """With anthropic, speak Claude's own format instead of Gemini's."""
+
+
+class BedrockSettings(BackendSettings):
+    type: Literal["bedrock"]
+    region: values.UrlComponent
+    """The AWS region, such as us-east-1."""
+    api: Literal["anthropic"] | None = None
+    """With anthropic, speak Claude's own format instead of Converse."""
+
+
+class EmbeddedSettings(BackendSettings):
+    type: Literal["embedded"]
+
+
+def _lower_type(data: Any) -> Any:
+    """pydantic picks the class by `type` before `Settings._normalize` runs."""
+    has_type = isinstance(data, dict) and isinstance(data.get("type"), str)
+    return {**data, "type": data["type"].lower()} if has_type else data
+
+
+AnyBackendSettings = Annotated[
+    PlainSettings | AzureSettings | VertexSettings | BedrockSettings | EmbeddedSettings,
+    Field(discriminator="type"),
+    BeforeValidator(_lower_type),
+]

@@ -1,0 +1,82 @@
+"""The `models` section."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from gateway.config import values
+from gateway.config.schema.base import Settings
+from gateway.config.values import Name, PositiveInt, Usd
+
+
+class Price(Settings):
+    input: Usd
+    """USD per million prompt tokens."""
+    output: Usd = 0.0
+    """USD per million generated tokens."""
+    cached_input: Usd | None = None
+    """USD per million prompt tokens read from a cache. The default is the input price."""
+    cache_write: Usd | None = None
+    """USD per million prompt tokens written to a cache. The default is the input price."""
+
+
+class When(Settings):
+    headers: Annotated[dict[values.HeaderName, str], Field(min_length=1)]
+    """The headers that a request must have, with exactly these values."""
+
+
+class BodyEdits(Settings):
+    defaults: dict[values.BodyField, values.Json] = {}
+    """Fields to add where the request has none."""
+    set: dict[values.BodyField, values.Json] = {}
+    """Fields to set whatever the request says."""
+    remove: list[values.BodyField] = []
+    """Top-level fields to take out."""
+
+
+class TokenSettings(Settings):
+    """Settings that a target can set itself or inherit from its model."""
+
+    tokenizer: Name | None = None
+    """A Hugging Face model id, a folder, a tokenizer.json, tiktoken:ENCODING, characters, backend:NAME
+    or grpc:ADDRESS. Without one, the engine or provider is asked."""
+    chat_template: Path | None = None
+    """A Jinja file, for an engine that runs with another template than the tokenizer's."""
+    context_window: PositiveInt | None = None
+    """How many tokens fit. Without this, the engine is asked."""
+    price: Price | None = None
+    """USD per million tokens, for cost metrics and budgets."""
+
+
+class TargetSettings(TokenSettings):
+    backend: Name
+    """One of the names under backends."""
+    model: Name | None = None
+    """The model's name at the backend. The default is the name that the client sent."""
+    weight: Annotated[float, Field(ge=0, le=10**9)] = 1
+    """Its share of the traffic at its priority. With 0, it serves only when no other can."""
+    priority: int = 0
+    """Lower goes first; higher is a fallback."""
+    when: When | None = None
+    """Serve only matching requests. For those, it is tried before targets that have no condition."""
+    body: BodyEdits | None = None
+    """Changes to the body that is sent to the backend."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"backend": data} if isinstance(data, str) else data
+
+
+class ModelSettings(TokenSettings):
+    """After loading, the first-priority targets already hold the model's token settings."""
+
+    clamp_max_tokens: bool = False
+    """Lower a request's token maximum to what fits the context window."""
+    balance: Literal["weighted", "least_busy", "prefix"] = "weighted"
+    """How to choose among targets of one priority."""
+    attempts: PositiveInt = 3
+    """Backend calls per request, over all targets."""
+    targets: list[TargetSettings] = []
+    """Where requests go. With none, the model serves only the token routes."""

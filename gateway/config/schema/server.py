@@ -1,0 +1,39 @@
+"""The `server` section."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.config import values
+from gateway.config.schema.base import Settings
+from gateway.config.values import Duration
+
+
+class ServerSettings(Settings):
+    host: values.Host = "127.0.0.1"
+    """The address to listen on. Beyond loopback, this needs keys or allow_anonymous."""
+    port: values.Port = 8080
+    """The port to listen on. With 0, the system picks one."""
+    workers: Annotated[int, Field(gt=0, le=1024)] = 1
+    """How many processes serve. With several, limits need a store."""
+    max_body: values.Size = 64 * 2**20
+    """The largest request body, before and after decompression, such as 64MiB."""
+    max_buffered: values.Size = 2**30
+    """The request and answer bytes that one worker holds at once, after decompression. The default is
+    1GiB or four times max_body, whichever is larger."""
+    upload_timeout: Duration = 30.0
+    """How long a client may pause while sending a body."""
+    drain: values.DurationOrZero = 30.0
+    """How long requests may finish after SIGTERM."""
+    heartbeat: Duration = 15.0
+    """How long a stream may be quiet before the client gets an SSE comment."""
+    access_log: bool = True
+    """Log one line per request, never prompts or keys."""
+    allow_anonymous: bool = False
+    """Must be true to listen beyond loopback with no keys."""
+    admin_port: values.Port | None = None
+    """When set, /metrics moves to this port and needs no key there."""
+    admin_host: values.Host = "127.0.0.1"
+    """The address of admin_port."""
+    grpc: values.GrpcAddress | None = None
+    """Where to serve the gRPC tokenizer: unix:/path/to.socket or host:port."""
