@@ -3,20 +3,25 @@
 import asyncio
 import math
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 import grpc
+import msgspec
+from google.protobuf.message import DecodeError
 
-from gateway.core.errors import GatewayError, SetupError, bad_backend_response
+from gateway.core.errors import GatewayError, SetupError, bad_backend_response, invalid_request
 from gateway.core.offload import offload_if_large
 from gateway.core.tokens import PromptQuery
 from gateway.counting.counter import TokenCounter
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
+from gateway.limits.buffers import BufferQuota
 from gateway.pipeline.downstream import InProcessDownstream
 from gateway.pipeline.pipeline import Pipeline
 from gateway.protocols.errors import MALFORMED
@@ -27,11 +32,14 @@ from gateway.tokenization.source import SOURCE_HEADER
 from gateway.wire.json_object import JsonObject
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-Run: TypeAlias = Callable[[TokenEndpoint[Any], dict[str, Any]], Awaitable[Any]]
-"""Runs an endpoint on a body, for the caller and the model of the current call."""
+ToBody: TypeAlias = Callable[[Any], dict[str, Any]]
+"""Makes an endpoint's body from a request message."""
+Run: TypeAlias = Callable[[TokenEndpoint[Any], ToBody], Awaitable[Any]]
+"""Runs an endpoint for the current call. The message is read only after the caller has been admitted."""
 
 _SOCKET_MODE = 0o660
 _MAX_CALLS = 1024
+_READS_PER_CLIENT = 2
 _MAX_DETAILS = 600
 """Characters. Percent-encoded, they must fit the 8 KB of metadata that clients accept."""
 _IDS_AT_ONCE = 2**14
@@ -44,6 +52,7 @@ class GrpcService:
         self._address = address
         self._socket = Path(address.removeprefix("unix:")) if address.startswith("unix:") else None
         self._server: grpc.aio.Server | None = None
+        self._readers = WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def start(self) -> None:
         # gRPC shares a port by default, which would hide that another gateway has it.
@@ -69,7 +78,7 @@ class GrpcService:
 
     def _bind(self, server: grpc.aio.Server) -> None:
         if self._socket is not None:
-            _clear_the_way(self._socket)
+            _remove_stale_socket(self._socket)
         try:
             server.add_insecure_port(self._address)
         except RuntimeError:
@@ -78,40 +87,66 @@ class GrpcService:
             self._socket.chmod(_SOCKET_MODE)
 
     def _handler(self, method: "_Method") -> "grpc.RpcMethodHandler[Any, Any]":
-        async def handle(request: Any, context: Context) -> Any:
-            async def run(endpoint: TokenEndpoint[Any], body: dict[str, Any]) -> Any:
-                caller = self._caller({"model": request.model_name, **body}, context)
-                return await self._pipeline.call(
-                    _Labelled(endpoint.path, inner=endpoint, context=context), caller
-                )
+        async def handle(messages: AsyncIterator[bytes], context: Context) -> Any:
+            async def run(endpoint: TokenEndpoint[Any], to_body: ToBody) -> Any:
+                read_body = partial(self._read_body, messages, method.request, to_body)
+                downstream = _GrpcDownstream(context, self._socket is not None, read_body)
+                labelled = _Labelled(endpoint.path, inner=endpoint, context=context)
+                return await self._pipeline.call(labelled, downstream)
 
             try:
                 # At the client's own deadline, gRPC cancels this task.
                 async with asyncio.timeout(LONGEST_CALL):
-                    return await method.answer(request, run)
+                    return await method.answer(run)
             except TimeoutError:
                 await _abort(context, GatewayError(504, f"The call took longer than {LONGEST_CALL:g} s."))
             except GatewayError as error:
                 await _abort(context, error)
 
-        return grpc.unary_unary_rpc_method_handler(
-            handle, method.request.FromString, lambda response: response.SerializeToString()
+        # A unary call looks the same on the wire, but its handler runs only once the message has been read.
+        return grpc.stream_unary_rpc_method_handler(
+            handle, response_serializer=lambda response: response.SerializeToString()
         )
 
-    def _caller(self, body: dict[str, Any], context: Context) -> InProcessDownstream:
+    async def _read_body(
+        self, messages: AsyncIterator[bytes], request_type: Any, to_body: ToBody, quota: BufferQuota
+    ) -> bytes:
+        # A message's size is known only once it is in memory, so each client may send a few at a time.
+        async with self._readers.setdefault(quota.client, asyncio.Semaphore(_READS_PER_CLIENT)):
+            data = await anext(messages, b"")
+            quota.acquire(len(data))
+        return await offload_if_large(len(data), _to_json, data, request_type, to_body)
+
+
+class _GrpcDownstream(InProcessDownstream):
+    def __init__(
+        self, context: Context, is_trusted: bool, read_body: Callable[[BufferQuota], Awaitable[bytes]]
+    ) -> None:
         metadata = context.invocation_metadata() or ()
         headers = {name: value for name, value in metadata if isinstance(value, str)}
-        if self._socket is not None:
-            return InProcessDownstream(body, is_trusted=True, headers=headers)
-        offered = headers.get("authorization", "").strip()
-        secret = offered[7:].strip() if offered.lower().startswith("bearer ") else offered
-        host = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        return InProcessDownstream(
-            body, secret=secret or headers.get("x-api-key"), address=host, headers=headers
-        )
+        super().__init__(None, is_trusted=is_trusted, headers=headers)
+        self._read_body = read_body
+        if not is_trusted:
+            offered = headers.get("authorization", "").strip()
+            secret = offered[7:].strip() if offered.lower().startswith("bearer ") else offered
+            self.secret = secret or headers.get("x-api-key")
+            self.address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+
+    async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
+        return await self._read_body(quota)
 
 
-def _clear_the_way(path: Path) -> None:
+def _to_json(data: bytes, request_type: Any, to_body: ToBody) -> bytes:
+    if request_type is pb.RenderChatCompletionRequest:
+        chat.check_size(data)
+    try:
+        request = request_type.FromString(data)
+    except DecodeError:
+        raise invalid_request(f"The message is not a {request_type.__name__}.") from None
+    return msgspec.json.encode({"model": request.model_name, **to_body(request)})
+
+
+def _remove_stale_socket(path: Path) -> None:
     """Left to itself, gRPC would take the path away from a server that still listens there."""
     if not path.parent.is_dir():
         raise OSError("its folder does not exist")
@@ -191,29 +226,26 @@ async def _fill(field: Any, numbers: Sequence[int]) -> None:
         field.extend(numbers[start : start + _IDS_AT_ONCE])
 
 
-async def _tokenize(request: pb.TokenizeRequest, run: Run) -> pb.TokenizeResponse:
+async def _tokenize(run: Run) -> pb.TokenizeResponse:
     endpoint = _Offsets(f"/{SERVICE}/Tokenize", response=pb.TokenizeResponse(success=True))
-    await run(endpoint, {"prompt": request.input, "add_special_tokens": request.add_special_tokens})
+    await run(endpoint, lambda sent: {"prompt": sent.input, "add_special_tokens": sent.add_special_tokens})
     return endpoint.response
 
 
-async def _initialize(request: pb.InitializeTokenizerRequest, run: Run) -> pb.InitializeTokenizerResponse:
-    await run(_READINESS, {})
+async def _initialize(run: Run) -> pb.InitializeTokenizerResponse:
+    await run(_READINESS, lambda sent: {})
     return pb.InitializeTokenizerResponse(success=True)
 
 
-async def _render_completion(request: pb.RenderCompletionRequest, run: Run) -> pb.RenderCompletionResponse:
-    (answer,) = await run(RENDER_COMPLETION, {"prompt": request.prompt})
+async def _render_completion(run: Run) -> pb.RenderCompletionResponse:
+    (answer,) = await run(RENDER_COMPLETION, lambda sent: {"prompt": sent.prompt})
     response = pb.RenderCompletionResponse(request_id=answer["request_id"], success=True)
     await _fill(response.token_ids, answer["token_ids"])
     return response
 
 
-async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.RenderChatCompletionResponse:
-    if request.add_generation_prompt and not request.continue_final_message:
-        # Clients always set it, and here it means the same as unset, which no engine refuses.
-        request.ClearField("add_generation_prompt")
-    answer = await run(RENDER_CHAT, await offload_if_large(request.ByteSize(), chat.read_request, request))
+async def _render_chat(run: Run) -> pb.RenderChatCompletionResponse:
+    answer = await run(RENDER_CHAT, chat.read_request)
     try:
         features = chat.write_features(answer["features"]) if answer["features"] else None
     except MALFORMED:
@@ -229,7 +261,7 @@ async def _render_chat(request: pb.RenderChatCompletionRequest, run: Run) -> pb.
 class _Method:
     name: str
     request: Any
-    answer: Callable[[Any, Run], Awaitable[Any]]
+    answer: Callable[[Run], Awaitable[Any]]
 
 
 _METHODS = (

@@ -136,6 +136,40 @@ async def test_over_tcp_keys_and_their_limits_apply(serve):
     assert int(limited.trailing_metadata()["retry-after"]) > 0
 
 
+async def test_the_key_and_its_limits_are_checked_before_the_message_is_read(serve, cleanup):
+    address = f"127.0.0.1:{free_port()}"
+    call = await serve({**CHARACTERS, "keys": KEYS}, address)
+    channel = await cleanup.enter_async_context(grpc.aio.insecure_channel(address))
+    without_a_message = channel.stream_unary("/tokenization.TokenizationService/RenderChatCompletion")
+    key = [("authorization", "team-secret")]
+
+    assert await without_a_message().code() == StatusCode.UNAUTHENTICATED
+    for _ in range(2):
+        await call("InitializeTokenizer", key)
+    assert await without_a_message(metadata=key).code() == StatusCode.RESOURCE_EXHAUSTED
+
+
+@pytest.mark.parametrize(
+    ("message", "words"),
+    [
+        pytest.param(b"\x12\x00" * 3_000_000, "more than 1000000", id="messages"),
+        pytest.param(b"\x92\x00\x02\x0a\x00" * 3_000_000, "more than 1000000", id="padded tags"),
+        pytest.param(
+            pb.RenderChatCompletionRequest(tools_json=json.dumps([[]] * 3_000_000)).SerializeToString(),
+            "more than 1000000",
+            id="tools",
+        ),
+        pytest.param(b"\x12\x7f", "not a RenderChatCompletionRequest", id="truncated"),
+    ],
+)
+async def test_a_message_that_is_broken_or_has_too_many_parts_is_refused(serve, path, message, words):
+    await serve(CHARACTERS)
+    async with grpc.aio.insecure_channel(f"unix:{path}") as channel:
+        send = channel.unary_unary("/tokenization.TokenizationService/RenderChatCompletion")
+        error = await failure(send(message, compression=grpc.Compression.Gzip))
+    assert (error.code(), words in error.details()) == (StatusCode.INVALID_ARGUMENT, True)
+
+
 async def test_a_socket_is_guarded_by_its_mode_and_replaces_a_stale_one(serve, path):
     with socket.socket(socket.AF_UNIX) as stale:
         stale.bind(str(path))

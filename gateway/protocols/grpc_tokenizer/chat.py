@@ -7,9 +7,18 @@ import msgspec
 from gateway.core.errors import invalid_request, unsupported
 from gateway.core.tokens import ChatQuery
 from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
+from gateway.wire.json_limits import MAX_NODES
 
 _MESSAGE_FIELDS = frozenset({"role", "content", "tool_calls"})
 _OPTIONS_WITHOUT_A_FIELD = ("reasoning_effort", "documents")
+_REPEATED_TAG_ENDS = b"\x12\x1a\x00"
+"""The last byte of the tag of a message or a content part: as it is usually written, or padded."""
+
+
+def check_size(data: bytes) -> None:
+    """Refuse before parsing, which turns the two bytes of an empty message into hundreds."""
+    if len(data) - len(data.translate(None, _REPEATED_TAG_ENDS)) > MAX_NODES:
+        raise invalid_request(f"The chat has more than {MAX_NODES} messages, parts and fields.", "messages")
 
 
 def read_request(request: pb.RenderChatCompletionRequest) -> dict[str, Any]:
@@ -19,7 +28,9 @@ def read_request(request: pb.RenderChatCompletionRequest) -> dict[str, Any]:
         body["tools"] = _parse(request.tools_json, "tools_json")
     if request.chat_template:
         body["chat_template"] = request.chat_template
-    if request.HasField("add_generation_prompt"):
+    # Clients always set it. True is left out, which means the same and which no engine refuses.
+    is_default = request.add_generation_prompt and not request.continue_final_message
+    if request.HasField("add_generation_prompt") and not is_default:
         body["add_generation_prompt"] = request.add_generation_prompt
     if request.continue_final_message:
         body["continue_final_message"] = True
@@ -110,9 +121,10 @@ def _write_part(part: Any) -> pb.ContentPart:
     raise unsupported("A gRPC tokenizer takes only text and image_url parts.", "messages")
 
 
-def _parse(text: str, field: str) -> Any:
+def _parse(text: str, field: str) -> msgspec.Raw:
+    """It stays undecoded until the pipeline has checked the size of the whole body."""
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.MsgspecError, RecursionError):
         raise invalid_request(f"{field} is not valid JSON.", field) from None
 
