@@ -11,7 +11,7 @@ from gateway.cli.backend_flags import BackendFlags
 from gateway.config.schema import Config
 from gateway.core.errors import SetupError
 from gateway.core.patterns import is_pattern
-from gateway.server.memory import tune_the_allocator
+from gateway.server.memory import configure_malloc
 from gateway.server.reloading import ConfigSource
 from gateway.server.service import Service
 from gateway.server.sockets import open_listeners
@@ -29,7 +29,7 @@ There is no ./{DEFAULT_CONFIG}. Choose what to serve:
 
 def run(arguments: Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # By default, SIGHUP during startup ends the process.
-    tune_the_allocator()
+    configure_malloc()
     source = _source(arguments)
     config = source.load()
     listeners = open_listeners(config.server, config.server.workers)

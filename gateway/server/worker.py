@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
-from gateway.server.memory import keep_collecting, settle_in
+from gateway.server.memory import collect_cycles, freeze_startup_objects
 from gateway.server.reloading import ConfigSource, watch
 from gateway.server.service import Service
 
@@ -32,13 +32,13 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
 
     async def serve() -> None:
         await service.start()
-        settle_in()
+        freeze_startup_objects()
         report(service.config)
         async for config in watch(service, source, sighup):
             report(config)
 
     serving = asyncio.create_task(serve())
-    collecting = asyncio.create_task(keep_collecting())
+    collecting = asyncio.create_task(collect_cycles())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
     loop.add_signal_handler(signal.SIGHUP, sighup.set)
