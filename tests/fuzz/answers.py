@@ -69,7 +69,7 @@ def check_failure(kind, value, random):
     status = random.choice((400, 403, 429, 500, 599))
     response = HttpResponse(status, {"x-amzn-errortype": "a#ThrottlingException:b"}, None, Timeouts(), 0.0)
     for backend, _ in BACKENDS.values():
-        check_error(backend.redact(backend.read_error(response, body)))
+        check_error(backend.redact(backend.profile.read_error(response, body)))
 
 
 def check_embeddings(backend, value, random):

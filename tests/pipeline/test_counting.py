@@ -269,3 +269,18 @@ async def test_completions_do_not_vouch_for_a_wrong_template_on_real_llamacpp(ll
         await running.post("/v1/completions", {"prompt": "Hello", "max_tokens": 1})
     answer = await running.post("/tokenize", {"messages": HI})
     assert (answer.json["count"], answer.headers["x-gateway-token-source"]) == (HI_TOKENS, "engine")
+
+
+async def test_a_count_that_is_wrong_now_and_then_is_distrusted_by_its_rate(backend, gateway):
+    fake = await backend()
+    running = await gateway(one_backend(fake.url, model=COUNTED))
+
+    async def sources(*errors):
+        found = []
+        for error in errors:
+            fake.handler = says(used=usage(HI_TOKENS + error))
+            found.append((await running.chat()).headers["x-gateway-token-source"])
+        return found
+
+    assert await sources(*[0, 0, 5] * 8) == ["local"] * 9 + ["estimate"] * 15
+    assert await sources(*[0] * 10) == ["estimate"] * 9 + ["local"]
