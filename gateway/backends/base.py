@@ -56,9 +56,7 @@ class Backend(ABC):
             api = request.api.name.lower()
             raise unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {api}.")
         payload = Payload(request, codec, model, codec.encode(request, model))
-        if edits is not None:
-            payload.body = _apply_edits(payload, edits)
-        return payload
+        return payload if edits is None else payload.with_body(_apply_edits(payload, edits))
 
     @abstractmethod
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:

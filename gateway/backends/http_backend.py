@@ -4,7 +4,6 @@ import copy
 import re
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from operator import attrgetter
 from typing import Self
 
@@ -67,7 +66,7 @@ class HttpBackend(Backend):
         for rewrite in applied:
             body = rewrite.change(body)
         while True:
-            sent = payload if body is payload.body else replace(payload, body=body)
+            sent = payload.with_body(body)
             try:
                 response = await self.client.send("POST", path, bytes(make_body(sent)), headers)
             except GatewayError as error:

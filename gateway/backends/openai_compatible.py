@@ -74,7 +74,7 @@ class OpenAICompatible(HttpBackend):
         if len(given) > 1:
             maximum = next((value for value in map(body.get, given) if value is not None), None)
             if conflicting := [name for name in given if body.get(name) not in (None, maximum)]:
-                payload.body = body.changed(dict.fromkeys(conflicting, maximum))
+                return payload.with_body(body.changed(dict.fromkeys(conflicting, maximum)))
         return payload
 
     async def models(self) -> list[ModelInfo] | None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from gateway.backends.base import Backend
 from gateway.config.schema import BodyEdits
@@ -28,8 +29,7 @@ NeedsExact: TypeAlias = Callable[[list[Tokenized] | None], Awaitable[bool]]
 """Given the tokenizer's estimate, if it made one: is an exact count worth a call to the backend?"""
 
 
-@dataclass(slots=True)
-class TargetSources:
+class TargetSources(Struct):
     tokenizer: TokenSource | None
     """The one that the configuration names."""
     engine_of: Callable[[Backend], TokenSource | None]
@@ -37,8 +37,7 @@ class TargetSources:
     trust: CountTrust
 
 
-@dataclass(slots=True)
-class TokenCounter:
+class TokenCounter(Struct):
     """Made for one request and one replica."""
 
     sources: TargetSources

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
@@ -37,8 +37,7 @@ _READ_BUT_NOT_COUNTED = frozenset(
 )
 
 
-@dataclass(slots=True)
-class ParsedRequest(Generic[Content]):
+class ParsedRequest(Struct, Generic[Content]):
     body: JsonObject
     model: str
     """As the client named it."""

@@ -13,6 +13,7 @@ _FALLBACK_FIELDS = ("fallbacks", "models", "context_window_fallbacks", "content_
 """Anthropic's, OpenRouter's and LiteLLM's."""
 _ADAPTER_FIELDS = ("lora_path",)
 """SGLang's. An adapter answers in place of the model, so it uses no further tokens."""
+_ALL_FIELDS = frozenset({*_FALLBACK_FIELDS, *_ADAPTER_FIELDS, "tools", "input"})
 
 
 @dataclass(slots=True)
@@ -25,6 +26,8 @@ class OtherModel:
 
 def other_models(body: JsonObject) -> list[OtherModel]:
     found: list[OtherModel] = []
+    if _ALL_FIELDS.isdisjoint(body.names()):
+        return found
     for other in _find(body):
         if len(found) == MAX_OTHER_MODELS:
             raise invalid_request(

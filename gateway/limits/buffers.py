@@ -22,6 +22,8 @@ class BufferUsage:
 class BufferQuota:
     """One request's bytes. It must be closed."""
 
+    __slots__ = ("_max_buffered", "_size", "_usage", "client")
+
     def __init__(self, usage: BufferUsage, max_buffered: int) -> None:
         self.client = ""
         """Whose share it counts against. Set it before acquiring anything."""
@@ -31,20 +33,19 @@ class BufferQuota:
 
     def acquire(self, size: int) -> None:
         """Call before holding `size` more bytes. Raises `overloaded` if there is no room for them now."""
-        if not size:
-            return
-        if self._size + size > self._max_buffered * CLIENT_SHARE:
+        usage = self._usage
+        own = usage.by_client.get(self.client, 0)
+        if own + size <= (self._max_buffered - (usage.total - own)) * CLIENT_SHARE:
+            usage.by_client[self.client] = own + size
+            usage.total += size
+            self._size += size
+        elif self._size + size > self._max_buffered * CLIENT_SHARE:
             message = (
                 "The request and its answer need more memory than server.max_buffered allows one client."
             )
             raise GatewayError(413, message, code="request_too_large")
-        usage = self._usage
-        own = usage.by_client.get(self.client, 0)
-        if own + size > (self._max_buffered - (usage.total - own)) * CLIENT_SHARE:
+        elif size:
             raise overloaded("it has no room for more of this client's data (server.max_buffered)")
-        usage.by_client[self.client] = own + size
-        usage.total += size
-        self._size += size
 
     def release(self, size: int) -> None:
         usage = self._usage

@@ -1,19 +1,14 @@
 """One try at one target."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from msgspec import Struct, field
 
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
+from gateway.protocols.stream import StreamCodec
 from gateway.routing.candidate import Candidate
 from gateway.telemetry.metrics import Metrics
-
-if TYPE_CHECKING:
-    from gateway.pipeline.streaming import StreamPump
 
 _OUTCOME_OF_CODE: dict[str | None, str] = {
     "backend_timeout": "timeout",
@@ -24,10 +19,11 @@ _OUTCOME_OF_CODE: dict[str | None, str] = {
 }
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """The send stage fills it in as it goes, so that it is complete however that stage ends."""
 
+    earlier_calls: int
+    """The calls to backends that this request has made before."""
     backend: Backend | None = None
     """None if a tokenizer answered without the target's backend."""
     request_model: str | None = None
@@ -35,8 +31,10 @@ class Attempt:
     """False if the answer came from a tokenizer or a cache."""
     headers: dict[str, str] = field(default_factory=dict)
     """For the client."""
-    stream: StreamPump | None = None
+    stream: StreamCodec | None = None
     """Set once the client has been sent a 200. From then on nothing is retried, and errors are events."""
+    held: bytearray = field(default_factory=bytearray)
+    """Output of the stream that the client has not been sent."""
     first_token: float | None = None
     response_model: str | None = None
     reported: Usage | None = None
@@ -45,6 +43,10 @@ class Attempt:
     """What is charged: the reported usage, with estimates for what it lacks."""
     cost: float | None = None
     tokenized: list[Tokenized] | None = None
+
+    @property
+    def calls(self) -> int:
+        return self.earlier_calls + self.called_backend
 
     def begin_call(self, candidate: Candidate, metrics: Metrics) -> None:
         self.backend, self.request_model, self.called_backend = candidate.backend, candidate.model, True

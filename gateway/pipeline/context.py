@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
+
+from msgspec import Struct, field
 
 from gateway.auth.keys import Key
 from gateway.endpoints.base import Endpoint, ParsedRequest
@@ -20,8 +21,7 @@ from gateway.telemetry.trace import Trace
 from gateway.wire.json_object import JsonObject
 
 
-@dataclass(slots=True)
-class RequestContext:
+class RequestContext(Struct):
     endpoint: Endpoint
     downstream: Downstream
     snapshot: Snapshot
@@ -38,12 +38,18 @@ class RequestContext:
     body: JsonObject | None = None
     request: ParsedRequest[Any] | None = None
     model: Model | None = None
-    attempts: list[Attempt] = field(default_factory=list)
+    attempt: Attempt | None = None
+    """The latest one."""
 
     @property
     def client(self) -> str:
         """Tells one client from another: its key's name or, without keys, its address."""
         return self.key.name if self.key else self.downstream.address or ""
+
+    def begin_attempt(self) -> Attempt:
+        attempt = Attempt(earlier_calls=self.attempt.calls if self.attempt else 0)
+        self.attempt = attempt
+        return attempt
 
     def keep_output(self, data: bytes) -> None:
         """Keep what the client is sent, if a span will show it."""
@@ -54,12 +60,11 @@ class RequestContext:
         headers = {"x-request-id": self.request_id}
         if self.reservation is not None:
             headers.update(self.reservation.headers)
-        if self.attempts:
-            last = self.attempts[-1]
+        if (last := self.attempt) is not None:
             headers.update(last.headers)
             if last.backend is not None:
                 headers["x-gateway-backend"] = last.backend.name
-                headers["x-gateway-attempts"] = str(self._backend_calls())
+                headers["x-gateway-attempts"] = str(last.calls)
         return headers
 
     def to_record(self, response: Response | None) -> Record:
@@ -81,15 +86,11 @@ class RequestContext:
             record.original_model, record.stream = self.request.model, self.request.stream
         if response is not None:
             record.status, record.error = response.error.status if response.error else 200, response.error
-        if self.attempts:
-            last = self.attempts[-1]
-            record.attempts, record.first_token = self._backend_calls(), last.first_token
+        if (last := self.attempt) is not None:
+            record.attempts, record.first_token = last.calls, last.first_token
             record.response_model, record.tokenized = last.response_model, last.tokenized
             record.usage, record.cost = last.usage, last.cost
             if last.backend is not None:
                 record.backend, record.provider = last.backend.name, last.backend.provider
                 record.request_model = last.request_model
         return record
-
-    def _backend_calls(self) -> int:
-        return sum([attempt.called_backend for attempt in self.attempts])

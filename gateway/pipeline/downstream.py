@@ -41,8 +41,7 @@ class Downstream(Protocol):
         """Send as much of `body` as could make the gateway wait for the client, and return the rest."""
 
 
-@dataclass(slots=True)
-class Response:
+class Response(msgspec.Struct):
     """What is left to send when the pipeline has finished."""
 
     headers: dict[str, str]

@@ -1,8 +1,9 @@
 """The stages in which generating differs from answering a token route."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from gateway.core.errors import GatewayError
 from gateway.limits.estimate import UsageEstimate
@@ -11,8 +12,7 @@ from gateway.routing.candidate import Candidate
 from gateway.routing.retry_plan import RetryPlan
 
 
-@dataclass(slots=True)
-class PreparedRequest:
+class PreparedRequest(Struct):
     """A request that is ready for one target."""
 
     estimate: UsageEstimate
@@ -37,5 +37,5 @@ class Handler(ABC, Generic[Prepared]):
     async def send(self, candidate: Candidate, prepared: Prepared, attempt: Attempt) -> bytes:
         """Returns a plain answer, or the end of a stream."""
 
-    async def answer_without_target(self, failure: GatewayError) -> tuple[Attempt, bytes]:
+    async def answer_without_target(self, failure: GatewayError) -> bytes:
         raise failure

@@ -14,7 +14,6 @@ from gateway.core.headers import to_forward
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, ParsedRequest, TokenEndpoint
 from gateway.limits.buffers import BufferQuota, BufferUsage
-from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
 from gateway.pipeline.generation import GenerationHandler
@@ -71,14 +70,14 @@ class Pipeline:
                     if context.reservation is not None:
                         await context.reservation.reserve(prepared.estimate)
                 except GatewayError as error:
-                    if not context.attempts:
+                    if context.attempt is None:
                         raise
                     plan.rule_out(candidate, error)
                     continue
 
                 # Pick the replica, now that the tokens are known and the request may start, and send.
                 candidate = plan.pick(candidate)
-                context.attempts.append(attempt := Attempt())
+                attempt = context.begin_attempt()
                 try:
                     answer = await handler.send(candidate, prepared, attempt)
                 except GatewayError as error:
@@ -91,9 +90,7 @@ class Pipeline:
                     return answer
 
         # No target served it. That is an error, unless a token route can answer without one.
-        attempt, answer = await handler.answer_without_target(plan.failure())
-        context.attempts.append(attempt)
-        return answer
+        return await handler.answer_without_target(plan.failure())
 
     async def serve(self, endpoint: Endpoint, downstream: Downstream) -> Response:
         """Handle a request, then report and settle it. Raises only if the client has left."""
@@ -153,14 +150,14 @@ async def _decode(context: RequestContext) -> ParsedRequest[Any]:
     context.quota.client = context.client
     data = await context.downstream.read_body(snapshot.config.server.max_body, context.quota)
     body = context.body = await offload_if_large(len(data), endpoint.decode, data)
-    context.quota.acquire(body.decoded_size)
+    if body.decoded_size:
+        context.quota.acquire(body.decoded_size)
     return await offload_if_large(len(data), endpoint.read, body, snapshot.catalog.default)
 
 
 def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Model) -> Handler[Any]:
     if isinstance(context.endpoint, GenerationEndpoint):
         return GenerationHandler(context, context.endpoint, request, model)
-    assert isinstance(context.endpoint, TokenEndpoint)
     return TokenHandler(context, context.endpoint, request, model)
 
 
@@ -174,8 +171,9 @@ async def _respond(context: RequestContext, answer: bytes) -> Response:
 def _error_response(context: RequestContext, error: GatewayError) -> Response:
     # The traceback would keep the request's frames, and so its body, alive until the next collection.
     error = error.with_traceback(None)
-    if context.attempts and (stream := context.attempts[-1].stream) is not None:
-        body = stream.end_with(error)
+    if (attempt := context.attempt) is not None and attempt.stream is not None:
+        context.keep_output(held := bytes(attempt.held))
+        body = held + attempt.stream.write_error(error)
     else:
         body = msgspec.json.encode(context.endpoint.format_error(error))
     return Response(context.response_headers(), body, error)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct, field
 
 from gateway.core.errors import GatewayError, context_length_exceeded
 from gateway.core.offload import offload_if_large
@@ -35,8 +36,7 @@ REMOTE_COUNT_TIMEOUT = 10.0
 """Seconds that a generation waits for a remote count, before it goes ahead on an estimate."""
 
 
-@dataclass(slots=True)
-class PromptCount:
+class PromptCount(Struct):
     total: int
     origin: Origin
     longest: int = 0
@@ -47,8 +47,7 @@ class PromptCount:
     """Set for a local count that should equal the prompt tokens that the backend will report."""
 
 
-@dataclass(slots=True, kw_only=True)
-class PreparedGeneration(PreparedRequest):
+class PreparedGeneration(PreparedRequest, kw_only=True):
     payload: Payload
     count: PromptCount | None
     """None if no source counted it."""
@@ -137,9 +136,11 @@ class Preparer:
     async def _total(
         self, results: list[Tokenized], prompts: Prompts, payload: Payload, counter: TokenCounter
     ) -> PromptCount:
-        each = [result.count for result in results]
-        origins = [result.origin for result in results]
-        count = PromptCount(sum(each), "estimate" if "estimate" in origins else origins[0], max(each))
+        count = PromptCount(0, results[0].origin)
+        for result in results:
+            count.total, count.longest = count.total + result.count, max(count.longest, result.count)
+            if result.origin == "estimate":
+                count.origin = "estimate"
         if uncounted := self._endpoint.uncounted_fields(payload):
             exact_part = 0 if count.origin == "estimate" else count.total
             more = await offload_if_large(prompts.size, estimate_fields, payload.body, uncounted)

@@ -11,21 +11,16 @@ when there is something to wait for or decide. A stream has three phases.
 3. The last output is held back again, and returned. The pipeline sends it after settling the key's limits.
 """
 
-from __future__ import annotations
-
 import asyncio
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from gateway.core.errors import GatewayError
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import ResponseStream
 from gateway.protocols.stream import StreamCodec
 from gateway.wire.http import HttpResponse
 from gateway.wire.sse import HEARTBEAT
-
-if TYPE_CHECKING:
-    from gateway.pipeline.attempt import Attempt
-    from gateway.pipeline.context import RequestContext
 
 MAX_HELD = 2**16
 """Bytes of events without content that are held back so that the request can be retried."""
@@ -40,7 +35,7 @@ class StreamPump:
         self._response = response
         self._codec = codec
         self._client: ResponseStream | None = None
-        self._held = bytearray()
+        self._held = attempt.held
         self._queued = 0
         """Bytes that wait for a client that has fallen behind."""
         self._last_write = monotonic()
@@ -67,11 +62,6 @@ class StreamPump:
         if self._failure is not None:
             raise self._failure
         return bytes(self._held)
-
-    def end_with(self, error: GatewayError) -> bytes:
-        """The last bytes of a stream that failed after it was opened."""
-        self._context.keep_output(bytes(self._held))
-        return bytes(self._held) + self._codec.write_error(error)
 
     def _on_data(self, data: bytes) -> None:
         codec = self._codec
@@ -100,9 +90,10 @@ class StreamPump:
 
     async def _open(self) -> None:
         self._client = await self._context.downstream.open_stream(self._context.response_headers())
-        self._attempt.stream = self
+        self._attempt.stream = self._codec
         if not self._has_ended:
-            held, self._held = bytes(self._held), bytearray()
+            held = bytes(self._held)
+            self._held.clear()
             self._write(held if held and self._codec.started else held + HEARTBEAT)
 
     def _write(self, output: bytes) -> None:

@@ -61,16 +61,16 @@ class TokenHandler(Handler[PreparedRequest]):
             del failure  # Its traceback refers to this frame.
         return await self._encode(answer, attempt)
 
-    async def answer_without_target(self, failure: GatewayError) -> tuple[Attempt, bytes]:
+    async def answer_without_target(self, failure: GatewayError) -> bytes:
         """From the tokenizer of a model that has no targets, or else as the endpoint's estimate."""
-        content, size, attempt = self._parsed.content, self._parsed.body.size, Attempt()
+        content, size = self._parsed.content, self._parsed.body.size
         try:
             if self._model.targets:
                 raise failure
             answer = await self._endpoint.answer(content, self._counter(self._model.sources, None))
         except GatewayError as error:
             answer = await offload_if_large(size, self._endpoint.fall_back, content, error)
-        return attempt, await self._encode(answer, attempt)
+        return await self._encode(answer, self._context.begin_attempt())
 
     def _counter(self, sources: TargetSources, candidate: Candidate | None) -> TokenCounter:
         context = self._context

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from gateway.core.chat import Answer, Chat
 from gateway.core.errors import GatewayError, unsupported
@@ -28,8 +29,7 @@ class Api(Enum):
 CHAT_APIS = (Api.CHAT, Api.MESSAGES, Api.RESPONSES)
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A body, and the few fields of it that the gateway needs."""
 
     api: Api

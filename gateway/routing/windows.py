@@ -1,11 +1,10 @@
 """Context windows as an engine reports them, looked up in the background so that no request waits."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-
-from cachetools import LRUCache
 
 from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError
@@ -13,6 +12,7 @@ from gateway.core.errors import GatewayError
 REFRESH_INTERVAL = 30.0
 RETRY_INTERVAL = 2.0
 LOOKUP_TIMEOUT = 5.0
+MAX_MODELS = 256
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class _Window:
 class Windows:
     def __init__(self, pick_replica: Callable[[], Backend]) -> None:
         self._pick_replica = pick_replica
-        self._windows = LRUCache[str, _Window](maxsize=256)
+        self._windows = OrderedDict[str, _Window]()
         self.lookups: set[asyncio.Task[None]] = set()
 
     def get(self, model: str) -> int | None:
@@ -37,8 +37,11 @@ class Windows:
     def follow(self, model: str) -> None:
         """Keep this model's window known. Only for names that are configured or have been served."""
         if model not in self._windows:
+            if len(self._windows) == MAX_MODELS:
+                self._windows.popitem(last=False)
             self._windows[model] = _Window()
-        self.get(model)
+            self._start_lookup(model, self._windows[model])
+        self._windows.move_to_end(model)
 
     def refresh(self) -> None:
         """Look all of them up again, since a restarted engine may have another window."""

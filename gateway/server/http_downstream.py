@@ -11,10 +11,8 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from gateway.core.errors import GatewayError, invalid_request, request_too_large
-from gateway.endpoints.base import Endpoint
 from gateway.limits.buffers import BufferQuota
 from gateway.pipeline.downstream import Response
-from gateway.pipeline.pipeline import Pipeline
 from gateway.server.responses import JSON, closing_if_unread, error_response
 from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB, STEP
 
@@ -23,11 +21,6 @@ SLOWEST_UPLOAD = 1024
 _HIGH_WATER = 2**16
 """The size of a write buffer from which the transport pauses its protocol, and `drain` waits."""
 _LAST_BYTES = 1024
-
-
-async def serve_http(pipeline: Pipeline, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
-    downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout)
-    return await downstream.finish(await pipeline.serve(endpoint, downstream))
 
 
 def secret_of(headers: Mapping[str, str]) -> str | None:

@@ -1,13 +1,18 @@
-"""The aiohttp applications: the main one, and the one on the admin port."""
+"""The routes of the main port and of the admin port.
+
+aiohttp's router finds the route. It runs under a plain `web.Server`, because a `web.Application` with a
+middleware costs more than 5% of a small chat.
+"""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import TypeAlias, cast
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from gateway.core.errors import GatewayError
 from gateway.core.hosts import is_loopback
@@ -16,11 +21,14 @@ from gateway.endpoints.generation import CHAT, MESSAGES
 from gateway.endpoints.registry import ENDPOINTS
 from gateway.pipeline.pipeline import Pipeline, request_id, shutting_down, unexpected
 from gateway.server.connections import ConnectionLimiter
-from gateway.server.http_downstream import serve_http
+from gateway.server.http_downstream import HttpDownstream
 from gateway.server.info_routes import InfoRoute, info_routes, metrics_response
 from gateway.server.origin_check import check_origin
 from gateway.server.responses import closing_if_unread, error_response, json_response
 from gateway.telemetry.metrics import Metrics
+
+Handler: TypeAlias = Callable[..., Awaitable[web.StreamResponse]]
+"""Takes the request, and the variables of its path by name."""
 
 
 class HttpHandler:
@@ -33,17 +41,15 @@ class HttpHandler:
         self._is_draining = False
         self._startup_finished = asyncio.Event()
 
-    def main_app(self, with_metrics: bool) -> web.Application:
+    def main_routes(self, with_metrics: bool) -> Handler:
         info = {path: partial(self._serve_info, route) for path, route in info_routes(with_metrics).items()}
-        endpoints = [
-            web.route(method, path, partial(self._serve_endpoint, endpoint), expect_handler=_ignore_expect)
-            for (method, path), endpoint in ENDPOINTS.items()
-        ]
-        return self._app(endpoints, {"/health": self._health, "/ready": self._ready, **info})
+        router = self._router_with(info)
+        for (method, path), endpoint in ENDPOINTS.items():
+            router.add_route(method, path, partial(self._serve_endpoint, endpoint))
+        return partial(_dispatch, router)
 
-    def admin_app(self, metrics: Metrics) -> web.Application:
-        scrape = partial(metrics_response, metrics)
-        return self._app([], {"/health": self._health, "/ready": self._ready, "/metrics": scrape})
+    def admin_routes(self, metrics: Metrics) -> Handler:
+        return partial(_dispatch, self._router_with({"/metrics": partial(metrics_response, metrics)}))
 
     def open(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -54,40 +60,39 @@ class HttpHandler:
         self._is_draining = True
         self._startup_finished.set()
 
-    def _app(self, endpoints: list[web.RouteDef], get_routes: dict[str, Handler]) -> web.Application:
-        app = web.Application(middlewares=[_format_errors])
-        app.add_routes(endpoints)
-        for path, handler in get_routes.items():
-            app.router.add_get(path, partial(self._serve_get, handler), expect_handler=_ignore_expect)
-        app.router.add_route("*", "/{path:(?s:.*)}", _no_route, expect_handler=_ignore_expect)
-        return app
+    def _router_with(self, get_routes: Mapping[str, Handler]) -> web.UrlDispatcher:
+        router = web.UrlDispatcher()
+        for path, handler in {"/health": self._health, "/ready": self._ready, **get_routes}.items():
+            router.add_get(path, partial(self._serve_get, handler))
+        return router
 
-    async def _serve_endpoint(self, endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
+    async def _serve_endpoint(self, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
         pipeline = self._pipeline or await self._started_pipeline()
         self._check_origin(pipeline, request)
         if self._is_draining:
             raise shutting_down()
+        downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout)
         self._limiter.begin_request(request)
         try:
-            return await serve_http(pipeline, endpoint, request)
+            return await downstream.finish(await pipeline.serve(endpoint, downstream))
         finally:
             self._limiter.end_request(request)
 
-    async def _serve_get(self, handler: Handler, request: web.Request) -> web.StreamResponse:
+    async def _serve_get(self, handler: Handler, request: web.BaseRequest, **path: str) -> web.StreamResponse:
         self._limiter.mark_active(request.protocol)
-        response = await handler(request)
+        response = await handler(request, **path)
         response.headers["x-request-id"] = request_id(request.headers)
         return response
 
-    async def _serve_info(self, route: InfoRoute, request: web.Request) -> web.Response:
+    async def _serve_info(self, route: InfoRoute, request: web.BaseRequest, **path: str) -> web.Response:
         pipeline = await self._started_pipeline()
         self._check_origin(pipeline, request)
-        return await route(pipeline, request)
+        return await route(pipeline, request, **path)
 
-    async def _health(self, request: web.Request) -> web.Response:
+    async def _health(self, request: web.BaseRequest) -> web.Response:
         return json_response({"status": "ok"})
 
-    async def _ready(self, request: web.Request) -> web.Response:
+    async def _ready(self, request: web.BaseRequest) -> web.Response:
         if self._is_draining:
             raise shutting_down()
         if self._pipeline is None:
@@ -100,17 +105,18 @@ class HttpHandler:
             raise shutting_down()
         return self._pipeline
 
-    def _check_origin(self, pipeline: Pipeline, request: web.Request) -> None:
+    def _check_origin(self, pipeline: Pipeline, request: web.BaseRequest) -> None:
         if not pipeline.snapshot.keyring:
             check_origin(request.headers, self._on_loopback)
 
 
-@web.middleware
-async def _format_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Answer every error as JSON, in the format of the API that the path belongs to."""
+async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.StreamResponse:
+    """Every error is answered as JSON, in the format of the API that the path belongs to."""
     try:
-        # The catch-all route does not match the `*` of `OPTIONS *`.
-        return await (_no_route if request.match_info.http_exception else handler)(request)
+        match = await router.resolve(cast(web.Request, request))  # It reads only the method and the URL.
+        if match.http_exception is not None:
+            raise _no_route(request, match.http_exception)
+        return await match.handler(request, **match)  # type: ignore[arg-type]
     except Exception as cause:
         identifier = request_id(request.headers)
         error = cause if isinstance(cause, GatewayError) else unexpected(cause, identifier)
@@ -119,17 +125,12 @@ async def _format_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return closing_if_unread(request, error_response(error, body, {"x-request-id": identifier}))
 
 
-async def _ignore_expect(request: web.Request) -> None:
-    """aiohttp would send `100 Continue` at once. `serve_http` sends it when the request is admitted."""
-
-
-async def _no_route(request: web.Request) -> web.Response:
+def _no_route(request: web.BaseRequest, refusal: web.HTTPException) -> GatewayError:
     path = request.raw_path.partition("?")[0][:200].encode("ascii", "backslashreplace").decode()
-    matches = [await resource.resolve(request) for resource in request.app.router.resources()]
-    allowed = ", ".join(sorted({method for _, methods in matches for method in methods} - {"*", "HEAD"}))
-    if not allowed:
+    if not isinstance(refusal, web.HTTPMethodNotAllowed):
         hint = f" Did you mean /v1{path}?" if ("POST", f"/v1{path}") in ENDPOINTS else ""
-        raise GatewayError(404, f"There is no route {path}.{hint}", code="not_found")
+        return GatewayError(404, f"There is no route {path}.{hint}", code="not_found")
+    allowed = ", ".join(sorted(refusal.allowed_methods - {"HEAD"}))
     error = GatewayError(405, f"The route {path} takes {allowed}.", code="method_not_allowed")
     error.headers["allow"] = allowed
-    raise error
+    return error

@@ -1,4 +1,4 @@
-"""One listening socket that serves an aiohttp application."""
+"""One listening socket, and its connections."""
 
 import asyncio
 import socket
@@ -10,6 +10,7 @@ from gateway.core.errors import invalid_request
 from gateway.pipeline.pipeline import request_id
 from gateway.protocols.openai.errors import error_body
 from gateway.server.connections import ConnectionLimiter
+from gateway.server.http_handler import Handler
 from gateway.server.responses import error_response
 
 IDLE_CONNECTION_TIMEOUT = 620.0
@@ -22,15 +23,14 @@ ACCEPT_PAUSE = 0.05
 class HttpServer:
     """Accepts connections itself, because an aiohttp site cannot pause accepting at the file limit."""
 
-    def __init__(self, app: web.Application, listener: socket.socket, limiter: ConnectionLimiter) -> None:
-        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=LAST_WRITES_TIMEOUT)
+    def __init__(self, handler: Handler, listener: socket.socket, limiter: ConnectionLimiter) -> None:
+        self._server = web.Server(handler, handler_cancellation=True)
         self._listener = listener
         self._limiter = limiter
         self._loop = asyncio.get_running_loop()
         self._connecting: set[asyncio.Task[object]] = set()
 
-    async def start(self) -> None:
-        await self._runner.setup()
+    def start(self) -> None:
         self._listener.setblocking(False)
         self._resume_accepting()
 
@@ -39,10 +39,8 @@ class HttpServer:
         self._loop.remove_reader(self._listener)
         self._listener.close()
         await asyncio.gather(*self._connecting, return_exceptions=True)
-        if (server := self._runner.server) is not None:
-            server.pre_shutdown()
-            await server.shutdown(max(grace, LAST_WRITES_TIMEOUT))
-        await self._runner.cleanup()
+        self._server.pre_shutdown()
+        await self._server.shutdown(max(grace, LAST_WRITES_TIMEOUT))
 
     def _accept(self) -> None:
         if not self._limiter.make_room():
@@ -61,8 +59,7 @@ class HttpServer:
         connecting.add_done_callback(self._connecting.discard)
 
     def _new_connection(self) -> web.RequestHandler:
-        assert self._runner.server is not None
-        return _Connection(self._runner.server, self._limiter)
+        return _Connection(self._server, self._limiter)
 
     def _pause_accepting(self) -> None:
         self._loop.remove_reader(self._listener)

@@ -15,7 +15,8 @@ from gateway.server.ui.session import describe_session
 from gateway.server.ui.status import describe_status
 from gateway.telemetry.metrics import Metrics
 
-InfoRoute = Callable[[Pipeline, web.Request], Awaitable[web.Response]]
+InfoRoute = Callable[..., Awaitable[web.Response]]
+"""Takes the pipeline, the request, and the variables of its path by name."""
 
 
 def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
@@ -29,41 +30,40 @@ def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
     }
 
 
-async def metrics_response(metrics: Metrics, request: web.Request) -> web.Response:
+async def metrics_response(metrics: Metrics, request: web.BaseRequest) -> web.Response:
     body, content_type = await metrics.scrape(request.headers.get("accept", ""))
     return web.Response(body=body, headers={"content-type": content_type})
 
 
-async def _models(pipeline: Pipeline, request: web.Request) -> web.Response:
+async def _models(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
     key = _authenticate(pipeline, request)
     return json_response(list_models(pipeline.snapshot.catalog, key, _is_anthropic(request)))
 
 
-async def _model(pipeline: Pipeline, request: web.Request) -> web.Response:
-    name = request.match_info["name"]
+async def _model(pipeline: Pipeline, request: web.BaseRequest, name: str) -> web.Response:
     model = pipeline.snapshot.catalog.find(name, _authenticate(pipeline, request))
     return json_response(describe_model(model, name, _is_anthropic(request)))
 
 
-async def _metrics(pipeline: Pipeline, request: web.Request) -> web.Response:
+async def _metrics(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
     _require_admin(pipeline, request)
     return await metrics_response(pipeline.telemetry.metrics, request)
 
 
-async def _session(pipeline: Pipeline, request: web.Request) -> web.Response:
+async def _session(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
     return _uncached(describe_session(pipeline.snapshot, secret_of(request.headers)))
 
 
-async def _status(pipeline: Pipeline, request: web.Request) -> web.Response:
+async def _status(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
     _require_admin(pipeline, request)
     return _uncached(describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
 
 
-def _authenticate(pipeline: Pipeline, request: web.Request) -> Key | None:
+def _authenticate(pipeline: Pipeline, request: web.BaseRequest) -> Key | None:
     return pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
 
 
-def _require_admin(pipeline: Pipeline, request: web.Request) -> None:
+def _require_admin(pipeline: Pipeline, request: web.BaseRequest) -> None:
     if (key := _authenticate(pipeline, request)) is not None and not key.admin:
         raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
 
@@ -74,5 +74,5 @@ def _uncached(value: object) -> web.Response:
     return response
 
 
-def _is_anthropic(request: web.Request) -> bool:
+def _is_anthropic(request: web.BaseRequest) -> bool:
     return "anthropic-version" in request.headers

@@ -47,11 +47,11 @@ class Service:
     async def start(self) -> None:
         """Call `stop` afterwards, even if this fails."""
         main, admin = self._listeners.main, self._listeners.admin
-        self._servers = [HttpServer(self._http.main_app(with_metrics=admin is None), main, self._limiter)]
+        self._servers = [HttpServer(self._http.main_routes(with_metrics=admin is None), main, self._limiter)]
         if admin is not None:
-            self._servers.append(HttpServer(self._http.admin_app(self.metrics), admin, self._limiter))
+            self._servers.append(HttpServer(self._http.admin_routes(self.metrics), admin, self._limiter))
         for server in self._servers:
-            await server.start()
+            server.start()
         await self._telemetry.start()
         self._pipeline = Pipeline(await self._snapshots.build(self.config), self._telemetry)
         for pool in self._pipeline.snapshot.pools.values():

@@ -12,11 +12,6 @@ class Family:
     labels: tuple[str, ...] = ()
     bounds: tuple[float, ...] = ()
 
-    @property
-    def size(self) -> int:
-        """A histogram stores a count for each bound, a count for +Inf, and the sum."""
-        return len(self.bounds) + 2 if self.bounds else 1
-
 
 _GEN_AI = (
     "gen_ai_operation_name",
@@ -91,3 +86,12 @@ FAMILIES = (
     *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
 )
+
+TOTALS = "totals"
+"""An internal series for each model and backend, which the status page reads."""
+TOTAL_FIELDS = ("requests", "errors", "input_tokens", "output_tokens", "cost_usd")
+
+SIZES = {family.name: len(family.bounds) + 2 for family in FAMILIES if family.bounds} | {
+    TOTALS: len(TOTAL_FIELDS)
+}
+"""The series that have more than one value. A histogram has one for each bound, for +Inf and for the sum."""

@@ -22,7 +22,7 @@ class ModelLabels:
         self._store = store
         self._admitted: dict[tuple[str, str], set[tuple[str, ...]]] = defaultdict(set)
         self._served: set[tuple[str, str, str]] = set()
-        for key in store.series:
+        for key in store:
             if key[0] == _ADMITTED:
                 self._admit(key[1], key[2], key[3:])
 
@@ -48,6 +48,6 @@ class ModelLabels:
         return original, request, OTHER if served else UNKNOWN
 
     def _admit(self, model: str, operation: str, names: tuple[str, ...]) -> None:
-        self._store.values((_ADMITTED, model, operation, *names))
+        self._store[_ADMITTED, model, operation, *names][0] = 1
         self._admitted[model, operation].add(names)
         self._served.add((model, names[0], names[1]))

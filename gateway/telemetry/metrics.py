@@ -14,7 +14,7 @@ from prometheus_client.exposition import choose_encoder
 
 from gateway.telemetry import families
 from gateway.telemetry.exposition import GatewayCollector
-from gateway.telemetry.families import Family
+from gateway.telemetry.families import TOTAL_FIELDS, TOTALS, Family
 from gateway.telemetry.labels import UNKNOWN, ModelLabels
 from gateway.telemetry.record import CLIENT_LEFT, Record
 from gateway.telemetry.series_store import Series, open_stores
@@ -24,7 +24,6 @@ ANONYMOUS = "anonymous"
 _TOKEN_OPERATIONS = ("tokenize", "detokenize")
 
 # Internal series, which are not exposed under these names.
-_TOTALS, _TOTAL_FIELDS = "totals", ("requests", "errors", "input_tokens", "output_tokens", "cost_usd")
 _HEALTH, _FORGOTTEN, _UP, _DOWN = "health", 0, 1, 2
 _RELOAD_FAILED = "reload failed"
 _PID = "pid"
@@ -37,58 +36,59 @@ class Metrics:
         worker, self._counters, self._gauges = open_stores(shared_dir)
         self._model_labels = ModelLabels(self._counters)
         self._scrape_thread = ThreadPoolExecutor(1, "metrics")
-        self._gauges.values((_PID, worker))[0] = os.getpid()
+        self._gauges[_PID, worker][0] = os.getpid()
         self.loop_lag(0)
         self.config_reloaded(True)
 
     def observe(self, record: Record) -> None:
+        counters, usage, failed = self._counters, record.usage, record.status >= 400
         model, backend, status = record.model or "", record.backend or "", str(record.status)
         gen_ai = record.operation, record.provider or UNKNOWN, backend, *self._model_labels.of(record)
-        key, usage, failed = record.key or ANONYMOUS, record.usage, record.status >= 400
-        self._add(families.REQUESTS, (record.operation, model, backend, status), 1)
+        key, counts = record.key or ANONYMOUS, usage.by_type() if usage else {}
+        counters[families.REQUESTS.name, record.operation, model, backend, status][0] += 1
         self._sample(families.DURATION, (*gen_ai, status if failed else ""), record.ended - record.started)
-        self._observe_generation(record, gen_ai)
+        self._observe_generation(record, gen_ai, counts)
 
-        totals = self._counters.values((_TOTALS, model, backend), len(_TOTAL_FIELDS))
+        totals = counters[TOTALS, model, backend]
         totals[0] += 1
         totals[1] += failed and record.status != CLIENT_LEFT
         if usage is not None and record.operation not in _TOKEN_OPERATIONS:
             totals[2] += usage.input or 0
             totals[3] += usage.output or 0
-            for token_type, count in usage.by_type().items():
-                self._add(families.KEY_TOKENS, (key, model, token_type), count)
+            for token_type, count in counts.items():
+                counters[families.KEY_TOKENS.name, key, model, token_type][0] += count
                 if usage.estimated:
-                    self._add(families.ESTIMATED_TOKENS, (key, model, token_type), count)
+                    counters[families.ESTIMATED_TOKENS.name, key, model, token_type][0] += count
         if record.cost is not None:
             totals[4] += record.cost
-            self._add(families.COST, (key, model), record.cost)
+            counters[families.COST.name, key, model][0] += record.cost
 
     def attempt(self, backend: str, outcome: str) -> None:
-        self._add(families.ATTEMPTS, (backend, outcome), 1)
+        self._counters[families.ATTEMPTS.name, backend, outcome][0] += 1
 
     def count_check(self, model: str, backend: str, matched: bool) -> None:
         # Both series exist from the first check, so that rate() sees the first mismatch.
-        self._add(families.COUNT_CHECKS, (model, backend, "match"), matched)
-        self._add(families.COUNT_CHECKS, (model, backend, "mismatch"), not matched)
+        self._counters[families.COUNT_CHECKS.name, model, backend, "match"][0] += matched
+        self._counters[families.COUNT_CHECKS.name, model, backend, "mismatch"][0] += not matched
 
     def spans_dropped(self, reason: str, count: int) -> None:
-        self._add(families.SPANS_DROPPED, (reason,), count)
+        self._counters[families.SPANS_DROPPED.name, reason][0] += count
 
     def in_flight(self, backend: str, change: int) -> None:
-        self._gauges.values((families.IN_FLIGHT.name, backend))[0] += change
+        self._gauges[families.IN_FLIGHT.name, backend][0] += change
 
     def backend_up(self, backend: str, up: bool) -> None:
-        self._gauges.values((_HEALTH, backend))[0] = _UP if up else _DOWN
+        self._gauges[_HEALTH, backend][0] = _UP if up else _DOWN
 
     def forget_backend(self, backend: str) -> None:
         """Stop exposing its gauges, once its last call has ended. Its counters stay."""
-        self._gauges.values((_HEALTH, backend))[0] = _FORGOTTEN
+        self._gauges[_HEALTH, backend][0] = _FORGOTTEN
 
     def config_reloaded(self, succeeded: bool) -> None:
-        self._gauges.values((_RELOAD_FAILED,))[0] = not succeeded
+        self._gauges[_RELOAD_FAILED,][0] = not succeeded
 
     def loop_lag(self, seconds: float) -> None:
-        self._gauges.values((families.LOOP_LAG.name,))[0] = seconds
+        self._gauges[families.LOOP_LAG.name,][0] = seconds
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
         """The body and content type of /metrics for an Accept header, rendered off the event loop."""
@@ -98,13 +98,13 @@ class Metrics:
 
     def summary(self) -> dict[str, Any]:
         """Totals since the start, under `models` (as configured) and `backends`."""
-        zeros: dict[str, Any] = dict.fromkeys(_TOTAL_FIELDS, 0)
+        zeros: dict[str, Any] = dict.fromkeys(TOTAL_FIELDS, 0)
         models: dict[str, dict[str, Any]] = defaultdict(zeros.copy)
         backends: dict[str, dict[str, Any]] = defaultdict(lambda: zeros | {"in_flight": 0, "up": None})
         for (name, *labels), values in self._merge_workers().items():
-            if name == _TOTALS:
+            if name == TOTALS:
                 for totals in models[labels[0]], backends[labels[1]]:
-                    for field, value in zip(_TOTAL_FIELDS, values, strict=True):
+                    for field, value in zip(TOTAL_FIELDS, values, strict=True):
                         totals[field] += value if field == "cost_usd" else int(value)
             elif name == families.IN_FLIGHT.name:
                 backends[labels[0]]["in_flight"] = int(values[0])
@@ -119,7 +119,7 @@ class Metrics:
         self._gauges.close()
         self._counters.close()
 
-    def _observe_generation(self, record: Record, gen_ai: tuple[str, ...]) -> None:
+    def _observe_generation(self, record: Record, gen_ai: tuple[str, ...], counts: dict[str, int]) -> None:
         first_token, usage = record.first_token if record.stream else None, record.usage
         if first_token is not None:
             self._sample(families.FIRST_TOKEN, gen_ai, first_token - record.started)
@@ -127,16 +127,13 @@ class Metrics:
         cut_short = first_token is not None and record.status >= 400
         if usage is None or (usage.estimated and not cut_short):
             return
-        for token_type, count in usage.by_type().items():
+        for token_type, count in counts.items():
             self._sample(families.TOKEN_USAGE, (*gen_ai, token_type), count)
         if first_token is not None and not cut_short and usage.output and usage.output > 1:
             self._sample(families.PER_TOKEN, gen_ai, (record.ended - first_token) / (usage.output - 1))
 
-    def _add(self, counter: Family, labels: tuple[str, ...], amount: float) -> None:
-        self._counters.values((counter.name, *labels))[0] += amount
-
     def _sample(self, histogram: Family, labels: tuple[str, ...], value: float) -> None:
-        values = self._counters.values((histogram.name, *labels), histogram.size)
+        values = self._counters[histogram.name, *labels]
         values[bisect_left(histogram.bounds, value)] += 1
         values[-1] += value
 

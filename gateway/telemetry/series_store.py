@@ -19,6 +19,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from gateway.telemetry.families import SIZES
+
 SeriesKey: TypeAlias = tuple[str, ...]
 """A metric's name, then its label values."""
 Series: TypeAlias = dict[SeriesKey, Sequence[float]]
@@ -31,22 +33,16 @@ _FIRST_SIZE = 64 * 1024
 logger = logging.getLogger(__name__)
 
 
-class SeriesStore:
-    """The series of one process, in memory."""
+class SeriesStore(dict[SeriesKey, "memoryview[float]"]):
+    """The series of one process, in memory. Each is made when it is first used, and starts at zero."""
 
-    def __init__(self) -> None:
-        self.series: dict[SeriesKey, memoryview[float]] = {}
-
-    def values(self, key: SeriesKey, size: int = 1) -> memoryview[float]:
-        """The writable values of a series, which start at zero."""
-        values = self.series.get(key)
-        if values is None:
-            values = self.series[key] = self._allocate(key, size)
+    def __missing__(self, key: SeriesKey) -> memoryview[float]:
+        values = self[key] = self._allocate(key, SIZES.get(key[0], 1))
         return values
 
     def read_all(self) -> Iterator[tuple[SeriesKey, Sequence[float]]]:
         """Every series, once for each worker that has it. Any thread may call this."""
-        return ((key, values.tolist()) for key, values in self.series.copy().items())
+        return ((key, values.tolist()) for key, values in self.copy().items())
 
     def close(self) -> None:
         """A store in memory has nothing to release."""
@@ -71,7 +67,7 @@ class FileStore(SeriesStore):
             raise
         self._map_at_least(_FIRST_SIZE)
         self._used: int = _USED.unpack_from(self._memory)[0] or _USED.size
-        self.series.update(_entries(self._memory))
+        self.update(_entries(self._memory))
 
     def read_all(self) -> Iterator[tuple[SeriesKey, Sequence[float]]]:
         for path in sorted(self._path.parent.glob(f"*{self._path.suffix}")):

@@ -46,6 +46,9 @@ class SseFramer:
 def _parse(blocks: list[bytes]) -> list[Frame]:
     frames = []
     for block in blocks:
+        if block.startswith(b"data: ") and b"\n" not in block:  # Nearly every event is one such line.
+            frames.append(Frame(block[6:], "", block + b"\n\n"))
+            continue
         block = block.removeprefix(codecs.BOM_UTF8).strip(b"\n")
         event, data = "", []
         for line in block.split(b"\n"):

@@ -1,6 +1,5 @@
 """Every chat API, on Bedrock's Converse."""
 
-from dataclasses import replace
 from functools import partial
 
 from gateway.protocols.anthropic.thinking import refit_budget
@@ -25,4 +24,4 @@ class ConverseTranslator(Translator):
     framer = staticmethod(partial(EventStreamFramer, stream_error))
 
     def refit(self, payload: Payload) -> JsonObject:
-        return change_settings(lambda settings: refit_budget(replace(payload, body=settings)), payload.body)
+        return change_settings(lambda settings: refit_budget(payload.with_body(settings)), payload.body)

@@ -10,14 +10,13 @@ def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completi
     """A count that is missing or makes no sense is unknown, and does not fail the answer."""
     if not isinstance(usage, dict):
         return None
-    of_input, of_output = usage.get(f"{input}_details"), usage.get(f"{output}_details")
-    return Usage(
-        count_in(usage, input),
-        count_in(usage, output),
-        count_in(of_input, "cached_tokens"),
-        count_in(of_input, "cache_write_tokens"),
-        count_in(of_output, "reasoning_tokens"),
-    )
+    read = Usage(count_in(usage, input), count_in(usage, output))
+    if details := usage.get(f"{input}_details"):
+        read.cached_input = count_in(details, "cached_tokens")
+        read.cache_write = count_in(details, "cache_write_tokens")
+    if details := usage.get(f"{output}_details"):
+        read.reasoning = count_in(details, "reasoning_tokens")
+    return read
 
 
 def count_in(fields: Any, name: str) -> int | None:

@@ -29,7 +29,7 @@ _HEADERS = {
 }
 
 
-def file_routes() -> dict[str, Callable[[object, web.Request], Awaitable[web.Response]]]:
+def file_routes() -> dict[str, Callable[[object, web.BaseRequest], Awaitable[web.Response]]]:
     """One fixed route for each file, so that a request's path is never used to open a file."""
     routes = {
         f"/ui/{file.name}": partial(_serve, file.read_bytes(), _TYPES[file.suffix])
@@ -40,10 +40,10 @@ def file_routes() -> dict[str, Callable[[object, web.Request], Awaitable[web.Res
     return {"/ui/": _redirect_to_page, **routes}
 
 
-async def _serve(body: bytes, content_type: str, pipeline: object, request: web.Request) -> web.Response:
+async def _serve(body: bytes, content_type: str, pipeline: object, request: web.BaseRequest) -> web.Response:
     return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
-async def _redirect_to_page(pipeline: object, request: web.Request) -> web.Response:
+async def _redirect_to_page(pipeline: object, request: web.BaseRequest) -> web.Response:
     # Relative, like every address in the page, so that it works under a proxy's path prefix.
     return web.Response(status=308, headers={"location": "../ui"})

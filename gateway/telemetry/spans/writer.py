@@ -45,6 +45,7 @@ class PendingSpan:
         self.attributes = [
             (name, short_text(value) if isinstance(value, str) else value)
             for name, value in _record_attributes(record)
+            if value is not None
         ]
         request = b"" if record.body is None else bytes(record.body)
         self.request = request[:MAX_BODY]
