@@ -40,7 +40,7 @@ class GatewayError(Exception):
         self.fault: Fault = fault
         self.headers: dict[str, str] = {}
         """Further headers for the client, such as the state of its limits."""
-        self.overflow: tuple[int, int] | None = None
+        self.counted_overflow: tuple[int, int] | None = None
         """The prompt's tokens and the window that they exceed, when the gateway found that itself."""
 
     @property
@@ -71,7 +71,7 @@ def unsupported(message: str, param: str | None = None) -> GatewayError:
 def context_length_exceeded(prompt_tokens: int, window: int) -> GatewayError:
     message = f"The prompt has {prompt_tokens} tokens, and the model's context window holds {window}."
     error = GatewayError(400, message, code="context_length_exceeded")
-    error.overflow = (prompt_tokens, window)
+    error.counted_overflow = (prompt_tokens, window)
     return error
 
 

@@ -69,13 +69,15 @@ class TokenCounter(Struct):
         tokenizer, estimate, refusal = self.sources.tokenizer, None, None
         if tokenizer is not None:
             try:
-                estimate = await self._ask(tokenizer, prompts, detail)
+                results = await self._ask(tokenizer, prompts, detail)
             except GatewayError as error:
                 if not tokenizer.is_local:
                     raise
                 refusal = error.with_traceback(None)  # The engine may accept what we cannot render.
-            if estimate is not None and all(result.origin != "estimate" for result in estimate):
-                return estimate
+            else:
+                if all(result.origin != "estimate" for result in results):
+                    return results
+                estimate = results
         try:
             if needs_exact is not None and not await needs_exact(estimate):
                 raise _no_source()

@@ -12,7 +12,6 @@ from gateway.core.tokens import Tokenized
 from gateway.counting.counter import TokenCounter
 from gateway.counting.estimate import SETTINGS
 from gateway.counting.prompts import Prompt
-from gateway.endpoints.other_models import OtherModel, other_models
 from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.openai.errors import error_body
 from gateway.protocols.payload import Payload
@@ -57,7 +56,7 @@ class _Endpoint(ABC, Generic[Content]):
     format_error: Callable[[GatewayError], dict[str, Any]] = error_body
     span_content: SpanContent = field(default_factory=TokenizeContent)
 
-    is_metered: ClassVar[bool] = False
+    uses_tokens: ClassVar[bool] = False
     """Its tokens count against a key's token limit and budget."""
 
     def decode(self, data: bytes) -> JsonObject:
@@ -76,7 +75,7 @@ class _Endpoint(ABC, Generic[Content]):
 class GenerationEndpoint(_Endpoint[Request]):
     """A model answers it, so it is counted, limited, and relayed or translated."""
 
-    is_metered = True
+    uses_tokens = True
     counted_fields: ClassVar[frozenset[str]]
     """The top-level fields that `prompts` takes into account."""
     output_field: ClassVar[str | None]
@@ -113,9 +112,6 @@ class GenerationEndpoint(_Endpoint[Request]):
 
     def check_meterable(self, payload: Payload) -> None:
         """Refuse a request whose usage could not be held to a token limit or a budget."""
-
-    def other_models(self, body: JsonObject) -> list[OtherModel]:
-        return other_models(body)
 
 
 @dataclass(slots=True)

@@ -31,7 +31,7 @@ class UsageEstimate(Struct, frozen=True, gc=False):
 
 
 class ReserveRequest(Struct, gc=False):
-    """It is refused unless its minimums are free, and takes up to its maximums."""
+    """Refused unless the minimums are available. Otherwise granted what is available, up to the maximums."""
 
     requests: int
     """1 on admission, and 0 when an admitted request reserves more."""
@@ -40,7 +40,7 @@ class ReserveRequest(Struct, gc=False):
     min_usd: float = 0.0
     max_usd: float = 0.0
     admitted_at: float = 0.0
-    """Set on a request's first reservation, whose refusal takes it out of the request window again."""
+    """If set, a refusal takes the request that was admitted then out of the request window."""
 
 
 def to_reserve(key: Key, estimate: UsageEstimate) -> ReserveRequest:

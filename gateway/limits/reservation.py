@@ -39,12 +39,15 @@ class Reservation:
     def headers(self) -> dict[str, str]:
         return self.limit_status.headers(self.key) if self.limit_status else {}
 
-    async def reserve(self, estimate: UsageEstimate) -> None:
-        """Reserve what `estimate` needs beyond the present amount. A refusal leaves that amount as it is."""
+    async def reserve(self, estimate: UsageEstimate, refund_request: bool = False) -> None:
+        """Reserve what `estimate` needs beyond the present amount. A refusal leaves that amount as it is.
+
+        With `refund_request`, a refused request no longer counts against `requests_per_minute`.
+        """
         if self.is_settled or not self.key.meters_tokens:
             return
         whole, amount, more = to_reserve(self.key, estimate), self.amount, ReserveRequest(0)
-        if not (amount.tokens or amount.usd) and self.limit_status is not None:
+        if refund_request and self.limit_status is not None:
             more.admitted_at = self.limit_status.now
         elif (limit := self.key.limits.tokens_per_minute) is not None and whole.min_tokens > limit:
             raise exceeds_token_limit(whole.min_tokens, limit)

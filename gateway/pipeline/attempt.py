@@ -31,16 +31,17 @@ class Attempt(Struct):
     """False if the answer came from a tokenizer or a cache."""
     headers: dict[str, str] = field(default_factory=dict)
     """For the client."""
-    stream: StreamCodec | None = None
-    """Set once the client has been sent a 200. From then on nothing is retried, and errors are events."""
-    held: bytearray = field(default_factory=bytearray)
+    codec: StreamCodec | None = None
+    stream_is_open: bool = False
+    """The client has been sent a 200. From then on nothing is retried, and errors are events."""
+    unsent: bytearray = field(default_factory=bytearray)
     """Output of the stream that the client has not been sent."""
     first_token: float | None = None
     response_model: str | None = None
     reported: Usage | None = None
     """What the backend reported for a whole answer."""
     usage: Usage | None = None
-    """What is charged: the reported usage, with estimates for what it lacks."""
+    """The reported usage, with estimates for what it lacks. None if nothing is charged."""
     cost: float | None = None
     tokenized: list[Tokenized] | None = None
 

@@ -1,7 +1,8 @@
-"""What is known about one request. The pipeline fills it in, and the stages only read it."""
+"""One request's state. `Pipeline._handle` sets the fields, and the send stage fills in `attempt`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
@@ -34,10 +35,13 @@ class RequestContext(Struct):
 
     # These are set in this order, as far as the request gets.
     key: Key | None = None
+    has_slot: bool = False
     reservation: Reservation | None = None
     body: JsonObject | None = None
     request: ParsedRequest[Any] | None = None
     model: Model | None = None
+    other_max_tokens: Sequence[int | None] = ()
+    """The token maximum of each further model that the body asks its backend to call."""
     attempt: Attempt | None = None
     """The latest one."""
 

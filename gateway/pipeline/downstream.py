@@ -37,8 +37,8 @@ class Downstream(Protocol):
 
     async def open_stream(self, headers: dict[str, str]) -> ResponseStream: ...
 
-    async def send_all_but_end(self, headers: dict[str, str], body: bytes) -> bytes:
-        """Send as much of `body` as could make the gateway wait for the client, and return the rest."""
+    async def send_all_but_tail(self, headers: dict[str, str], body: bytes) -> bytes:
+        """Send a large body except its last bytes, waiting for a slow client. Returns what is unsent."""
 
 
 class Response(msgspec.Struct):
@@ -67,5 +67,5 @@ class InProcessDownstream:
     async def open_stream(self, headers: dict[str, str]) -> ResponseStream:
         raise unsupported("This caller cannot take a stream.", "stream")
 
-    async def send_all_but_end(self, headers: dict[str, str], body: bytes) -> bytes:
+    async def send_all_but_tail(self, headers: dict[str, str], body: bytes) -> bytes:
         return body

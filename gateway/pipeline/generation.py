@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from gateway.core.errors import model_not_found, unsupported
+from gateway.core.errors import GatewayError, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import GenerationEndpoint, ParsedRequest
 from gateway.limits.price import cost
@@ -34,7 +34,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
         self._endpoint = endpoint
         self._parsed = parsed
         self._model = model
-        self._preparer = Preparer(context, endpoint, parsed.content, model, self._check_other_models())
+        self._preparer = Preparer(context, endpoint, parsed.content, model)
 
     def plan(self) -> RetryPlan:
         context, model = self._context, self._model
@@ -54,24 +54,42 @@ class GenerationHandler(Handler[PreparedGeneration]):
             response = await backend.generate(payload, context.upstream_headers)
             if request_id := backend.request_id(response):
                 attempt.headers["x-gateway-backend-request-id"] = request_id
-            answer = await (self._stream if payload.request.stream else self._read)(
-                response, prepared, attempt
-            )
+            if payload.request.stream:
+                unsent = await self._stream(response, prepared, attempt)
+            else:
+                unsent = await self._read(response, prepared, attempt)
         except BaseException as error:
             attempt.end_call(error, context.metrics)
-            # A client that leaves pays for its prompt. A failure costs nothing unless output was sent.
-            if isinstance(error, asyncio.CancelledError) or attempt.first_token is not None:
+            if attempt.usage is not None or isinstance(error, asyncio.CancelledError):
                 await self._complete_usage(candidate, prepared, attempt)
-            else:
-                attempt.usage = None
             raise
         attempt.end_call(None, context.metrics)
         await self._complete_usage(candidate, prepared, attempt)
-        return answer
+        return unsent
+
+    async def _stream(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
+        attempt.headers["content-type"] = _content_type(response, "text/event-stream")
+        try:
+            codec = attempt.codec = prepared.payload.codec.stream(prepared.payload, prepared.exact_tokens)
+            unsent = await StreamPump(self._context, attempt, response, codec).run()
+        except BaseException as error:
+            response.close()
+            if attempt.codec and (attempt.codec.started or isinstance(error, asyncio.CancelledError)):
+                attempt.response_model = attempt.codec.model
+                attempt.usage = usage.of_stream(prepared, attempt.codec)
+            raise
+        attempt.response_model, attempt.reported = codec.model, codec.usage
+        attempt.usage = usage.of_stream(prepared, codec)
+        return unsent
 
     async def _read(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
         payload = prepared.payload
-        body = await response.read(acquire=self._context.quota.acquire)
+        try:
+            body = await response.read(acquire=self._context.quota.acquire)
+        except GatewayError as error:
+            if error.fault == "request":  # The answer is whole, and the gateway has no room for it.
+                attempt.usage = usage.of_dropped_answer(prepared, response.known_size)
+            raise
         try:
             reply = await offload_if_large(len(body), payload.codec.reply, payload, body)
         except MALFORMED as error:
@@ -80,20 +98,6 @@ class GenerationHandler(Handler[PreparedGeneration]):
         attempt.response_model, attempt.reported = reply.model, reply.usage
         attempt.usage = usage.of_answer(self._endpoint, prepared, reply)
         return reply.body
-
-    async def _stream(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
-        attempt.headers["content-type"] = _content_type(response, "text/event-stream")
-        try:
-            codec = prepared.payload.codec.stream(prepared.payload, prepared.exact_tokens)
-            try:
-                end = await StreamPump(self._context, attempt, response, codec).run()
-            finally:
-                attempt.response_model, attempt.usage = codec.model, usage.of_stream(prepared, codec)
-        except BaseException:
-            response.close()
-            raise
-        attempt.reported = codec.usage
-        return end
 
     async def _complete_usage(
         self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt
@@ -117,22 +121,6 @@ class GenerationHandler(Handler[PreparedGeneration]):
         if (name := self._model.settings.balance) == "prefix":
             return partial(by_prefix, affinity=self._endpoint.affinity(self._parsed.body))
         return least_busy if name == "least_busy" else weighted
-
-    def _check_other_models(self) -> list[int | None]:
-        """Hold the other models that the body names to the key. Returns the token maximum of each."""
-        key = self._context.key
-        if key is None or (key.models is None and not key.meters_tokens):
-            return []
-        others = self._endpoint.other_models(self._parsed.body)
-        for other in others:
-            if other.name != self._parsed.model and not key.may_use(other.name):
-                raise model_not_found(other.name, other.field)
-            if other.name != self._parsed.model and key.budget is not None:
-                message = (
-                    f"This key has a budget, and the gateway has no price for the model in {other.field}."
-                )
-                raise unsupported(message, other.field)
-        return [other.max_tokens for other in others if other.generates]
 
 
 def _content_type(response: HttpResponse, expected: str) -> str:

@@ -18,6 +18,8 @@ class PreparedRequest(Struct):
     estimate: UsageEstimate
     max_tokens_overflows: bool = False
     """The prompt fits the target's window, but not together with all of `max_tokens`."""
+    was_costly: bool = False
+    """It had a large body or a batch to count, so it counts as a request even if it is now refused."""
 
 
 Prepared = TypeVar("Prepared", bound=PreparedRequest)
@@ -35,7 +37,7 @@ class Handler(ABC, Generic[Prepared]):
 
     @abstractmethod
     async def send(self, candidate: Candidate, prepared: Prepared, attempt: Attempt) -> bytes:
-        """Returns a plain answer, or the end of a stream."""
+        """Returns a plain answer, or the last events of a stream."""
 
     async def answer_without_target(self, failure: GatewayError) -> bytes:
         raise failure

@@ -1,7 +1,8 @@
-"""A request's way through the gateway. `Pipeline._handle` tells it from top to bottom."""
+"""A request's way through the gateway: the stages in `_handle`, and what `serve` does on every exit."""
 
 import asyncio
 import logging
+import math
 import random
 import re
 from collections.abc import Mapping
@@ -13,7 +14,9 @@ from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.headers import to_forward
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, ParsedRequest, TokenEndpoint
+from gateway.endpoints.other_models import check_other_models
 from gateway.limits.buffers import BufferQuota, BufferUsage
+from gateway.limits.slots import RequestSlots
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
 from gateway.pipeline.generation import GenerationHandler
@@ -30,77 +33,28 @@ logger = logging.getLogger(__name__)
 
 
 class Pipeline:
-    def __init__(self, snapshot: Snapshot, telemetry: Telemetry) -> None:
+    def __init__(self, snapshot: Snapshot, telemetry: Telemetry, max_requests: float = math.inf) -> None:
         self.snapshot = snapshot
         self.telemetry = telemetry
         self.active: set[asyncio.Task[Any]] = set()
         self._buffers = BufferUsage()
+        self._slots = RequestSlots(max_requests)
         self._interrupted = False
         self._loop = asyncio.get_running_loop()
 
-    async def _handle(self, context: RequestContext) -> bytes:
-        """Returns a plain answer, or the end of a stream."""
-        endpoint, downstream, snapshot = context.endpoint, context.downstream, context.snapshot
-
-        # Authenticate and admit. These refusals are cheap, so they come before the body is read.
-        key = context.key = (
-            None if downstream.is_trusted else snapshot.keyring.authenticate(downstream.secret)
-        )
-        if key is not None and key.is_limited:
-            context.reservation = await snapshot.limiter.admit(key, needs_tokens=endpoint.is_metered)
-
-        # Decode the body, and find the model that it names.
-        request = context.request = await _decode(context)
-        model = context.model = snapshot.catalog.find(request.model, key)
-
-        handler = _handler_for(context, request, model)
-        with handler.plan() as plan:
-            while candidate := await plan.next():
-                # Prepare: translate the request for this target, count it, and see whether it fits.
-                try:
-                    prepared = await handler.prepare(candidate)
-                except GatewayError as error:
-                    plan.rule_out(candidate, error)
-                    continue
-                if prepared.max_tokens_overflows and plan.defer(candidate):
-                    continue
-
-                # Reserve tokens and money. A fallback that needs more than is left is only skipped.
-                try:
-                    if context.reservation is not None:
-                        await context.reservation.reserve(prepared.estimate)
-                except GatewayError as error:
-                    if context.attempt is None:
-                        raise
-                    plan.rule_out(candidate, error)
-                    continue
-
-                # Pick the replica, now that the tokens are known and the request may start, and send.
-                candidate = plan.pick(candidate)
-                attempt = context.begin_attempt()
-                try:
-                    answer = await handler.send(candidate, prepared, attempt)
-                except GatewayError as error:
-                    plan.record_failure(candidate, error, can_retry=attempt.stream is None)
-                except asyncio.CancelledError:
-                    plan.record_cancellation(candidate, had_output=attempt.first_token is not None)
-                    raise
-                else:
-                    plan.record_success(candidate)
-                    return answer
-
-        # No target served it. That is an error, unless a token route can answer without one.
-        return await handler.answer_without_target(plan.failure())
-
     async def serve(self, endpoint: Endpoint, downstream: Downstream) -> Response:
-        """Handle a request, then report and settle it. Raises only if the client has left."""
+        """Handle a request, report it and settle its limits. Raises only if the client has left.
+
+        The caller sends the last bytes (`HttpDownstream.finish`), so the client's next request finds
+        this one settled.
+        """
         context = self._begin(endpoint, downstream)
         task = asyncio.current_task(self._loop)
         assert task is not None
         self.active.add(task)
         response = None
         try:
-            response = await _respond(context, await self._handle(context))
+            response = await _send_bulk(context, await self._handle(context))
         except asyncio.CancelledError:
             if not self._interrupted:
                 raise
@@ -111,14 +65,81 @@ class Pipeline:
         finally:
             self.active.discard(task)
             context.quota.close()
+            if context.has_slot:
+                self._slots.release(context.client)
             record = context.to_record(response)
             self.telemetry.finish(record, context.trace)
-            # Settle before the last bytes are sent, so that the client's next request sees the result.
             if context.reservation is not None:
-                tokens = record.usage.total if record.usage and endpoint.is_metered else 0
+                tokens = record.usage.total if record.usage and endpoint.uses_tokens else 0
                 if settled := context.reservation.settle(tokens, record.cost or 0.0):
                     await settled
         return response
+
+    async def _handle(self, context: RequestContext) -> bytes:
+        """Returns what the client has not been sent yet: a plain answer, or the last events of a stream."""
+        endpoint, downstream, snapshot = context.endpoint, context.downstream, context.snapshot
+
+        # Authenticate and admit. These refusals are cheap, so they come before the body is read.
+        key = context.key = (
+            None if downstream.is_trusted else snapshot.keyring.authenticate(downstream.secret)
+        )
+        if key is not None:
+            self._slots.acquire(key.name)
+            context.has_slot = True
+            if key.is_limited:
+                context.reservation = await snapshot.limiter.admit(key, needs_tokens=endpoint.uses_tokens)
+
+        # Decode the body, and check that the key may use each model that it names.
+        request = context.request = await _decode(context)
+        model = context.model = snapshot.catalog.find(request.model, key)
+        if key is not None and endpoint.uses_tokens:
+            arguments = (request.body, request.model, key)
+            context.other_max_tokens = await offload_if_large(
+                request.body.size, check_other_models, *arguments
+            )
+
+        handler = _handler_for(context, request, model)
+        with handler.plan() as plan:
+            while candidate := await plan.next_target():
+                # Prepare: translate the request for this target, count it, and see whether it fits.
+                try:
+                    prepared = await handler.prepare(candidate)
+                except GatewayError as error:
+                    plan.rule_out(candidate, error)
+                    continue
+                if prepared.max_tokens_overflows and plan.defer(candidate):
+                    continue
+
+                # Reserve tokens and money. A refusal fails the request, or else skips a fallback.
+                is_first = context.attempt is None
+                try:
+                    if context.reservation is not None:
+                        refund_request = is_first and not prepared.was_costly
+                        await context.reservation.reserve(prepared.estimate, refund_request)
+                except GatewayError as error:
+                    if is_first:
+                        raise
+                    plan.rule_out(candidate, error)
+                    continue
+
+                # Pick the replica, now that the tokens are known and the request may start.
+                candidate = plan.pick_replica(candidate)
+
+                # Send. A stream is written to the client during this call, all but its last events.
+                attempt = context.begin_attempt()
+                try:
+                    unsent = await handler.send(candidate, prepared, attempt)
+                except GatewayError as error:
+                    plan.record_failure(candidate, error, can_retry=not attempt.stream_is_open)
+                except asyncio.CancelledError:
+                    plan.record_cancellation(candidate, had_output=attempt.first_token is not None)
+                    raise
+                else:
+                    plan.record_success(candidate)
+                    return unsent
+
+        # No target served it. That is an error, unless a token route can answer without one.
+        return await handler.answer_without_target(plan.failure())
 
     async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
         """A token route's JSON, for callers that are not HTTP clients. Failures are raised."""
@@ -161,19 +182,19 @@ def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Mo
     return TokenHandler(context, context.endpoint, request, model)
 
 
-async def _respond(context: RequestContext, answer: bytes) -> Response:
-    """A large answer is sent here but for its end, so it counts against the key until it has been read."""
-    context.keep_output(answer)
+async def _send_bulk(context: RequestContext, unsent: bytes) -> Response:
+    """Send all but the tail of a large answer now, while it still counts against the key."""
+    context.keep_output(unsent)
     headers = context.response_headers()
-    return Response(headers, await context.downstream.send_all_but_end(headers, answer))
+    return Response(headers, await context.downstream.send_all_but_tail(headers, unsent))
 
 
 def _error_response(context: RequestContext, error: GatewayError) -> Response:
     # The traceback would keep the request's frames, and so its body, alive until the next collection.
     error = error.with_traceback(None)
-    if (attempt := context.attempt) is not None and attempt.stream is not None:
-        context.keep_output(held := bytes(attempt.held))
-        body = held + attempt.stream.write_error(error)
+    if (attempt := context.attempt) is not None and attempt.stream_is_open and attempt.codec:
+        context.keep_output(unsent := bytes(attempt.unsent))
+        body = unsent + attempt.codec.write_error(error)
     else:
         body = msgspec.json.encode(context.endpoint.format_error(error))
     return Response(context.response_headers(), body, error)

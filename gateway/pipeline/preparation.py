@@ -15,7 +15,7 @@ from gateway.counting.estimate import estimate_body, estimate_fields
 from gateway.counting.prompts import Prompts
 from gateway.counting.trust import PromptKind, kind_of
 from gateway.endpoints.base import GenerationEndpoint
-from gateway.limits.estimate import DEFAULT_OUTPUT, UsageEstimate, longest_prompt
+from gateway.limits.estimate import UsageEstimate, longest_prompt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import PreparedRequest
 from gateway.protocols.payload import Payload
@@ -30,6 +30,7 @@ WORST_ESTIMATE_MARGIN = 4
 """The factor for a text of digits. It is used where an exact count is a cheap call to the engine."""
 NEGLIGIBLE_SHARE = 1000
 """An estimate is good enough for a prompt that is this many times smaller than the key's limit or budget."""
+COSTLY_BODY = 2**17
 MAX_REMOTE_PROMPTS = 256
 """A larger batch is estimated, because each prompt would be a call."""
 REMOTE_COUNT_TIMEOUT = 10.0
@@ -51,6 +52,8 @@ class PreparedGeneration(PreparedRequest, kw_only=True):
     payload: Payload
     count: PromptCount | None
     """None if no source counted it."""
+    estimated_tokens: int | None = None
+    """The estimate that stands in for `count`, once it has been needed."""
     headers: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -62,19 +65,14 @@ class Preparer:
     """Made for one request. It translates and counts each distinct payload once."""
 
     def __init__(
-        self,
-        context: RequestContext,
-        endpoint: GenerationEndpoint,
-        request: Request,
-        model: Model,
-        other_maximums: list[int | None],
+        self, context: RequestContext, endpoint: GenerationEndpoint, request: Request, model: Model
     ) -> None:
         self._context = context
         self._endpoint = endpoint
         self._request = request
         self._model = model
-        self._other_maximums = other_maximums
         self._is_metered = context.key is not None and context.key.meters_tokens
+        self._was_costly = request.body.size >= COSTLY_BODY
         self._payloads: dict[str, Payload] = {}
         self._counts: dict[object, PromptCount | None] = {}
 
@@ -85,13 +83,13 @@ class Preparer:
             payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
             self._payloads[target.payload_key] = payload
         if self._is_metered:
-            self._endpoint.check_meterable(payload)
+            await offload_if_large(request.body.size, self._endpoint.check_meterable, payload)
 
         window = candidate.window
         if window is not None and self._endpoint.may_truncate(request.body):
             window = None
         count = await self._count(candidate, payload, window)
-        prepared = PreparedGeneration(_NO_USAGE, payload=payload, count=count)
+        prepared = PreparedGeneration(_NO_USAGE, was_costly=self._was_costly, payload=payload, count=count)
         if count is not None:
             prepared.headers = {"x-gateway-prompt-tokens": str(count.total), SOURCE_HEADER: count.origin}
         if window is not None:
@@ -107,7 +105,9 @@ class Preparer:
         """The count or, without one, an estimate."""
         if prepared.count is not None:
             return prepared.count.total
-        return prepared.estimate.prompt or await self._estimate(prepared.payload)
+        if prepared.estimated_tokens is None:
+            prepared.estimated_tokens = await self._estimate(prepared.payload)
+        return prepared.estimated_tokens
 
     async def _count(self, candidate: Candidate, payload: Payload, window: int | None) -> PromptCount | None:
         """A source that fails or refuses leaves the count unknown, and the backend has the last word."""
@@ -116,9 +116,10 @@ class Preparer:
         if key in self._counts:
             return self._counts[key]
         needs_exact = partial(self._needs_exact_count, candidate, payload, window)
-        tokenizer = sources.tokenizer
-        is_free = tokenizer is not None and tokenizer.is_local and (self._is_metered or request.choices > 0)
-        if not is_free and not await needs_exact(None):
+        # A local count is always worth making, except for embeddings that no limit applies to.
+        is_local = sources.tokenizer is not None and sources.tokenizer.is_local
+        counts_locally = is_local and (self._is_metered or self._endpoint.output_field is not None)
+        if not counts_locally and not await needs_exact(None):
             return None
 
         prompts = Prompts(request.body.size, partial(self._endpoint.prompts, payload), lambda: payload)
@@ -126,7 +127,8 @@ class Preparer:
         counter = TokenCounter(sources, candidate.backend, candidate.model, headers)
         counter.timeout, counter.max_remote_prompts = REMOTE_COUNT_TIMEOUT, MAX_REMOTE_PROMPTS
         try:
-            results = await counter.count(prompts, "count", needs_exact if is_free else None)
+            results = await counter.count(prompts, "count", needs_exact if counts_locally else None)
+            self._was_costly |= len(results) > 1
             count = await self._total(results, prompts, payload, counter)
         except GatewayError:
             count = None
@@ -153,29 +155,28 @@ class Preparer:
         return count
 
     async def _needs_exact_count(
-        self, candidate: Candidate, payload: Payload, window: int | None, so_far: list[Tokenized] | None
+        self, candidate: Candidate, payload: Payload, window: int | None, local: list[Tokenized] | None
     ) -> bool:
-        """Whether a wrong estimate could change what happens to the request."""
+        """Whether a wrong estimate could change what happens. `local` is a local tokenizer's estimate."""
         key, model, size = self._context.key, self._model, self._request.body.size
         if window is None and not self._is_metered:
-            return False
-        if self._is_metered and so_far is None and candidate.target.sources.tokenizer is not None:
-            return True
-        is_cheap = candidate.backend.always_tokenizes
+            return False  # There is nothing to compare the count with.
+        if self._is_metered and local is None and candidate.target.sources.tokenizer is not None:
+            return True  # The operator named a tokenizer, so limits use it.
+        engine_can_count = candidate.backend.always_tokenizes
         limit = longest_prompt(key, candidate.target.settings.price) if key else math.inf
-        if is_cheap and size * NEGLIGIBLE_SHARE >= limit:
-            return True
+        if engine_can_count and size * NEGLIGIBLE_SHARE >= limit:
+            return True  # The call is cheap, and the prompt is a noticeable part of the limit.
 
         max_tokens = payload.max_tokens or 0
-        window_room, limit_room = math.inf, limit - max_tokens * self._request.choices
+        room = limit - max_tokens * self._request.choices
         if window is not None:
             may_move_or_clamp = model.settings.clamp_max_tokens or len(model.targets) > 1
-            window_room = window - (max_tokens if may_move_or_clamp else 0)
-        if size < window_room and size < limit_room:  # A token is at least a byte.
-            return False
-        estimate = sum(result.count for result in so_far) if so_far else await self._estimate(payload)
-        margin = WORST_ESTIMATE_MARGIN if is_cheap else ESTIMATE_MARGIN
-        return estimate * margin >= min(window_room, limit_room)
+            room = min(room, window - (max_tokens if may_move_or_clamp else 0))
+        if size < room:
+            return False  # A token is at least a byte, so it fits.
+        estimate = sum(result.count for result in local) if local else await self._estimate(payload)
+        return estimate * (WORST_ESTIMATE_MARGIN if engine_can_count else ESTIMATE_MARGIN) >= room
 
     async def _estimate(self, payload: Payload) -> int:
         return await offload_if_large(self._request.body.size, estimate_body, payload)
@@ -185,10 +186,10 @@ class Preparer:
         max_output = prepared.payload.max_tokens if choices else 0
         is_exact, price = prepared.exact_tokens is not None, candidate.target.settings.price
         exact_part = prepared.count.exact_part if prepared.count else 0
-        if others := self._other_maximums:  # Each other model may read the prompt and answer it too.
-            own = max_output or DEFAULT_OUTPUT
-            total = sum(maximum or own for maximum in others) + own
-            prompt, max_output = prompt * (1 + len(others)), max_output and total
+        if others := self._context.other_max_tokens:  # Each other model may read and answer the prompt too.
+            prompt *= 1 + len(others)
+            if max_output:
+                max_output += sum(maximum or max_output for maximum in others)
         return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part)
 
 

@@ -35,7 +35,7 @@ class StreamPump:
         self._response = response
         self._codec = codec
         self._client: ResponseStream | None = None
-        self._held = attempt.held
+        self._unsent = attempt.unsent
         self._queued = 0
         """Bytes that wait for a client that has fallen behind."""
         self._last_write = monotonic()
@@ -47,7 +47,7 @@ class StreamPump:
         codec, heartbeat = self._codec, self._context.snapshot.config.server.heartbeat
         self._response.pipe(self._on_data, self._on_end)
 
-        while not (codec.started or self._has_ended or len(self._held) > MAX_HELD):
+        while not (codec.started or self._has_ended or len(self._unsent) > MAX_HELD):
             if not await self._sleep_until(self._last_write + heartbeat):
                 break
         if self._failure is None or codec.started:
@@ -61,7 +61,7 @@ class StreamPump:
 
         if self._failure is not None:
             raise self._failure
-        return bytes(self._held)
+        return bytes(self._unsent)
 
     def _on_data(self, data: bytes) -> None:
         codec = self._codec
@@ -75,7 +75,7 @@ class StreamPump:
         if codec.finished or codec.error:
             self._end(output, codec.error)
         elif self._client is None:
-            self._held += output
+            self._unsent += output
             self._wake()
         elif output:
             self._write(output)
@@ -90,10 +90,10 @@ class StreamPump:
 
     async def _open(self) -> None:
         self._client = await self._context.downstream.open_stream(self._context.response_headers())
-        self._attempt.stream = self._codec
+        self._attempt.stream_is_open = True
         if not self._has_ended:
-            held = bytes(self._held)
-            self._held.clear()
+            held = bytes(self._unsent)
+            self._unsent.clear()
             self._write(held if held and self._codec.started else held + HEARTBEAT)
 
     def _write(self, output: bytes) -> None:
@@ -115,7 +115,7 @@ class StreamPump:
         self._response.resume()
 
     def _end(self, output: bytes, failure: Exception | None) -> None:
-        self._held += output
+        self._unsent += output
         self._has_ended, self._failure = True, failure
         if self._attempt.first_token is None and self._codec.started:
             self._attempt.first_token = monotonic()

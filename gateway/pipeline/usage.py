@@ -1,6 +1,9 @@
 """What a generation used: the backend's report, with marked estimates for whatever it lacks.
 
-An estimate of the output is never capped at the request's maximum, which a backend may have ignored.
+A request pays if it succeeds, if any output was sent, if its client leaves, or if the gateway has no room for
+its answer. A backend's failure before any output costs nothing.
+
+An estimate of output that was sent is never capped at the maximum, which a backend may have ignored.
 `input` is left as None when the backend gave none, for `with_prompt` to fill in.
 """
 
@@ -37,6 +40,12 @@ def of_stream(prepared: PreparedGeneration, codec: StreamCodec) -> Usage:
     if payload.codec.usage_per_choice and payload.request.prompts > 1:
         usage = replace(usage, input=None)  # Only the choices that have ended have reported theirs.
     return _with_output(usage, codec.estimated_output_tokens)
+
+
+def of_dropped_answer(prepared: PreparedGeneration, size: int) -> Usage:
+    """Only its size is known. That includes log-probabilities and vectors, so the maximum caps the guess."""
+    output, choices = size // SIZE_PER_TOKEN, prepared.payload.request.choices
+    return Usage(output=min(output, (prepared.payload.max_tokens or output) * choices), estimated=True)
 
 
 def with_prompt(usage: Usage | None, prompt_tokens: int) -> Usage:

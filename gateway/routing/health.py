@@ -5,7 +5,7 @@ difficulty is that a bad request can also make a good replica fail, and one clie
 a replica that serves the others. So evidence comes in three strengths:
 
 - A failure is certainly the replica's: no connection, or a peer served the same request. It counts.
-- A client failure, such as a 502 or a broken stream, counts once two different clients have met one.
+- An unconfirmed failure, such as a 502 or a broken stream, counts once two different clients have met one.
 - A suspect failure, such as a 500 or a timeout, never counts. After three, `pool.py` probes the replica, and
   ejects it if the probe fails.
 
@@ -57,7 +57,7 @@ class Health:
         if self._failures >= FAILURE_THRESHOLD:
             self.eject()
 
-    def record_client_failure(self, client: str) -> bool:
+    def record_unconfirmed_failure(self, client: str) -> bool:
         """Returns whether it counted as a failure."""
         self._failed_two_clients |= self._failed_client not in (None, client)
         self._failed_client = client

@@ -42,7 +42,7 @@ class RetryPlan:
     def __exit__(self, *exception: object) -> None:
         self._move_to(None)
 
-    async def next(self) -> Candidate | None:
+    async def next_target(self) -> Candidate | None:
         """The candidate to prepare the request for, once it may be called. None when there is none left."""
         self._move_to(None)
         if not (self._candidates and self._calls_left):
@@ -57,13 +57,13 @@ class RetryPlan:
         await asyncio.sleep(wait)
         return self._move_to(soonest)
 
-    def pick(self, prepared_for: Candidate) -> Candidate:
+    def pick_replica(self, prepared_for: Candidate) -> Candidate:
         """The replica to call, among those that can take the request as it was prepared."""
         if len(self._candidates) == 1:
             return prepared_for
         self._move_to(None)
         best = _best_ready([each for each in self._candidates if each.is_prepared_like(prepared_for)])
-        # A second random draw would be no better than the first, whose engine may have counted the prompt.
+        # With weighted balancing, keep the first draw: that engine may already have counted the prompt.
         keeps = not best or (self._balance is weighted and prepared_for in best)
         picked = prepared_for if keeps else self._balance(best)
         self._move_to(picked)
@@ -99,9 +99,9 @@ class RetryPlan:
         """Note a failed call, and keep only the candidates that might do better."""
         if not can_retry:
             if error.fault == "broken":
-                candidate.health.record_client_failure(self._client)
+                candidate.health.record_unconfirmed_failure(self._client)
             self._candidates = []
-        elif error.is_unsupported or error.overflow or _is_tokenizer_auth_failure(error):
+        elif error.is_unsupported or error.counted_overflow or _is_tokenizer_auth_failure(error):
             self.rule_out(candidate, error)
             return
         elif error.is_overflow:
@@ -159,7 +159,7 @@ class RetryPlan:
         if error.fault == "connect":
             candidate.health.record_failure()
         elif error.fault == "status" and error.status in (502, 503):
-            if not candidate.health.record_client_failure(self._client):
+            if not candidate.health.record_unconfirmed_failure(self._client):
                 self._suspects.append(candidate)
         elif error.status >= 500:
             candidate.health.record_suspect_failure()
@@ -177,10 +177,10 @@ def _best_ready(candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _is_more_useful(reason: GatewayError, earlier: GatewayError) -> bool:
-    """A client cuts its history after an overflow, so prefer to report a wait, or the largest window."""
+    """An overflow makes a client drop history, so a wait is preferred to it, then the largest window."""
     if earlier.is_overflow and reason.retry_after is not None:
         return True
-    has_larger_window = (reason.overflow or (0, 0))[1] > (earlier.overflow or (0, 0))[1]
+    has_larger_window = (reason.counted_overflow or (0, 0))[1] > (earlier.counted_overflow or (0, 0))[1]
     return has_larger_window and earlier.fault == "request" and earlier.retry_after is None
 
 

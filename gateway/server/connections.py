@@ -2,7 +2,7 @@
 
 Clients may use half of the files, so that each request has one left for its backend. When that half is
 full, a new connection replaces the one that has been idle longest. A connection is idle while the gateway
-waits for its client: before a request, between requests, or until a body is complete.
+waits for its client: before a request, between requests, or between the pieces of a body.
 
 Only seven eighths of the connections may run a request at once. The rest are kept for probes, and for
 answering further requests with 503.
@@ -30,7 +30,7 @@ class ConnectionLimiter:
     def __init__(self) -> None:
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._max_connections = max(open_files - RESERVED_FILES, 8) // 2
-        self._max_requests = int(self._max_connections * REQUEST_SHARE)
+        self.max_requests = int(self._max_connections * REQUEST_SHARE)
         self._last_active: OrderedDict[web.RequestHandler, float] = OrderedDict()
         """Every open connection, least recently active first."""
         self._requests: dict[web.RequestHandler, web.BaseRequest] = {}
@@ -46,19 +46,20 @@ class ConnectionLimiter:
         return len(self._last_active) < self._max_connections or self.close_idle()
 
     def close_idle(self) -> bool:
-        """Close the connection that has been idle longest. False if there is none."""
-        return self._close_first_idle(self._last_active)
+        """Close the connection that has been idle longest, and an upload last. False if there is none."""
+        without_request = (each for each in self._last_active if each not in self._requests)
+        return self._close_first_idle(without_request) or self._close_first_idle(self._last_active)
 
     def begin_request(self, request: web.BaseRequest) -> None:
         """At the limit on requests, close an unfinished upload, or else raise `overloaded`."""
-        if len(self._requests) >= self._max_requests and not self._close_first_idle(self._requests):
+        if len(self._requests) >= self.max_requests and not self._close_first_idle(self._requests):
             raise overloaded("it has reached its limit on open files")
-        self._requests[request.protocol] = request
-        self.mark_active(request.protocol)
+        self._requests[connection := request.protocol] = request
+        self.mark_active(connection)
 
     def end_request(self, request: web.BaseRequest) -> None:
-        self._requests.pop(request.protocol, None)
-        self.mark_active(request.protocol)
+        self._requests.pop(connection := request.protocol, None)
+        self.mark_active(connection)
 
     def mark_active(self, connection: web.RequestHandler) -> None:
         if connection in self._last_active:

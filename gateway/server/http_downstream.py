@@ -13,6 +13,7 @@ from aiohttp.http import HttpProcessingError
 from gateway.core.errors import GatewayError, invalid_request, request_too_large
 from gateway.limits.buffers import BufferQuota
 from gateway.pipeline.downstream import Response
+from gateway.server.connections import ConnectionLimiter
 from gateway.server.responses import JSON, closing_if_unread, error_response
 from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB, STEP
 
@@ -30,13 +31,14 @@ def secret_of(headers: Mapping[str, str]) -> str | None:
 
 
 class HttpDownstream:
-    def __init__(self, request: web.BaseRequest, upload_timeout: float) -> None:
+    def __init__(self, request: web.BaseRequest, upload_timeout: float, limiter: ConnectionLimiter) -> None:
         self.headers: Mapping[str, str] = request.headers
         self.secret = secret_of(request.headers)
         self.address = request.remote
         self.is_trusted = False
         self._request = request
         self._upload_timeout = upload_timeout
+        self._limiter = limiter
         self._started: web.StreamResponse | None = None
 
     async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
@@ -61,7 +63,7 @@ class HttpDownstream:
     async def open_stream(self, headers: dict[str, str]) -> _ResponseStream:
         return await self._start({**headers, "cache-control": "no-cache", "x-accel-buffering": "no"})
 
-    async def send_all_but_end(self, headers: dict[str, str], body: bytes) -> bytes:
+    async def send_all_but_tail(self, headers: dict[str, str], body: bytes) -> bytes:
         if len(body) <= _HIGH_WATER:
             return body
         if self._started is None:
@@ -115,6 +117,7 @@ class HttpDownstream:
                     if quota is not None:
                         quota.acquire(len(piece))
                     pieces.append(piece)
+                    self._limiter.mark_active(request.protocol)
                     timeout.reschedule(min(loop.time() + seconds, first_deadline + size / SLOWEST_UPLOAD))
         except TimeoutError:
             message = f"The request body stalled for {seconds:g} s (server.upload_timeout)."

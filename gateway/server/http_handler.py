@@ -27,7 +27,7 @@ from gateway.server.origin_check import check_origin
 from gateway.server.responses import closing_if_unread, error_response, json_response
 from gateway.telemetry.metrics import Metrics
 
-Handler: TypeAlias = Callable[..., Awaitable[web.StreamResponse]]
+RouteHandler: TypeAlias = Callable[..., Awaitable[web.StreamResponse]]
 """Takes the request, and the variables of its path by name."""
 
 
@@ -41,14 +41,14 @@ class HttpHandler:
         self._is_draining = False
         self._startup_finished = asyncio.Event()
 
-    def main_routes(self, with_metrics: bool) -> Handler:
+    def main_routes(self, with_metrics: bool) -> RouteHandler:
         info = {path: partial(self._serve_info, route) for path, route in info_routes(with_metrics).items()}
         router = self._router_with(info)
         for (method, path), endpoint in ENDPOINTS.items():
             router.add_route(method, path, partial(self._serve_endpoint, endpoint))
         return partial(_dispatch, router)
 
-    def admin_routes(self, metrics: Metrics) -> Handler:
+    def admin_routes(self, metrics: Metrics) -> RouteHandler:
         return partial(_dispatch, self._router_with({"/metrics": partial(metrics_response, metrics)}))
 
     def open(self, pipeline: Pipeline) -> None:
@@ -60,7 +60,7 @@ class HttpHandler:
         self._is_draining = True
         self._startup_finished.set()
 
-    def _router_with(self, get_routes: Mapping[str, Handler]) -> web.UrlDispatcher:
+    def _router_with(self, get_routes: Mapping[str, RouteHandler]) -> web.UrlDispatcher:
         router = web.UrlDispatcher()
         for path, handler in {"/health": self._health, "/ready": self._ready, **get_routes}.items():
             router.add_get(path, partial(self._serve_get, handler))
@@ -71,14 +71,16 @@ class HttpHandler:
         self._check_origin(pipeline, request)
         if self._is_draining:
             raise shutting_down()
-        downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout)
+        downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout, self._limiter)
         self._limiter.begin_request(request)
         try:
             return await downstream.finish(await pipeline.serve(endpoint, downstream))
         finally:
             self._limiter.end_request(request)
 
-    async def _serve_get(self, handler: Handler, request: web.BaseRequest, **path: str) -> web.StreamResponse:
+    async def _serve_get(
+        self, handler: RouteHandler, request: web.BaseRequest, **path: str
+    ) -> web.StreamResponse:
         self._limiter.mark_active(request.protocol)
         response = await handler(request, **path)
         response.headers["x-request-id"] = request_id(request.headers)

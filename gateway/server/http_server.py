@@ -10,7 +10,7 @@ from gateway.core.errors import invalid_request
 from gateway.pipeline.pipeline import request_id
 from gateway.protocols.openai.errors import error_body
 from gateway.server.connections import ConnectionLimiter
-from gateway.server.http_handler import Handler
+from gateway.server.http_handler import RouteHandler
 from gateway.server.responses import error_response
 
 IDLE_CONNECTION_TIMEOUT = 620.0
@@ -23,7 +23,7 @@ ACCEPT_PAUSE = 0.05
 class HttpServer:
     """Accepts connections itself, because an aiohttp site cannot pause accepting at the file limit."""
 
-    def __init__(self, handler: Handler, listener: socket.socket, limiter: ConnectionLimiter) -> None:
+    def __init__(self, handler: RouteHandler, listener: socket.socket, limiter: ConnectionLimiter) -> None:
         self._server = web.Server(handler, handler_cancellation=True)
         self._listener = listener
         self._limiter = limiter

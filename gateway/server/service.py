@@ -53,7 +53,8 @@ class Service:
         for server in self._servers:
             server.start()
         await self._telemetry.start()
-        self._pipeline = Pipeline(await self._snapshots.build(self.config), self._telemetry)
+        snapshot = await self._snapshots.build(self.config)
+        self._pipeline = Pipeline(snapshot, self._telemetry, self._limiter.max_requests)
         for pool in self._pipeline.snapshot.pools.values():
             pool.watch()
         await self._start_grpc(self._pipeline)

@@ -9,6 +9,7 @@ _FIELDS = frozenset(
     | {"image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"}
 )
 _TYPES = _FIELDS | {"image", "audio", "video", "document", "input_image", "input_file"}
+_TEXT_FIELDS = ("text", "thinking", "refusal")
 
 
 def without_media(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], int]:
@@ -19,6 +20,9 @@ def without_media(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]],
         if isinstance(content, list):
             parts = [part for part in content if not is_media(part)]
             media += len(content) - len(parts)
+            # An engine may read such a part as text, whatever else it holds.
+            texts = [part.get(name) for part in content if is_media(part) for name in _TEXT_FIELDS]
+            parts += [{"type": "text", "text": text} for text in texts if text and isinstance(text, str)]
             message = {**message, "content": parts}
         kept.append(message)
     return kept, media

@@ -126,6 +126,11 @@ class HttpResponse:
         response._buffer.append(json)
         return response
 
+    @property
+    def known_size(self) -> int:
+        """The least that the body's size can be, once `read` has failed."""
+        return max(self._buffered, int(self.headers.get("content-length", 0)))
+
     def feed(self, data: bytes) -> None:
         self._last_read = monotonic()
         if self._on_data is not None:
@@ -159,7 +164,8 @@ class HttpResponse:
 
         def on_data(data: bytes) -> None:
             try:
-                if len(body) + len(data) > limit:
+                self._buffered = len(body) + len(data)
+                if self._buffered > limit:
                     raise bad_backend_response(f"it is larger than {limit} bytes")
                 acquire(len(data))
                 body.extend(data)

@@ -9,12 +9,15 @@ from gateway.core.errors import GatewayError
 from gateway.counting.estimate import estimate_body
 from gateway.endpoints import registry
 from gateway.endpoints.base import TokenEndpoint
+from gateway.endpoints.other_models import check_other_models
 from gateway.wire.json_object import JsonObject
 from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
 from tests.fuzz.mutation import encode
 from tests.fuzz.request_seeds import SEEDS
 from tests.fuzz.target import JsonTarget
+from tests.support.limits import key
 
+_LIMITED_KEY = key(tokens_per_minute=1)
 _TOKEN_ENDPOINTS = [each for each in registry.ENDPOINTS.values() if isinstance(each, TokenEndpoint)]
 
 
@@ -34,7 +37,7 @@ def check(api, body, random):
     with may_be_refused(api):
         request = request_of(api, body)
         ENDPOINTS[api].affinity(request.body)
-        ENDPOINTS[api].other_models(request.body)
+        check_other_models(request.body, "m", _LIMITED_KEY)
         for name in BACKENDS:
             with may_be_refused(api):
                 check_payload(name, payload := payload_of(name, request))

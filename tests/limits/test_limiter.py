@@ -180,9 +180,9 @@ async def test_a_late_refusal_gives_back_only_its_own_request(limiter, clock):
     slow = await limiter.admit(team)
     clock.advance(20)
     await use(limiter, team)
-    await refusal(expired.reserve(UsageEstimate(101)))
+    await refusal(expired.reserve(UsageEstimate(101), refund_request=True))
     assert (await refusal(limiter.admit(team))).retry_after == 40
-    await refusal(slow.reserve(UsageEstimate(101)))
+    await refusal(slow.reserve(UsageEstimate(101), refund_request=True))
     await use(limiter, team)
     assert (await refusal(limiter.admit(team))).retry_after == 60
 

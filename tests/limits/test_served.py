@@ -10,6 +10,7 @@ import openai
 import pytest
 
 from tests.support.gateway import eventually, one_backend, several_backends, write_config
+from tests.support.needs import SMOLLM2
 from tests.support.openai_backend import HI, chunk, completion, fails, says, usage
 from tests.support.redis import PASSWORD
 
@@ -165,6 +166,60 @@ async def test_a_top_up_that_must_wait_is_not_reported_as_an_overflow(gateway, b
     keys = {"team": {"key": KEY, "budget": {"usd": 0.1}}}
     running = await gateway(several_backends(targets, keys=keys, store={"url": redis.url}))
     assert (await running.chat(KEY, max_tokens=20)).error["code"] == "budget_exceeded"
+
+
+async def test_a_refused_fallback_does_not_refund_a_request_that_is_served(gateway, backend, redis):
+    async def fails_every_other_time(exchange):
+        await (fails(500) if len(free.requests) % 2 else says())(exchange)
+
+    free, dear = await backend(fails_every_other_time), await backend(says())
+    targets = [(free, {"price": {"input": 0, "output": 0}}), (dear, {"priority": 1, **CENT_A_TOKEN})]
+    key = {"key": KEY, "limits": {"requests_per_minute": 2}, "budget": {"usd": 1, "per": "day"}}
+    running = await gateway(several_backends(targets, keys={"team": key}, store={"url": redis.url}))
+    assert [(await running.chat(KEY, max_tokens=1000)).status for _ in range(3)] == [200, 200, 429]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "statuses"),
+    [("Hi", [400, 400, 400]), (["Hi", "Ho"], [400, 400, 429]), ("Hi " * 50_000, [400, 400, 429])],
+    ids=["small", "a batch", "large"],
+)
+async def test_a_refused_request_counts_if_it_was_costly(gateway, backend, store, prompt, statuses):
+    limits = {"requests_per_minute": 2, "tokens_per_minute": 5}
+    running = await gateway(config(await backend(says(), COUNT), store, limits=limits))
+    answers = [await running.post("/v1/completions", {"prompt": prompt}, key=KEY) for _ in statuses]
+    assert [answer.status for answer in answers] == statuses
+
+
+async def test_an_answer_that_finds_no_room_is_charged(gateway, backend):
+    fake = await backend(says("x" * 900_000, usage(10, 200_000)))
+    settings = config(fake, limits={"tokens_per_minute": 100_000})
+    running = await gateway(settings | {"server": {"max_body": 100_000, "max_buffered": 1_000_000}})
+    assert [(await running.chat(KEY)).status for _ in range(2)] == [413, 429]
+
+
+@pytest.mark.parametrize("extra", [{"file": None}, {"image_url": {"url": "a"}}])
+async def test_text_in_a_part_that_looks_like_media_is_counted(gateway, backend, extra):
+    running = await gateway(one_backend((await backend(says())).url, model={"tokenizer": SMOLLM2}))
+    content = [{"type": "input_text", "text": "the " * 20_000, **extra}]
+    answer = await running.chat(messages=[{"role": "user", "content": content}])
+    assert int(answer.headers["x-gateway-prompt-tokens"]) > 20_000
+
+
+async def test_an_estimated_prompt_is_charged_alike_to_every_key(gateway, backend):
+    keys = {"team": {"key": KEY, "limits": {"tokens_per_minute": 10**5}}, "free": {"key": "f", "admin": True}}
+    running = await gateway(one_backend((await backend(completion() | {"usage": None})).url, keys=keys))
+    for secret in KEY, "f":
+        await running.chat(secret, models=["m", "m"], max_tokens=5)
+    team, free = [await running.metric("gateway_key_tokens_total", "f", key=name) for name in keys]
+    assert team == free > 0
+
+
+@pytest.mark.parametrize("field", ["models", "fallbacks", "lora_path"])
+async def test_a_list_of_models_is_bounded(gateway, backend, field):
+    running = await gateway(config(await backend(says()), models=["m"]))
+    answer = await running.chat(KEY, **{field: [[]] * 2000})
+    assert answer.error["message"] == f"{field} has more than 1024 values."
 
 
 async def test_a_budget_alone_is_held_on_the_engines_count(gateway, backend, redis):

@@ -7,9 +7,9 @@ import socket
 
 import pytest
 
-from tests.support.gateway import one_backend
+from tests.support.gateway import eventually, one_backend
 from tests.support.openai_backend import HI, says
-from tests.support.serving import holds_until
+from tests.support.serving import holds_until, is_served
 
 FILES = 256
 CLOSE = {"connection": "close"}
@@ -34,8 +34,8 @@ SENT_BEFORE_IDLING = {
 
 @pytest.fixture
 def limited(backend, gateway_process):
-    async def start(handler, files=FILES):
-        config = one_backend((await backend(handler)).url)
+    async def start(handler, files=FILES, **settings):
+        config = one_backend((await backend(handler)).url, **settings)
         return await gateway_process(config, limits={resource.RLIMIT_NOFILE: files})
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -98,3 +98,29 @@ async def test_too_many_streams_are_refused_with_no_mark_on_the_backend(limited,
         assert (b"[DONE]" if status == 200 else b'"code":"overloaded"') in await reader.read()
     assert await running.metric("gateway_backend_up") == 1
     assert (await running.chat(stream=True)).status == 200
+
+
+async def test_silent_connections_do_not_displace_an_upload(limited, connect):
+    running = await limited(says(), 128)
+    request = post({"messages": [{"role": "user", "content": "x" * 300_000}]})
+    reader, writer = await connect(running, request[:10_000])
+    for _ in range(40):
+        await connect(running, b"")
+    for start in range(10_000, len(request), 10_000):
+        writer.write(request[start : start + 10_000])
+        await asyncio.sleep(0.05)
+    assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
+
+
+async def test_one_key_cannot_take_every_request_slot(limited, connect):
+    released = asyncio.Event()
+    running = await limited(holds_until(released), 128, keys={"a": {"key": "a"}, "b": {"key": "b"}})
+
+    async def status(secret):
+        reader, _ = await connect(running, STREAM.replace(b"Host:", b"x-api-key: %b\r\nHost:" % secret))
+        return int((await reader.readline()).split()[1])
+
+    assert [await status(b"a") for _ in range(28)] == [200] * 21 + [503] * 7
+    assert await status(b"b") == 200
+    released.set()
+    assert await eventually(lambda: is_served(running, "m", key="a", stream=True))

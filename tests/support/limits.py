@@ -35,7 +35,7 @@ async def reserve(limiter, key, estimate):
     """Admit and reserve, as the pipeline does."""
     reservation = await limiter.admit(key)
     try:
-        await reservation.reserve(estimate)
+        await reservation.reserve(estimate, refund_request=True)
     except BaseException as error:
         if isinstance(error, GatewayError):
             error.headers = reservation.headers | error.headers

@@ -32,7 +32,7 @@ def _type_of(error: GatewayError) -> str:
 
 
 def _overflow_message(error: GatewayError) -> str:
-    if error.overflow is not None:
-        prompt_tokens, window = error.overflow
+    if error.counted_overflow is not None:
+        prompt_tokens, window = error.counted_overflow
         return f"{_TOO_LONG}: {prompt_tokens} tokens > {window} maximum"
     return error.message if error.message.startswith(_TOO_LONG) else f"{_TOO_LONG}: {error.message}"
