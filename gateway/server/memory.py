@@ -1,14 +1,8 @@
-"""Keeping a long-running worker's memory level."""
+"""Settings of the allocator and the garbage collector. docs/performance.md shows what each saves."""
 
-import asyncio
 import ctypes
 import gc
 import os
-import time
-
-COLLECTION_INTERVAL = 10.0
-_MAX_SHARE_OF_CPU = 0.001
-"""With thousands of streams open a collection takes longer, so it is made less often."""
 
 _LIBC = ctypes.CDLL(None)
 _IS_GLIBC = hasattr(_LIBC, "gnu_get_libc_version")
@@ -35,14 +29,3 @@ def freeze_startup_objects() -> None:
     gc.set_threshold(5000, 10, 10)
     if _IS_GLIBC:
         _LIBC.malloc_trim(0)
-
-
-async def collect_cycles() -> None:
-    """A failed span export leaves a reference cycle that holds megabytes. Python's collector counts
-    objects and not bytes, so on its own it would let those pile up for minutes."""
-    pause = 0.0
-    while True:
-        await asyncio.sleep(max(COLLECTION_INTERVAL, pause / _MAX_SHARE_OF_CPU))
-        started = time.thread_time()
-        gc.collect()
-        pause = time.thread_time() - started

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import uvloop
 
 from gateway.config.schema import Config
-from gateway.server.memory import collect_cycles, freeze_startup_objects
+from gateway.server.memory import freeze_startup_objects
 from gateway.server.reloading import ConfigSource, watch
 from gateway.server.service import Service
 
@@ -38,7 +38,6 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
             report(config)
 
     serving = asyncio.create_task(serve())
-    collecting = asyncio.create_task(collect_cycles())
     loop.add_signal_handler(signal.SIGTERM, serving.cancel)
     loop.add_signal_handler(signal.SIGINT, serving.cancel)
     loop.add_signal_handler(signal.SIGHUP, sighup.set)
@@ -49,7 +48,6 @@ async def _run(service: Service, source: ConfigSource, report: Callable[[Config]
         logger.info("Stopping. Requests under way have %g s to finish.", service.config.server.drain)
         loop.add_signal_handler(signal.SIGINT, service.interrupt)
     finally:
-        collecting.cancel()
         await service.stop(service.config.server.drain)
 
 
