@@ -11,6 +11,8 @@ from tests.bench.client import Failure
 from tests.bench.process import CACHE, LOAD_CORE, Process
 
 _LINES = 20
+_IDLE = ("_worker (concurrent", "LogWriter._write_queued")
+"""py-spy takes a thread that waits on a queue for a busy one."""
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def _summary(path: Path) -> str:
     for line in path.read_text().splitlines():
         stack, _, samples = line.rpartition(" ")
         frames = stack.split(";")
-        if frames[-1].startswith("_worker (concurrent"):  # py-spy takes an idle pool thread for a busy one.
+        if frames[-1].startswith(_IDLE):
             continue
         own[frames[-1]] += int(samples)
         within.update(dict.fromkeys(frames, int(samples)))
