@@ -17,7 +17,8 @@ from tests.support.gateway import eventually
 from tests.support.needs import missing
 
 CONFIG = {"backends": {"b": {"type": "embedded"}}, "models": {"m": {"targets": ["b"]}}}
-CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
+# Without "Be brief", ending the answer is a near tie, which each CPU's int8 kernels decide differently.
+CAPITAL = [{"role": "user", "content": "What is the capital of France? Be brief."}]
 PARIS = "The capital of France is Paris."
 GREEDY = {"model": "m", "temperature": 0}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
