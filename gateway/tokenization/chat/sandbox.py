@@ -109,7 +109,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     concat = staticmethod(_concat)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Skips the general checks for common, safe lookups. That saves up to half of a count's CPU."""
+        """Skips the general checks for common, safe lookups. Templates make several for each message."""
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
