@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from hashlib import sha256
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -25,6 +26,10 @@ class Key:
 
     def __init__(self, name: str, settings: KeySettings) -> None:
         self.name = name
+        # The braces are Redis's hash tag, which puts all of a key's usage in one slot.
+        self.usage_id = f"{{{quote(name, safe='')}}}"
+        """What its usage is stored under."""
+        self.priority, self.weight = settings.priority, settings.weight
         self.admin = settings.admin
         self.limits = Limits(**settings.limits.model_dump()) if settings.limits else Limits()
         self.budget = settings.budget

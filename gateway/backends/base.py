@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from gateway.backends.engine_metrics import EngineLoad, MetricNames
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import Tokenized
@@ -23,6 +24,8 @@ class ModelInfo(msgspec.Struct):
     context_window: int | None = None
     alias: str | None = None
     """A shorter name that the backend also accepts."""
+    is_adapter: bool = False
+    """It is a LoRA adapter on another of the models."""
 
 
 class Backend(ABC):
@@ -39,6 +42,10 @@ class Backend(ABC):
     """The server is known to have a tokenize route, which is close by and free to call."""
     own_tokenizer: str | None = None
     """The `tokenizer` setting for targets that have none."""
+    is_engine = False
+    """It is one inference server with a queue of its own, unlike a provider."""
+    metric_names: MetricNames | None = None
+    """Set if it can answer `load`."""
 
     def __init__(self, name: str, settings: BackendSettings) -> None:
         self.name = name
@@ -80,6 +87,10 @@ class Backend(ABC):
     async def context_window(self, model: str) -> int | None:
         info = await self.model(model)
         return info.context_window if info else None
+
+    async def load(self) -> EngineLoad:
+        """Its queue and cache, from its own metrics."""
+        raise unsupported(f"The backend {self.name!r} does not report its load.")
 
     async def probe(self) -> None:  # noqa: B027
         """Raise a `GatewayError` if it is down."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.backends.base import Headers, ModelInfo
 from gateway.backends.client import ApiProfile
+from gateway.backends.engine_metrics import MetricNames
 from gateway.backends.engine_tokenizer import EngineTokenizer, Tokens, chat_fields, from_engine
 from gateway.backends.openai_compatible import ENGINE_CODECS, OpenAICompatible, positive
 from gateway.config.schema import BackendSettings, BodyEdits
@@ -90,7 +91,8 @@ class LlamaCpp(OpenAICompatible):
     profile = ApiProfile(read_error=_read_error)
     codecs = ENGINE_CODECS | {api: _relay(api) for api in (Api.CHAT, Api.COMPLETIONS)}
     render_style = LLAMACPP
-    always_tokenizes = accepts_any_model_name = True
+    is_engine = always_tokenizes = accepts_any_model_name = True
+    metric_names = MetricNames("llamacpp", "requests_processing", "requests_deferred")
     max_tokens_fields = {  # noqa: RUF012
         Api.CHAT: ("max_completion_tokens", "max_tokens", "n_predict"),
         Api.COMPLETIONS: ("max_tokens", "max_completion_tokens", "n_predict"),

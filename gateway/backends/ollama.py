@@ -37,6 +37,7 @@ class _Description(Struct):
 
 class Ollama(HttpBackend):
     provider = "ollama"
+    is_engine = True
     codecs = dict.fromkeys(CHAT_APIS, OllamaTranslator()) | {
         Api.COMPLETIONS: OllamaCompletions(),
         Api.EMBEDDINGS: Embeddings(lambda model: OllamaEmbedder()),

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import ModelInfo
+from gateway.backends.engine_metrics import MAX_METRICS, EngineLoad, read_load
 from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError
@@ -39,6 +40,7 @@ class _Model(Struct):
     id: str
     max_model_len: Any = None
     meta: _Meta | None = None
+    parent: Any = None
 
 
 class _Models(Struct):
@@ -85,7 +87,11 @@ class OpenAICompatible(HttpBackend):
                 return None
             raise
         return [
-            ModelInfo(model.id, positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx))
+            ModelInfo(
+                model.id,
+                positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx),
+                is_adapter=bool(model.parent),
+            )
             for model in listed.data
         ]
 
@@ -94,6 +100,12 @@ class OpenAICompatible(HttpBackend):
         if self.accepts_any_model_name and len(models) == 1:
             return models[0]
         return next((model for model in models if model.id == name), None)
+
+    async def load(self) -> EngineLoad:
+        if self.metric_names is None:
+            return await super().load()
+        response = await self.client.send("GET", f"{self.root}/metrics")
+        return read_load(await response.read(MAX_METRICS), self.metric_names)
 
 
 def is_missing_route(error: GatewayError) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Headers
+from gateway.backends.engine_metrics import MetricNames
 from gateway.backends.engine_tokenizer import EngineTokenizer, Tokens, chat_fields, from_engine
 from gateway.backends.openai_compatible import OpenAICompatible
 from gateway.config.schema import BackendSettings
@@ -18,7 +19,10 @@ from gateway.wire.http import HttpClient
 class Sglang(OpenAICompatible):
     provider = "sglang"
     render_style = SGLANG
-    always_tokenizes = accepts_any_model_name = True
+    is_engine = always_tokenizes = accepts_any_model_name = True
+    metric_names = MetricNames(
+        "sglang", "num_running_reqs", "num_queue_reqs", "token_usage", "max_total_num_tokens"
+    )
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)

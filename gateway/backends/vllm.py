@@ -7,6 +7,7 @@ from cachetools import LRUCache
 from msgspec import Struct
 
 from gateway.backends.base import Headers
+from gateway.backends.engine_metrics import MetricNames
 from gateway.backends.engine_tokenizer import (
     SET_A_TOKENIZER,
     EngineTokenizer,
@@ -28,7 +29,10 @@ _LAST_BYTE_ID = 255
 
 class Vllm(OpenAICompatible):
     provider = "vllm"
-    always_tokenizes = True
+    is_engine = always_tokenizes = True
+    metric_names = MetricNames(
+        "vllm", "num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "cache_config_info"
+    )
     max_tokens_fields = {}  # noqa: RUF012
     """It already chooses between the two fields as the gateway does."""
 

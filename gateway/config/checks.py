@@ -4,6 +4,8 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable
 
+from yarl import URL
+
 from gateway.config import values
 from gateway.config.defaults import first_priority, is_hugging_face
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
@@ -13,6 +15,7 @@ from gateway.core.patterns import is_pattern, matches
 
 _NEED_URL = ("vllm", "sglang", "llamacpp", "ollama", "azure")
 _CAN_TOKENIZE = ("openai", "vllm", "sglang", "llamacpp")
+_HAVE_KV_EVENTS = ("vllm", "sglang")
 _EMPTY_KEY = hashlib.sha256(b"").hexdigest()
 
 
@@ -82,10 +85,26 @@ class _Checks:
         if backend.url is None and backend.type in _NEED_URL:
             self._add((*loc, "url"), f"is required for the type {backend.type}")
         if backend.type == "embedded":
-            for setting in ("url", "api_key", "api_key_file", "headers", "discover"):
+            for setting in ("url", "api_key", "api_key_file", "headers", "discover", "kv_events"):
                 if getattr(backend, setting):
                     self._add((*loc, setting), "does not apply to the type embedded")
+        elif backend.kv_events and backend.type not in _HAVE_KV_EVENTS:
+            self._add((*loc, "kv_events"), f"applies only to the types {' and '.join(_HAVE_KV_EVENTS)}")
         self._headers(backend.headers, (*loc, "headers"))
+        self._drain(backend, loc)
+        if self._config.server.workers > 1 and not self._is_set(self._config.store, ("store",)):
+            message = "with several workers, it needs a `store` to be shared in"
+            if backend.max_concurrent:
+                self._add((*loc, "max_concurrent"), message)
+            if backend.limits and any(value for _, value in backend.limits):
+                self._add((*loc, "limits"), message)
+
+    def _drain(self, backend: BackendSettings, loc: Location) -> None:
+        if isinstance(backend.drain, bool) or self._is_set(backend.discover, (*loc, "discover")):
+            return
+        if backend.url and set(backend.drain) - {URL(backend.url).host}:
+            message = "lists addresses, but without `discover` the backend is one replica. Write true"
+            self._add((*loc, "drain"), message)
 
     def _headers(self, names: Iterable[str], loc: Location) -> None:
         seen: dict[str, str] = {}

@@ -3,9 +3,17 @@
 import math
 import re
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 from yarl import URL
 
 
@@ -131,6 +139,15 @@ def _sha256(text: str) -> str:
     return text
 
 
+def _drain(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """One message in place of one for each member of the union."""
+    try:
+        drain = validate(value)
+        return drain if isinstance(drain, bool) else [str(ip_address(each.strip("[] "))) for each in drain]
+    except ValueError:
+        raise ValueError("must be true, false or a list of IP addresses, without ports") from None
+
+
 def _editable(field: str) -> str:
     if field.casefold() in ("n", "best_of"):
         raise ValueError(
@@ -168,6 +185,8 @@ Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Field(json_schema_ex
 PositiveInt = Annotated[int, Field(gt=0, lt=2**53)]
 Usd = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
+RemotePort = Annotated[int, Field(ge=1, le=65535)]
+Drain = Annotated[bool | list[str], WrapValidator(_drain)]
 Name = Annotated[str, AfterValidator(_name)]
 BackendName = Annotated[Name, AfterValidator(_backend_name)]
 UrlComponent = Annotated[str, AfterValidator(_url_component)]

@@ -89,6 +89,11 @@ def overloaded(reason: str) -> GatewayError:
     return GatewayError(503, f"The gateway is overloaded: {reason}.", code="overloaded", retry_after=1)
 
 
+def drained() -> GatewayError:
+    message = "Every replica that could serve this request is drained for maintenance."
+    return GatewayError(503, message, code="overloaded", retry_after=5)
+
+
 def backend_unreachable(reason: str) -> GatewayError:
     return GatewayError(
         502, f"The backend could not be reached: {reason}.", code="backend_unreachable", fault="connect"

@@ -1,11 +1,37 @@
 """Questions to a tokenizer and its answers, whatever the source."""
 
-from typing import Any, Literal, TypeAlias
+from array import array
+from collections.abc import Iterable
+from typing import Any, Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
 Origin: TypeAlias = Literal["engine", "provider", "local", "estimate"]
 """Where a count came from. Clients see it as `x-gateway-token-source`."""
+
+ID_BYTES = 8
+
+
+def pack_ids(ids: Iterable[int]) -> bytes:
+    """Ids as 64-bit integers, which can be hashed with no Python object for each."""
+    return array("q", ids).tobytes()
+
+
+class Encoded(Protocol):
+    """Token ids that can be counted without making a Python object of each."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def ids(self) -> list[int]: ...
+
+
+class Segment(Struct):
+    """A run of a prompt's tokens."""
+
+    encoded: Encoded
+    key: int | None = None
+    """Set if later prompts may repeat it. Segments with the same key have the same ids."""
 
 
 class PromptQuery(Struct, kw_only=True):
@@ -47,6 +73,8 @@ class Tokenized(Struct, kw_only=True):
     origin: Origin
     tokens: list[int] | None = None
     token_strs: list[str] | None = None
+    segments: list[Segment] | None = None
+    """The ids as a local tokenizer's count has them, without those of media."""
     max_model_len: int | None = None
     features: dict[str, Any] | None = None
     """vLLM's description of the images in a rendered prompt."""

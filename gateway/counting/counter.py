@@ -11,7 +11,7 @@ from gateway.backends.base import Backend
 from gateway.config.schema import BodyEdits
 from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, invalid_request, unsupported
-from gateway.core.tokens import Origin, PromptQuery, Tokenized
+from gateway.core.tokens import Origin, PromptQuery, Segment, Tokenized
 from gateway.counting.prompts import Prompt, Prompts, conversation
 from gateway.counting.trust import CountTrust, kind_of
 from gateway.protocols.openai.client import OpenAIChatClient
@@ -56,6 +56,8 @@ class TokenCounter(Struct):
 
     local_count: int | None = None
     """What a local tokenizer counted as exact, whether or not it is trusted."""
+    local_segments: list[Segment] | None = None
+    """The first prompt's ids by a local tokenizer, whether or not they are exact."""
     _engine: TokenSource | None = None
     _called_provider: bool = False
 
@@ -176,6 +178,8 @@ class TokenCounter(Struct):
             if isinstance(prompt, list):
                 return Tokenized(count=len(prompt), origin="local", tokens=prompt)
             result: Tokenized = await getattr(source, detail)(prompt, self.model, self.headers)
+            if prompt is batch[0] and source.is_local:
+                self.local_segments = result.segments
             if source.is_local and result.origin == "local":
                 self.local_count, result.origin = result.count, self.local_origin(prompt)
             return result

@@ -14,12 +14,12 @@ class MemoryStore:
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock moves no window.
 
     def reserve(self, reservation: Reservation, request: ReserveRequest) -> None:
-        usage, now = self._usage[reservation.key.name], self._epoch + time.monotonic()
+        usage, now = self._usage[reservation.key.usage_id], self._epoch + time.monotonic()
         reservation.amount.add(usage.reserve(reservation.key, request, now))
         reservation.limit_status = usage.status(now)
 
     def settle(self, reservation: Reservation, tokens: int, usd: float) -> None:
-        usage = self._usage[reservation.key.name]
+        usage = self._usage[reservation.key.usage_id]
         usage.reserved.subtract(reservation.amount)
         usage.charge(tokens, usd, self._epoch + time.monotonic())
 

@@ -27,13 +27,23 @@ class StoreError(Exception):
     """The store timed out or sent an error. Unlike a `ConnectionError`, it is not retried at once."""
 
 
+def connection_pool(url: str) -> ConnectionPool:
+    """A pool is redis-py's way to read a URL. Its timeouts are off, as they would count a stalled loop."""
+    return ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=None)
+
+
+def address_of(pool: ConnectionPool) -> str:
+    """For logs, without the URL's password."""
+    where = pool.connection_kwargs
+    return where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
+
+
 class RedisConnection:
     """For one caller at a time."""
 
     def __init__(self, url: str) -> None:
         try:
-            # A pool is redis-py's way to read a URL. Its timeouts would count a stalled event loop.
-            pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_connect_timeout=None)
+            pool = connection_pool(url)
             self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, exceptions.RedisError):
             # The library's message may quote a part of the password.
@@ -41,8 +51,7 @@ class RedisConnection:
                 "store.url has an option that redis-py does not accept. "
                 "If its password holds any of / ? # @, percent-encode them."
             ) from None
-        where = pool.connection_kwargs
-        self.address: str = where.get("path") or f"{where.get('host', 'localhost')}:{where.get('port', 6379)}"
+        self.address = address_of(pool)
         self._digest = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
     async def run(self, calls: Sequence[ScriptCall]) -> list[bytes]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import secrets
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -59,14 +58,14 @@ class ReportReply(Struct):
 class ProcessTotals:
     """What this process has reserved and used of one key."""
 
-    def __init__(self, key_name: str) -> None:
+    def __init__(self, key: Key) -> None:
+        self.key_name = key.name
         self.reserved = Amount()
         self._used = self._charged = Amount()
         self._uncharged_since = 0.0
         self._process = secrets.token_hex(8)
         self._reports = 0
-        # The braces are a hash tag, which puts all of a key's state in one slot.
-        self._prefix = f"{FORMAT}:{{{quote(key_name, safe='')}}}"
+        self._prefix = f"{FORMAT}:{key.usage_id}"
 
     def use(self, tokens: int, usd: float, now: float) -> None:
         self._drop_old_tokens(now)

@@ -78,7 +78,9 @@ class RedisStore:
 
     def reserve(self, reservation: Reservation, request: ReserveRequest) -> asyncio.Future[None]:
         pending = _PendingReserve(reservation, request, asyncio.get_running_loop().create_future())
-        batch = self._schedule_report(reservation.key.name)
+        if (usage_id := reservation.key.usage_id) not in self._totals:
+            self._totals[usage_id] = ProcessTotals(reservation.key)
+        batch = self._schedule_report(usage_id)
         if self._is_down or self._is_closed:
             self._decide_without_store(pending)
         else:
@@ -86,12 +88,12 @@ class RedisStore:
         return pending.decided
 
     def settle(self, reservation: Reservation, tokens: int, usd: float) -> asyncio.Future[None] | None:
-        name = reservation.key.name
+        usage_id = reservation.key.usage_id
         if not reservation.amount.requests:
             return None
-        self._totals[name].reserved.subtract(reservation.amount)
-        self._totals[name].use(tokens, usd, time.monotonic())
-        batch = self._schedule_report(name)
+        self._totals[usage_id].reserved.subtract(reservation.amount)
+        self._totals[usage_id].use(tokens, usd, time.monotonic())
+        batch = self._schedule_report(usage_id)
         if self._is_down or self._is_closed:
             return None
         batch.settlements.append(asyncio.get_running_loop().create_future())
@@ -105,13 +107,11 @@ class RedisStore:
             await self._task
         await self._connection.close()
 
-    def _schedule_report(self, name: str) -> _Batch:
-        if name not in self._totals:
-            self._totals[name] = ProcessTotals(name)
+    def _schedule_report(self, usage_id: str) -> _Batch:
         if self._task is None and not self._is_closed:
             self._task = asyncio.create_task(self._run(), context=Context())
         self._has_work.set()
-        return self._batches[name]
+        return self._batches[usage_id]
 
     async def _run(self) -> None:
         renewals = asyncio.create_task(self._renew())
@@ -129,9 +129,9 @@ class RedisStore:
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(RENEW_SECONDS)
-            for name, totals in self._totals.items():
-                if totals.reserved.requests or name in self._unreadable:
-                    self._schedule_report(name)
+            for usage_id, totals in self._totals.items():
+                if totals.reserved.requests or usage_id in self._unreadable:
+                    self._schedule_report(usage_id)
 
     async def _flush(self) -> None:
         batches, self._batches = self._batches, defaultdict(_Batch)
@@ -156,26 +156,33 @@ class RedisStore:
     async def _report(self, batches: dict[str, _Batch]) -> None:
         """One round trip. The batches that it completes are removed."""
         reports, calls, now = {}, [], time.monotonic()
-        for name, batch in batches.items():
+        for usage_id, batch in batches.items():
             requests = [(pending.request, pending.reservation.key) for pending in batch.reserves]
-            reports[name] = self._totals[name].report(requests, self._day, now)
-            calls.append((self._totals[name].redis_keys(self._day), msgspec.msgpack.encode(reports[name])))
-        for name, packed in zip(reports, await self._connection.run(calls), strict=True):
+            reports[usage_id] = self._totals[usage_id].report(requests, self._day, now)
+            calls.append(
+                (self._totals[usage_id].redis_keys(self._day), msgspec.msgpack.encode(reports[usage_id]))
+            )
+        for usage_id, packed in zip(reports, await self._connection.run(calls), strict=True):
             reply = msgspec.msgpack.decode(packed, type=ReportReply)
             self._day = int(reply.now // DAY)
             if reply.applied:
-                self._totals[name].confirm(reports[name], now)
+                self._totals[usage_id].confirm(reports[usage_id], now)
                 usage = reply.key_usage()
-                for pending in batches[name].reserves:
+                for pending in batches[usage_id].reserves:
                     self._decide(pending, usage, reply.now)
-                _complete(batches.pop(name).settlements)
-                self._unreadable.discard(name)
+                _complete(batches.pop(usage_id).settlements)
+                self._unreadable.discard(usage_id)
             elif reply.unreadable is not None:
-                if name not in self._unreadable:
-                    self._unreadable.add(name)
+                if usage_id not in self._unreadable:
+                    self._unreadable.add(usage_id)
                     message = "The store's %s is not a number. The key %r is %s until it is set or deleted."
-                    logger.error(message, reply.unreadable, name, _OUTCOMES[self._on_failure])
-                self._complete_without_store(batches.pop(name))
+                    logger.error(
+                        message,
+                        reply.unreadable,
+                        self._totals[usage_id].key_name,
+                        _OUTCOMES[self._on_failure],
+                    )
+                self._complete_without_store(batches.pop(usage_id))
 
     def _decide(self, pending: _PendingReserve, usage: KeyUsage, now: float) -> None:
         try:
@@ -189,10 +196,10 @@ class RedisStore:
     def _grant(self, pending: _PendingReserve, granted: Amount) -> None:
         reservation = pending.reservation
         if pending.decided.cancelled() or reservation.is_settled:
-            self._schedule_report(reservation.key.name)  # The next report leaves it out, which frees it.
+            self._schedule_report(reservation.key.usage_id)  # The next report leaves it out, which frees it.
         else:
             reservation.amount.add(granted)
-            self._totals[reservation.key.name].reserved.add(granted)
+            self._totals[reservation.key.usage_id].reserved.add(granted)
         _complete([pending.decided])
 
     def _begin_outage(self, batches: dict[str, _Batch], error: Exception) -> None:
@@ -204,8 +211,8 @@ class RedisStore:
                 message, self._connection.address, error, _OUTCOMES[self._on_failure], exc_info=is_bug
             )
         queued, self._batches = self._batches, defaultdict(_Batch)
-        for name, batch in [*batches.items(), *queued.items()]:
-            self._schedule_report(name)  # The report is still due, and serves as the probe.
+        for usage_id, batch in [*batches.items(), *queued.items()]:
+            self._schedule_report(usage_id)  # The report is still due, and serves as the probe.
             self._complete_without_store(batch)
 
     def _complete_without_store(self, batch: _Batch) -> None:

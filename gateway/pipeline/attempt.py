@@ -1,13 +1,17 @@
 """One try at one target."""
 
+from time import monotonic
+
 from msgspec import Struct, field
 
 from gateway.backends.base import Backend
+from gateway.core.cache_miss import CacheMiss
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.stream import StreamCodec
 from gateway.routing.candidate import Candidate
+from gateway.scheduling.placement import Placement
 from gateway.telemetry.metrics import Metrics
 
 _OUTCOME_OF_CODE: dict[str | None, str] = {
@@ -44,6 +48,9 @@ class Attempt(Struct):
     """The reported usage, with estimates for what it lacks. None if nothing is charged."""
     cost: float | None = None
     tokenized: list[Tokenized] | None = None
+    placement: Placement[Candidate] | None = None
+    """Set if the model is scheduled."""
+    cache_miss: CacheMiss | None = None
 
     @property
     def calls(self) -> int:
@@ -52,6 +59,11 @@ class Attempt(Struct):
     def begin_call(self, candidate: Candidate, metrics: Metrics) -> None:
         self.backend, self.request_model, self.called_backend = candidate.backend, candidate.model, True
         metrics.in_flight(self.backend.name, 1)
+
+    def record_first_token(self) -> None:
+        self.first_token = monotonic()
+        if self.placement is not None:
+            self.placement.record_first_token()
 
     def end_call(self, error: BaseException | None, metrics: Metrics) -> None:
         assert self.backend is not None

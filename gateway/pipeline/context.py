@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -16,6 +17,7 @@ from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.downstream import Downstream, Response
 from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model
+from gateway.scheduling.choice import Ticket
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 from gateway.telemetry.trace import Trace
@@ -42,6 +44,8 @@ class RequestContext(Struct):
     model: Model | None = None
     other_max_tokens: Sequence[int | None] = ()
     """The token maximum of each further model that the body asks its backend to call."""
+    has_reserved: bool = False
+    ticket: Ticket | None = None
     attempt: Attempt | None = None
     """The latest one."""
 
@@ -64,6 +68,8 @@ class RequestContext(Struct):
         headers = {"x-request-id": self.request_id}
         if self.reservation is not None:
             headers.update(self.reservation.headers)
+        if self.ticket is not None and self.ticket.waited is not None:
+            headers["x-gateway-queue-ms"] = str(math.ceil(1000 * self.ticket.waited))
         if (last := self.attempt) is not None:
             headers.update(last.headers)
             if last.backend is not None:
@@ -90,10 +96,12 @@ class RequestContext(Struct):
             record.original_model, record.stream = self.request.model, self.request.stream
         if response is not None:
             record.status, record.error = response.error.status if response.error else 200, response.error
+        if self.ticket is not None:
+            record.priority, record.queue_wait = self.ticket.priority, self.ticket.waited
         if (last := self.attempt) is not None:
             record.attempts, record.first_token = last.calls, last.first_token
             record.response_model, record.tokenized = last.response_model, last.tokenized
-            record.usage, record.cost = last.usage, last.cost
+            record.usage, record.cost, record.cache_miss = last.usage, last.cost, last.cache_miss
             if last.backend is not None:
                 record.backend, record.provider = last.backend.name, last.backend.provider
                 record.request_model = last.request_model

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from gateway.core.errors import GatewayError, unsupported
+from gateway.core.errors import GatewayError, drained, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import GenerationEndpoint, ParsedRequest
 from gateway.limits.price import cost
@@ -15,10 +15,10 @@ from gateway.pipeline.preparation import PreparedGeneration, Preparer
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.request import Request
-from gateway.routing.balance import by_prefix, least_busy, weighted
 from gateway.routing.candidate import Candidate, generation_candidates
 from gateway.routing.catalog import Model
 from gateway.routing.retry_plan import Balancer, RetryPlan
+from gateway.scheduling.balance import by_prefix, least_busy, weighted
 from gateway.wire.http import HttpResponse
 
 
@@ -41,7 +41,11 @@ class GenerationHandler(Handler[PreparedGeneration]):
         if not model.targets:
             raise unsupported("This model has no targets, so it serves only the token routes.", "model")
         candidates = generation_candidates(model.targets_for(context.downstream.headers), self._parsed.model)
-        return RetryPlan(candidates, model.settings.attempts, self._balancer(), context.client)
+        # A request that already waits may go on waiting, in case the maintenance ends in time.
+        if candidates[0].capacity.is_drained and (context.ticket is None or context.ticket.waited is None):
+            raise drained()
+        attempts = max(model.settings.attempts - (context.attempt.calls if context.attempt else 0), 1)
+        return RetryPlan(candidates, attempts, self._balancer(), context.client)
 
     async def prepare(self, candidate: Candidate) -> PreparedGeneration:
         return await self._preparer.prepare(candidate)

@@ -12,6 +12,10 @@ from gateway.routing.candidate import Candidate
 from gateway.routing.retry_plan import RetryPlan
 
 
+class TargetsChangedError(Exception):
+    """The configuration or its replicas have changed while the request waited, so it needs a new plan."""
+
+
 class PreparedRequest(Struct):
     """A request that is ready for one target."""
 
@@ -34,6 +38,12 @@ class Handler(ABC, Generic[Prepared]):
     @abstractmethod
     async def prepare(self, candidate: Candidate) -> Prepared:
         """Raises if the candidate's target cannot serve the request."""
+
+    async def schedule(
+        self, plan: RetryPlan, candidate: Candidate, prepared: Prepared
+    ) -> tuple[Candidate, Prepared] | None:
+        """Where to send the request, once it may start. `send` must follow. None asks for the next target."""
+        return plan.pick_replica(candidate), prepared
 
     @abstractmethod
     async def send(self, candidate: Candidate, prepared: Prepared, attempt: Attempt) -> bytes:

@@ -1,4 +1,4 @@
-"""A request's way through the gateway: the stages in `_handle`, and what `serve` does on every exit."""
+"""A request's way: the stages in `_handle` and `_try_targets`, and what `serve` does on every exit."""
 
 import asyncio
 import logging
@@ -20,7 +20,8 @@ from gateway.limits.slots import RequestSlots
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
 from gateway.pipeline.generation import GenerationHandler
-from gateway.pipeline.handler import Handler
+from gateway.pipeline.handler import Handler, TargetsChangedError
+from gateway.pipeline.scheduling import ScheduledGenerationHandler
 from gateway.pipeline.snapshot import Snapshot
 from gateway.pipeline.tokenization import TokenHandler
 from gateway.routing.catalog import Model
@@ -99,47 +100,12 @@ class Pipeline:
             )
 
         handler = _handler_for(context, request, model)
-        with handler.plan() as plan:
-            while candidate := await plan.next_target():
-                # Prepare: translate the request for this target, count it, and see whether it fits.
-                try:
-                    prepared = await handler.prepare(candidate)
-                except GatewayError as error:
-                    plan.rule_out(candidate, error)
-                    continue
-                if prepared.max_tokens_overflows and plan.defer(candidate):
-                    continue
-
-                # Reserve tokens and money. A refusal fails the request, or else skips a fallback.
-                is_first = context.attempt is None
-                try:
-                    if context.reservation is not None:
-                        refund_request = is_first and not prepared.was_costly
-                        await context.reservation.reserve(prepared.estimate, refund_request)
-                except GatewayError as error:
-                    if is_first:
-                        raise
-                    plan.rule_out(candidate, error)
-                    continue
-
-                # Pick the replica, now that the tokens are known and the request may start.
-                candidate = plan.pick_replica(candidate)
-
-                # Send. A stream is written to the client during this call, all but its last events.
-                attempt = context.begin_attempt()
-                try:
-                    unsent = await handler.send(candidate, prepared, attempt)
-                except GatewayError as error:
-                    plan.record_failure(candidate, error, can_retry=not attempt.stream_is_open)
-                except asyncio.CancelledError:
-                    plan.record_cancellation(candidate, had_output=attempt.first_token is not None)
-                    raise
-                else:
-                    plan.record_success(candidate)
-                    return unsent
-
-        # No target served it. That is an error, unless a token route can answer without one.
-        return await handler.answer_without_target(plan.failure())
+        while True:
+            try:
+                return await _try_targets(context, handler)
+            except TargetsChangedError:
+                if self._adopt_latest_snapshot(context, request):
+                    handler = _handler_for(context, request, context.model)
 
     async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
         """A token route's JSON, for callers that are not HTTP clients. Failures are raised."""
@@ -154,6 +120,19 @@ class Pipeline:
         for task in self.active:
             task.cancel()
 
+    def _adopt_latest_snapshot(self, context: RequestContext, request: ParsedRequest[Any]) -> bool:
+        """A waiting request follows a reload, unless that has taken its model away."""
+        latest = self.snapshot
+        if latest is context.snapshot:
+            return False
+        try:
+            model = latest.catalog.find(request.model, context.key)
+            model.targets_for(context.downstream.headers)
+        except GatewayError:
+            return False
+        context.snapshot, context.model = latest, model
+        return True
+
     def _begin(self, endpoint: Endpoint, downstream: Downstream) -> RequestContext:
         headers = downstream.headers
         identifier = request_id(headers)
@@ -164,6 +143,51 @@ class Pipeline:
         return RequestContext(
             endpoint, downstream, self.snapshot, metrics, trace, identifier, upstream, quota
         )
+
+
+async def _try_targets(context: RequestContext, handler: Handler[Any]) -> bytes:
+    with handler.plan() as plan:
+        while candidate := await plan.next_target():
+            # Prepare: translate the request for this target, count it, and see whether it fits.
+            try:
+                prepared = await handler.prepare(candidate)
+            except GatewayError as error:
+                plan.rule_out(candidate, error)
+                continue
+            if prepared.max_tokens_overflows and plan.defer(candidate):
+                continue
+
+            # Reserve tokens and money. A refusal fails the request, or else skips a further target.
+            is_first, context.has_reserved = not context.has_reserved, True
+            try:
+                if context.reservation is not None:
+                    await context.reservation.reserve(prepared.estimate, is_first and not prepared.was_costly)
+            except GatewayError as error:
+                if is_first:
+                    raise
+                plan.rule_out(candidate, error)
+                continue
+
+            # Schedule: wait until the request may start, and pick the replica now that its tokens are known.
+            if (scheduled := await handler.schedule(plan, candidate, prepared)) is None:
+                continue
+            candidate, prepared = scheduled
+
+            # Send. A stream is written to the client during this call, all but its last events.
+            attempt = context.begin_attempt()
+            try:
+                unsent = await handler.send(candidate, prepared, attempt)
+            except GatewayError as error:
+                plan.record_failure(candidate, error, can_retry=not attempt.stream_is_open)
+            except asyncio.CancelledError:
+                plan.record_cancellation(candidate, had_output=attempt.first_token is not None)
+                raise
+            else:
+                plan.record_success(candidate)
+                return unsent
+
+    # No target served it. That is an error, unless a token route can answer without one.
+    return await handler.answer_without_target(plan.failure())
 
 
 async def _decode(context: RequestContext) -> ParsedRequest[Any]:
@@ -178,7 +202,8 @@ async def _decode(context: RequestContext) -> ParsedRequest[Any]:
 
 def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Model) -> Handler[Any]:
     if isinstance(context.endpoint, GenerationEndpoint):
-        return GenerationHandler(context, context.endpoint, request, model)
+        handler = ScheduledGenerationHandler if model.is_scheduled else GenerationHandler
+        return handler(context, context.endpoint, request, model)
     return TokenHandler(context, context.endpoint, request, model)
 
 

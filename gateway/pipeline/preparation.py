@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from gateway.core.errors import GatewayError, context_length_exceeded
 from gateway.core.offload import offload_if_large
-from gateway.core.tokens import Origin, Tokenized
+from gateway.core.tokens import Origin, Segment, Tokenized
 from gateway.counting.counter import TokenCounter
 from gateway.counting.estimate import estimate_body, estimate_fields
 from gateway.counting.prompts import Prompts
@@ -18,10 +18,12 @@ from gateway.endpoints.base import GenerationEndpoint
 from gateway.limits.estimate import UsageEstimate, longest_prompt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import PreparedRequest
+from gateway.pipeline.hashing import hash_prompt
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Request
 from gateway.routing.candidate import Candidate
-from gateway.routing.catalog import Model
+from gateway.routing.catalog import Model, Target
+from gateway.scheduling.prompt import HashedPrompt
 from gateway.tokenization.source import SOURCE_HEADER
 
 ESTIMATE_MARGIN = 2
@@ -46,6 +48,8 @@ class PromptCount(Struct):
     """What an estimate includes that was counted exactly."""
     checkable_as: PromptKind | None = None
     """Set for a local count that should equal the prompt tokens that the backend will report."""
+    segments: list[Segment] | None = None
+    """The first prompt's ids by a local tokenizer. They are kept only until the request is prepared."""
 
 
 class PreparedGeneration(PreparedRequest, kw_only=True):
@@ -55,6 +59,8 @@ class PreparedGeneration(PreparedRequest, kw_only=True):
     estimated_tokens: int | None = None
     """The estimate that stands in for `count`, once it has been needed."""
     headers: dict[str, str] = field(default_factory=dict)
+    prompt: HashedPrompt | None = None
+    """Set for `balance: tokens`."""
 
     @property
     def exact_tokens(self) -> int | None:
@@ -75,6 +81,7 @@ class Preparer:
         self._was_costly = request.body.size >= COSTLY_BODY
         self._payloads: dict[str, Payload] = {}
         self._counts: dict[object, PromptCount | None] = {}
+        self._hashed: dict[str, HashedPrompt] = {}
 
     async def prepare(self, candidate: Candidate) -> PreparedGeneration:
         request, target = self._request, candidate.target
@@ -96,7 +103,11 @@ class Preparer:
             _fit(prepared, window, self._model.settings.clamp_max_tokens)
         if self._is_metered:
             prepared.estimate = await self._estimate_usage(prepared, candidate)
+        if self._model.settings.balance == "tokens":
+            prepared.prompt = await self._hash(target, prepared)
 
+        if count is not None:
+            count.segments = None
         request.body.drop_decoded()
         prepared.payload.body.drop_decoded()
         return prepared
@@ -108,6 +119,17 @@ class Preparer:
         if prepared.estimated_tokens is None:
             prepared.estimated_tokens = await self._estimate(prepared.payload)
         return prepared.estimated_tokens
+
+    async def _hash(self, target: Target, prepared: PreparedGeneration) -> HashedPrompt:
+        if (prompt := self._hashed.get(target.payload_key)) is None:
+            segments = prepared.count.segments if prepared.count else None
+            hasher = self._context.snapshot.scheduler.hasher
+            prompt = await hash_prompt(self._endpoint, prepared.payload, target, segments, hasher)
+            if prompt is None or self._request.prompts > 1:
+                blocks = prompt.blocks if prompt else []
+                prompt = HashedPrompt(await self.prompt_tokens(prepared), blocks, shows_cache=False)
+            self._hashed[target.payload_key] = prompt
+        return prompt
 
     async def _count(self, candidate: Candidate, payload: Payload, window: int | None) -> PromptCount | None:
         """A source that fails or refuses leaves the count unknown, and the backend has the last word."""
@@ -130,6 +152,7 @@ class Preparer:
             results = await counter.count(prompts, "count", needs_exact if counts_locally else None)
             self._was_costly |= len(results) > 1
             count = await self._total(results, prompts, payload, counter)
+            count.segments = counter.local_segments
         except GatewayError:
             count = None
         self._counts[key] = count

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gateway.auth.keys import Keyring
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config, ModelSettings, StoreSettings, TargetSettings, TokenSettings
 from gateway.core.errors import SetupError
+from gateway.core.extras import require_extra
 from gateway.core.patterns import is_pattern
 from gateway.counting.cache import AnswerCache
 from gateway.counting.counter import TargetSources
@@ -18,9 +20,14 @@ from gateway.counting.trust import CountTrust
 from gateway.limits.limiter import Limiter
 from gateway.routing.catalog import Catalog, Model, Target
 from gateway.routing.pool import Pool
+from gateway.scheduling.engine_signals import EngineSignals
+from gateway.scheduling.scheduler import Scheduler
 from gateway.telemetry.metrics import Metrics
 from gateway.tokenization.styles import VLLM
 from gateway.wire.client import create_client
+
+if TYPE_CHECKING:
+    from gateway.scheduling.sharing import Sharing
 
 WINDOW_LOOKUP_TIMEOUT = 2.0
 """Seconds that a start waits for engines to report their context windows. Slower ones report later."""
@@ -32,6 +39,7 @@ class Snapshot:
     keyring: Keyring
     catalog: Catalog
     limiter: Limiter
+    scheduler: Scheduler
     pools: dict[str, Pool]
     token_sources: TokenSources
 
@@ -45,13 +53,16 @@ class Snapshot:
 
 
 class Snapshots:
-    """Builds snapshots, and owns what they share across reloads: connections, limits and health."""
+    """Builds snapshots, and owns what they share across reloads: connections, limits, health and queues."""
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._http = create_client()
         self._cache = AnswerCache()
         self._limiters: dict[StoreSettings | None, Limiter] = {}
+        self._scheduler = Scheduler(metrics)
+        self._sharing: Sharing | None = None
+        self._shared_through: StoreSettings | None = None
 
     async def build(self, config: Config, previous: Snapshot | None = None) -> Snapshot:
         """Raises `SetupError`, and then `previous` is untouched."""
@@ -62,19 +73,53 @@ class Snapshots:
         models = [await builder.model(name, settings) for name, settings in config.models.items()]
         await _learn_windows(models)
         catalog = Catalog(models, config.default_model)
+        limiter = self._limiters[config.store]
         return Snapshot(
-            config, Keyring(config.keys), catalog, self._limiters[config.store], pools, builder.sources
+            config, Keyring(config.keys), catalog, limiter, self._scheduler, pools, builder.sources
+        )
+
+    async def activate(self, snapshot: Snapshot) -> None:
+        """Call when it has begun to serve. Waiting requests move over to it."""
+        config = snapshot.config
+        for pool in snapshot.pools.values():
+            pool.watch(_signals_for(pool, snapshot.catalog.models))
+        self._scheduler.expects_peers = config.server.workers > 1 or config.store is not None
+        self._scheduler.wake()
+        await self._share(
+            config.store if any(model.is_scheduled for model in snapshot.catalog.models) else None
         )
 
     async def close(self) -> None:
+        await self._share(None)
         for limiter in self._limiters.values():
             await limiter.close()
         await self._http.close()
 
+    async def _share(self, store: StoreSettings | None) -> None:
+        if store == self._shared_through:
+            return
+        if self._sharing is not None:
+            await self._sharing.close()
+        self._sharing, self._shared_through = None, store
+        if store is not None:
+            from gateway.scheduling.sharing import Sharing
+
+            self._sharing = Sharing(
+                store.url.get_secret_value(), self._scheduler.peers, self._scheduler.heads
+            )
+
     async def _pool(self, config: Config, name: str, previous: Snapshot | None) -> Pool:
-        if previous is not None and previous.config.backends.get(name) == config.backends[name]:
+        settings, has_store = config.backends[name], config.store is not None
+        is_unchanged = previous is not None and previous.config.backends.get(name) == settings
+        if (
+            previous
+            and is_unchanged
+            and (not settings.max_concurrent or previous.config.store == config.store)
+        ):
             return previous.pools[name]
-        pool = Pool(create_backend(name, config.backends[name], self._http), self._metrics)
+        if settings.kv_events is not None:
+            require_extra("kv-events", "zmq")
+        pool = Pool(create_backend(name, settings, self._http), self._metrics, self._scheduler, has_store)
         await pool.start()
         return pool
 
@@ -112,6 +157,20 @@ class _ModelBuilder:
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
         return TargetSources(tokenizer, self.sources.of_backend, CountTrust(f"the model {model!r}{where}"))
+
+
+def _signals_for(pool: Pool, models: list[Model]) -> EngineSignals:
+    by_tokens = (model for model in models if model.settings.balance == "tokens")
+    targets = [(model, target) for model in by_tokens for target in model.targets if target.pool is pool]
+    return EngineSignals(
+        load=bool(targets),
+        kv_events=any(
+            target.sources.tokenizer and target.sources.tokenizer.is_local for _, target in targets
+        ),
+        models=frozenset(
+            name for model, target in targets if not is_pattern(name := target.model_for(model.name))
+        ),
+    )
 
 
 def _trust_key(model: str, target: TargetSettings) -> tuple[object, ...]:

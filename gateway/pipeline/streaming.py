@@ -71,7 +71,7 @@ class StreamPump:
             self._end(b"", bug)
             return
         if self._attempt.first_token is None and codec.started:
-            self._attempt.first_token = monotonic()
+            self._attempt.record_first_token()
         if codec.finished or codec.error:
             self._end(output, codec.error)
         elif self._client is None:
@@ -118,7 +118,7 @@ class StreamPump:
         self._unsent += output
         self._has_ended, self._failure = True, failure
         if self._attempt.first_token is None and self._codec.started:
-            self._attempt.first_token = monotonic()
+            self._attempt.record_first_token()
         if failure is None:
             self._response.release()
         else:

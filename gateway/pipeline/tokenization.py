@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, drained
 from gateway.core.offload import offload_if_large
 from gateway.core.usage import Usage
 from gateway.counting.counter import TargetSources, TokenCounter
@@ -13,10 +13,10 @@ from gateway.limits.estimate import UsageEstimate
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import Handler, PreparedRequest
-from gateway.routing.balance import weighted
 from gateway.routing.candidate import Candidate, token_candidates
 from gateway.routing.catalog import Model
 from gateway.routing.retry_plan import RetryPlan
+from gateway.scheduling.balance import weighted
 from gateway.tokenization.source import SOURCE_HEADER
 
 _USES_NO_TOKENS = PreparedRequest(UsageEstimate())
@@ -30,6 +30,7 @@ class TokenHandler(Handler[PreparedRequest]):
         self._endpoint = endpoint
         self._parsed = parsed
         self._model = model
+        self._is_drained = False
 
     def plan(self) -> RetryPlan:
         model, candidates = self._model, []
@@ -37,6 +38,7 @@ class TokenHandler(Handler[PreparedRequest]):
             candidates = token_candidates(
                 model.targets_for(self._context.downstream.headers), self._parsed.model
             )
+            self._is_drained = not candidates
         return RetryPlan(candidates, model.settings.attempts, weighted)
 
     async def prepare(self, candidate: Candidate) -> PreparedRequest:
@@ -66,7 +68,7 @@ class TokenHandler(Handler[PreparedRequest]):
         content, size = self._parsed.content, self._parsed.body.size
         try:
             if self._model.targets:
-                raise failure
+                raise drained() if self._is_drained else failure
             answer = await self._endpoint.answer(content, self._counter(self._model.sources, None))
         except GatewayError as error:
             answer = await offload_if_large(size, self._endpoint.fall_back, content, error)

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gateway.routing.catalog import Target
 from gateway.routing.health import Health
 from gateway.routing.pool import Replica
+from gateway.scheduling.conversations import Continuation
+from gateway.scheduling.prompt import HashedPrompt
+
+UNPREPARED = HashedPrompt(0)
 
 
 class Candidate:
     """One replica of one target, and what this request has learned about it."""
 
-    __slots__ = ("backend", "failures", "health", "is_deferred", "model", "not_before", "replica", "target")
+    is_spilled = False
+    """The request has waited too long for it, and goes to later targets first."""
+
+    # These are set once the request has been prepared for it, if its model is scheduled.
+    prompt = UNPREPARED
+    continuation: Continuation | None = None
+    max_tokens = 0
 
     def __init__(self, target: Target, replica: Replica, requested: str) -> None:
         self.target = target
         self.replica = replica
         self.backend = replica.backend
         self.health = replica.health
+        self.state = replica.state
+        self.capacity = replica.capacity
         self.model = target.model_for(requested)
         self.failures = 0
         self.not_before = 0.0
@@ -46,7 +60,14 @@ class Candidate:
     def rank(self) -> tuple[object, ...]:
         """Lower goes first. Being ejected weighs as much as one failure of this request."""
         failures, room = self.failures, (self.window or 0) if self.is_deferred else 0
-        return (failures + self.health.ejected, failures, self.is_deferred, self.target.tier, -room)
+        return (
+            failures + self.health.ejected,
+            failures,
+            self.is_deferred,
+            self.is_spilled,
+            self.target.tier,
+            -room,
+        )
 
     def is_prepared_like(self, other: Candidate) -> bool:
         """Whether a request that was prepared and reserved for `other` can be sent here as it is."""
@@ -74,7 +95,9 @@ class Candidate:
 
 
 def generation_candidates(targets: list[Target], requested: str) -> list[Candidate]:
-    return [Candidate(target, replica, requested) for target in targets for replica in target.pool.replicas]
+    """Drained replicas are among them only if there is no other."""
+    replicas = [(target, replica) for target in targets for replica in target.pool.replicas]
+    return [Candidate(*each, requested) for each in _undrained(replicas) or replicas]
 
 
 def token_candidates(targets: list[Target], requested: str) -> list[Candidate]:
@@ -84,9 +107,15 @@ def token_candidates(targets: list[Target], requested: str) -> list[Candidate]:
     tokenizer's failure says nothing about the backend.
     """
     priority = min(targets, key=lambda target: target.tier).settings.priority
+    first = [target for target in targets if target.settings.priority == priority]
+    replicas = [(target, replica) for target in first for replica in target.pool.replicas]
+    # A target with a tokenizer answers without its replica.
+    usable = _undrained(replicas) or [pair for pair in replicas if pair[0].sources.tokenizer is not None]
     return [
-        Candidate(target, Replica(replica.backend, Health(replica.health.ejected)), requested)
-        for target in targets
-        if target.settings.priority == priority
-        for replica in target.pool.replicas
+        Candidate(target, replace(replica, health=Health(replica.health.ejected)), requested)
+        for target, replica in usable
     ]
+
+
+def _undrained(replicas: list[tuple[Target, Replica]]) -> list[tuple[Target, Replica]]:
+    return [(target, replica) for target, replica in replicas if not replica.capacity.is_drained]

@@ -54,6 +54,13 @@ class Model:
     targets: list[Target]
     sources: TargetSources
     """Its own, for when it has no targets."""
+    is_scheduled: bool = field(init=False)
+    """Its requests may have to wait for a replica."""
+
+    def __post_init__(self) -> None:
+        backends = [target.pool.backend.settings for target in self.targets]
+        is_limited = any(backend.max_concurrent or backend.limits for backend in backends)
+        self.is_scheduled = is_limited or self.settings.balance == "tokens"
 
     def targets_for(self, headers: Mapping[str, str]) -> list[Target]:
         targets = [target for target in self.targets if target.accepts(headers)]

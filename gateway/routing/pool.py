@@ -8,6 +8,7 @@ import logging
 import random
 import socket
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from time import monotonic
 
 from gateway.backends.base import Backend
@@ -15,6 +16,10 @@ from gateway.backends.http_backend import HttpBackend
 from gateway.core.errors import GatewayError
 from gateway.routing.health import FAILURE_THRESHOLD, Health
 from gateway.routing.windows import Windows
+from gateway.scheduling.capacity import Capacities, Capacity
+from gateway.scheduling.engine_signals import EngineSignals
+from gateway.scheduling.replica_state import ReplicaState
+from gateway.scheduling.scheduler import Scheduler
 from gateway.telemetry.metrics import Metrics
 
 IDLE_PROBE_INTERVAL = 15.0
@@ -29,6 +34,8 @@ logger = logging.getLogger(__name__)
 @dataclass(slots=True, eq=False)
 class Replica:
     backend: Backend
+    state: ReplicaState
+    capacity: Capacity
     health: Health = field(default_factory=Health)
     address: str | None = None
     """Its IP address, if it was found by discovery."""
@@ -41,13 +48,16 @@ class Replica:
 class Pool:
     """Outlives a reload that leaves its backend's settings alone, and with it all that it has learned."""
 
-    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+    def __init__(self, backend: Backend, metrics: Metrics, scheduler: Scheduler, has_store: bool) -> None:
         self.backend = backend
-        self.replicas = [Replica(backend)]
+        self._scheduler = scheduler
+        self._capacities = Capacities(backend, has_store)
+        self.replicas = [self._replica(backend, None)]
         """Never empty, and replaced rather than changed."""
         self.windows = Windows(self._any_replica)
         self._metrics = metrics
         self._watchers: dict[Replica, asyncio.Task[None]] = {}
+        self._signals = EngineSignals()
         self._discovery: asyncio.Task[None] | None = None
 
     @property
@@ -59,7 +69,11 @@ class Pool:
         if self.backend.settings.discover:
             await self._discover()
 
-    def watch(self) -> None:
+    def watch(self, signals: EngineSignals) -> None:
+        """`signals` says which of the engines' own signals the configuration has a use for."""
+        if signals != self._signals:
+            self._signals = signals
+            self._adopt([])
         self._adopt(self.replicas)
         if self.backend.settings.discover and self._discovery is None:
             self._discovery = asyncio.create_task(self._keep_discovering())
@@ -69,6 +83,12 @@ class Pool:
             if task is not None:
                 task.cancel()
 
+    def _replica(self, backend: Backend, address: str | None) -> Replica:
+        # A digest, because the id goes to the store and a URL can hold a credential.
+        place = f"{backend.name} {backend.settings.url} {address}".encode(errors="replace")
+        state = self._scheduler.replica(blake2b(place, digest_size=8).hexdigest())
+        return Replica(backend, state, self._capacities.of(address), address=address)
+
     def _any_replica(self) -> Backend:
         healthy = [replica for replica in self.replicas if not replica.health.ejected]
         return random.choice(healthy or self.replicas).backend
@@ -76,8 +96,11 @@ class Pool:
     async def _keep_discovering(self) -> None:
         while True:
             await asyncio.sleep(DNS_INTERVAL)
+            before = self.replicas
             await self._discover()
             self._adopt(self.replicas)
+            if self.replicas != before:
+                self._scheduler.wake([replica.state for replica in before])
 
     async def _discover(self) -> None:
         backend = self.backend
@@ -92,7 +115,7 @@ class Pool:
         known = {replica.address: replica for replica in self.replicas}
         # A dual-stack service lists each pod twice. The resolver puts the family that it prefers first.
         addresses = sorted({str(record[4][0]) for record in records if record[0] == records[0][0]})
-        found = [known.get(ip) or Replica(backend.at(ip), address=ip) for ip in addresses]
+        found = [known.get(ip) or self._replica(backend.at(ip), ip) for ip in addresses]
         self.replicas = found or self.replicas
 
     def _adopt(self, replicas: list[Replica]) -> None:
@@ -103,6 +126,10 @@ class Pool:
         self._metrics.backend_up(self.backend.name, self.is_up)
 
     async def _watch_replica(self, replica: Replica) -> None:
+        signals = self._signals.follow(replica.backend, replica.address, replica.state, replica.name)
+        await asyncio.gather(self._watch_health(replica), signals)
+
+    async def _watch_health(self, replica: Replica) -> None:
         while True:
             await _until_ejected(replica)
             logger.warning("The backend %s is failing. It gets requests only as a last resort.", replica.name)
@@ -111,6 +138,7 @@ class Pool:
             logger.info("The backend %s answers again.", replica.name)
             self._metrics.backend_up(self.backend.name, self.is_up)
             self.windows.refresh()
+            self._scheduler.wake()
 
 
 async def _until_ejected(replica: Replica) -> None:

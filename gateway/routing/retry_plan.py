@@ -9,8 +9,8 @@ from time import monotonic
 
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.retry import LONGEST_WAIT, backoff, is_transient
-from gateway.routing.balance import weighted
-from gateway.routing.candidate import Candidate
+from gateway.routing.candidate import UNPREPARED, Candidate
+from gateway.scheduling.balance import weighted
 
 _LOGGED_PAUSE = 30.0
 
@@ -40,33 +40,41 @@ class RetryPlan:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._move_to(None)
+        self.move_to(None)
 
     async def next_target(self) -> Candidate | None:
         """The candidate to prepare the request for, once it may be called. None when there is none left."""
-        self._move_to(None)
+        self.move_to(None)
         if not (self._candidates and self._calls_left):
             return None
-        if best := _best_ready(self._candidates):
-            return self._move_to(best[0] if len(best) == 1 else self._balance(best))
+        if best := self.best_ready():
+            best = [candidate for candidate in best if candidate.prompt is UNPREPARED] or best
+            return self.move_to(best[0] if len(best) == 1 else self._balance(best))
         soonest = min(self._candidates, key=Candidate.ready_at)
         if (wait := soonest.ready_at() - monotonic()) > LONGEST_WAIT:
             if self._error is None or self._error.fault == "request" or self._error.is_overflow:
                 self._error = _cooling_down(soonest)
             return None
         await asyncio.sleep(wait)
-        return self._move_to(soonest)
+        return self.move_to(soonest)
+
+    def best_ready(self) -> list[Candidate]:
+        """Those that may be called now, and are equally preferred."""
+        return _best_ready(self._candidates)
+
+    def prepared_like(self, candidate: Candidate) -> list[Candidate]:
+        return [each for each in self._candidates if each.is_prepared_like(candidate)]
 
     def pick_replica(self, prepared_for: Candidate) -> Candidate:
         """The replica to call, among those that can take the request as it was prepared."""
         if len(self._candidates) == 1:
             return prepared_for
-        self._move_to(None)
-        best = _best_ready([each for each in self._candidates if each.is_prepared_like(prepared_for)])
+        self.move_to(None)
+        best = _best_ready(self.prepared_like(prepared_for))
         # With weighted balancing, keep the first draw: that engine may already have counted the prompt.
         keeps = not best or (self._balance is weighted and prepared_for in best)
         picked = prepared_for if keeps else self._balance(best)
-        self._move_to(picked)
+        self.move_to(picked)
         return picked
 
     def rule_out(self, candidate: Candidate, reason: GatewayError) -> None:
@@ -82,6 +90,17 @@ class RetryPlan:
         for each in self._candidates:
             each.is_deferred |= each.window is None or each.is_prepared_like(candidate)
         return True
+
+    def spill(self) -> bool:
+        """Put the present tier after the later ones. False if none of those could be tried in its place."""
+        tiers = {candidate.target.tier for candidate in self.best_ready()}
+        spilled = [each for each in self._candidates if each.target.tier in tiers and not each.is_spilled]
+        for each in spilled:
+            each.is_spilled = True
+        has_moved = any(not candidate.is_spilled for candidate in self.best_ready())
+        for each in spilled:
+            each.is_spilled = has_moved
+        return has_moved
 
     def record_success(self, candidate: Candidate) -> None:
         candidate.health.record_success()
@@ -128,7 +147,8 @@ class RetryPlan:
             error.retry_after = wait if wait > 0 else error.retry_after
         return error
 
-    def _move_to(self, candidate: Candidate | None) -> Candidate | None:
+    def move_to(self, candidate: Candidate | None) -> Candidate | None:
+        """Make it the current candidate."""
         if self._current is not None:
             self._current.health.in_flight -= 1
         if candidate is not None:

@@ -55,8 +55,7 @@ class Service:
         await self._telemetry.start()
         snapshot = await self._snapshots.build(self.config)
         self._pipeline = Pipeline(snapshot, self._telemetry, self._limiter.max_requests)
-        for pool in self._pipeline.snapshot.pools.values():
-            pool.watch()
+        await self._snapshots.activate(snapshot)
         await self._start_grpc(self._pipeline)
         self._http.open(self._pipeline)
 
@@ -72,11 +71,10 @@ class Service:
                 pool.unwatch()
             if name not in new.pools:
                 self.metrics.forget_backend(name)
-        for pool in new.pools.values():
-            pool.watch()
         closing = asyncio.create_task(self._close_when_unused(old, new))
         self._closing_snapshots.add(closing)
         closing.add_done_callback(self._closing_snapshots.discard)
+        await self._snapshots.activate(new)
 
     async def stop(self, drain: float) -> None:
         """Refuse new requests, give those under way `drain` seconds, and end the rest with an error."""

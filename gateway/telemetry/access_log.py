@@ -37,12 +37,14 @@ def _line(record: Record, trace_id: str | None) -> str:
         "attempts": record.attempts or None,
         "stream": record.stream or None,
         "duration_ms": round(1000 * (record.ended - record.started), 1),
+        "queue_ms": record.queue_wait and round(1000 * record.queue_wait, 1),
         "first_token_ms": record.first_token and round(1000 * (record.first_token - record.started), 1),
         **{
             f"{kind}_tokens": count
             for kind, count in (record.usage.by_type() if record.usage else {}).items()
         },
         "usage_estimated": True if record.usage and record.usage.estimated else None,
+        "cache_miss": record.cache_miss and str(record.cache_miss),
         "cost_usd": record.cost and round(record.cost, 9),
         "trace_id": trace_id,
     }

@@ -73,6 +73,22 @@ COUNT_CHECKS = Family(
     "The gateway's prompt counts, compared with the usage that the backend reported.",
     ("model", "backend", "result"),
 )
+CACHE_MISS_TOKENS = Family(
+    "gateway_cache_miss_tokens_total",
+    "counter",
+    "Tokens of a conversation's earlier prompt that could not be reused from a prefix cache.",
+    ("model", "key", "reason"),
+)
+QUEUE_DEPTH = Family(
+    "gateway_queue_depth", "gauge", "Requests that wait for a replica.", ("model", "priority")
+)
+QUEUE_WAIT = Family(
+    "gateway_queue_wait_seconds",
+    "histogram",
+    "Time in the queue, of the requests that had to wait.",
+    QUEUE_DEPTH.labels,
+    (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0),
+)
 SPANS_DROPPED = Family("gateway_spans_dropped_total", "counter", "Spans that no collector got.", ("reason",))
 IN_FLIGHT = Family("gateway_requests_in_flight", "gauge", "Open calls to a backend.", ("backend",))
 BACKEND_UP = Family("gateway_backend_up", "gauge", "1 while a backend is healthy, else 0.", ("backend",))
@@ -84,6 +100,7 @@ RELOAD_SUCCESSFUL = Family(
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
     *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
+    *(CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
 )
 

@@ -62,6 +62,10 @@ class Metrics:
         if record.cost is not None:
             totals[4] += record.cost
             counters[families.COST.name, key, model][0] += record.cost
+        if record.queue_wait is not None:
+            self._sample(families.QUEUE_WAIT, (model, str(record.priority)), record.queue_wait)
+        if (miss := record.cache_miss) is not None:
+            counters[families.CACHE_MISS_TOKENS.name, model, key, miss.reason][0] += miss.lost
 
     def attempt(self, backend: str, outcome: str) -> None:
         self._counters[families.ATTEMPTS.name, backend, outcome][0] += 1
@@ -76,6 +80,9 @@ class Metrics:
 
     def in_flight(self, backend: str, change: int) -> None:
         self._gauges[families.IN_FLIGHT.name, backend][0] += change
+
+    def queue_depth(self, model: str, priority: int, change: int) -> None:
+        self._gauges[families.QUEUE_DEPTH.name, model, str(priority)][0] += change
 
     def backend_up(self, backend: str, up: bool) -> None:
         self._gauges[_HEALTH, backend][0] = _UP if up else _DOWN

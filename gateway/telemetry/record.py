@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from gateway.core.cache_miss import CacheMiss
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
@@ -44,6 +45,10 @@ class Record(Struct, kw_only=True):
     backend: str | None = None
     provider: str | None = None
     attempts: int = 0
+    priority: int = 0
+    queue_wait: float | None = None
+    """Seconds, if it had to wait for a replica."""
+    cache_miss: CacheMiss | None = None
 
     status: int = CLIENT_LEFT
     """For a stream that broke after its 200, the status of its error."""

@@ -6,15 +6,15 @@ from functools import cache, partial
 from typing import Any
 
 from gateway.core.errors import invalid_request, unsupported
-from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
-from gateway.tokenization import slices
+from gateway.core.tokens import ChatQuery, Encoded, PromptQuery, Query, Segment, Tokenized
+from gateway.tokenization import segments, slices
 from gateway.tokenization.chat.request import Prompt, Renderer, check_chat, require_generation_prompt_off
 from gateway.tokenization.estimate import MEDIA_TOKENS, transcript
 from gateway.tokenization.ids import not_in_vocabulary
 from gateway.tokenization.offsets import Offsets
 from gateway.tokenization.stream import StreamDetokenizer
 from gateway.tokenization.styles import VLLM, RenderStyle
-from gateway.tokenization.vocabulary import Encoded, Vocabulary
+from gateway.tokenization.vocabulary import IdArray, Vocabulary
 
 MAX_IDS = 2**24
 """The most ids that are returned for one input. Counting has no such limit."""
@@ -27,13 +27,14 @@ class TextTokenizer:
         self.vocabulary = vocabulary
         self.renderer = renderer
         self.eos_token_ids = vocabulary.eos_token_ids
+        self._segments = segments.SegmentCache()
 
     def tokenize(self, query: Query, style: RenderStyle = VLLM) -> Tokenized:
         """The tokens that an engine would see. They are labelled `estimate` if that is not certain."""
         return self._tokenize(query, style, with_ids=True)
 
     def count(self, query: Query, style: RenderStyle = VLLM) -> Tokenized:
-        """Like `tokenize`, without the ids."""
+        """Like `tokenize`, with `segments` in place of the ids."""
         return self._tokenize(query, style, with_ids=False)
 
     def render(self, query: ChatQuery, style: RenderStyle = VLLM) -> str:
@@ -94,7 +95,10 @@ class TextTokenizer:
         if query.add_special_tokens is not None:
             special = query.add_special_tokens
         with_ids = with_ids and not prompt.media  # Only an engine knows the ids of media.
-        encoded, exact = self._encode(prompt.parts, style, with_ids)
+        if reused := None if with_ids else self._encode_reusing(prompt.parts, style, query):
+            encoded, exact = [segment.encoded for segment in reused], True
+        else:
+            encoded, exact = self._encode(prompt.parts, style, with_ids)
         before, after = self.vocabulary.affixes(style) if special else ([], [])
         count = len(before) + sum(map(len, encoded)) + len(after) + prompt.media * MEDIA_TOKENS
         exact = exact and prompt.exact and not prompt.media and self.vocabulary.is_exact
@@ -105,6 +109,8 @@ class TextTokenizer:
             ids += after
             if query.return_token_strs:
                 result.token_strs = list(map(cache(self.vocabulary.token_str), ids))
+        else:
+            result.segments = [*_affix(before), *(reused or map(Segment, encoded)), *_affix(after)]
         return result
 
     def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
@@ -135,6 +141,17 @@ class TextTokenizer:
                 encoded.append(encode(piece, style))
         return encoded, exact
 
+    def _encode_reusing(self, texts: list[str], style: RenderStyle, query: Query) -> list[Segment] | None:
+        """None if the prompt is too short to gain from the cache, or too long for it."""
+        boundary, limit = self.vocabulary.boundary, self.vocabulary.max_unbroken
+        if boundary is None or len(texts) > 1 or not segments.MIN_CHARACTERS < len(texts[0]) <= limit:
+            return None
+        *earlier, last = segments.split(texts[0], boundary)
+        encode = partial(self.vocabulary.encode, style=style)
+        # A salt is there so that no client can tell from timing what another has sent.
+        scope = (style.engine, str(query.extra.get("cache_salt")) if isinstance(query, ChatQuery) else None)
+        return [*(self._segments.encode(text, encode, scope) for text in earlier), Segment(encode(last))]
+
     def _ids(self, encoded: list[Encoded]) -> list[int]:
         if len(encoded) == 1:
             return encoded[0].ids
@@ -146,3 +163,7 @@ class TextTokenizer:
         for part in (each.ids for each in encoded):
             ids += map(shared.setdefault, part, part)
         return ids
+
+
+def _affix(ids: list[int]) -> list[Segment]:
+    return [Segment(IdArray("I", ids))] if ids else []

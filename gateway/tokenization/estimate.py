@@ -19,17 +19,21 @@ def transcript(query: ChatQuery) -> tuple[str, int]:
     extras = [query.tools, query.chat_template_kwargs, *map(query.extra.get, _PROMPT_FIELDS)]
     lines = [_as_text(extra) for extra in extras if extra]
     messages, media = without_media(query.messages)
-    for message in messages:
-        texts = []
-        for name, value in message.items():
-            if name == "content" and isinstance(value, list):
-                texts += [text for part in value for text in _texts_of(part)]
-            elif name not in _LABELS:
-                texts.append(value)
-        lines.append(f"{message.get('role')}: " + "\n".join(_as_text(text) for text in texts if text))
+    lines += [f"{message.get('role')}: {message_text(message)}" for message in messages]
     if not query.continue_final_message:
         lines.append("" if query.add_generation_prompt is False else "assistant:")
     return "\n".join(lines), media
+
+
+def message_text(message: dict[str, Any]) -> str:
+    """What a model reads of a message, but for its role. The shape of its content makes no difference."""
+    texts = []
+    for name, value in message.items():
+        if name == "content" and isinstance(value, list):
+            texts += [text for part in value for text in _texts_of(part)]
+        elif name not in _LABELS:
+            texts.append(value)
+    return "\n".join(_as_text(text) for text in texts if text)
 
 
 def _texts_of(part: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import copy
 import json
 import re
 from functools import cache
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,19 @@ import tokenizers
 from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece_normalizers, pre_tokenizers
 
 from gateway.core.errors import invalid_request, unsupported
+from gateway.core.tokens import Encoded
 from gateway.tokenization.files import Settings, read_settings
 from gateway.tokenization.offsets import AddedText, Offsets, align, trim
 from gateway.tokenization.stream import ByteDecoder, ContextDecoder, TokenDecoder
 from gateway.tokenization.styles import RenderStyle
-from gateway.tokenization.vocabulary import Encoded, Vocabulary, not_unicode
+from gateway.tokenization.vocabulary import Vocabulary, not_unicode
 
 # A pool of threads would spend more CPU on the same text, and would not survive a fork.
 tokenizers.set_max_threads(1)
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_MAX_BOUNDARIES = 256
+"""Some vocabularies reserve thousands of special tokens. Those of the chat format come first."""
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
 """Chat models' tokens come first, because their vocabularies also have the base model's."""
@@ -71,6 +74,7 @@ class HuggingFaceVocabulary(Vocabulary):
 
         self._added = self._by_class.added_tokens
         self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
+        self.boundary = _boundary(list(self._added.values()))
         self.eos_token_ids = self._find_eos_ids()
         self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._affixes[0]
 
@@ -182,6 +186,26 @@ class HuggingFaceVocabulary(Vocabulary):
 def _token_text(token: Any) -> Any:
     """Configuration files give a token either as its text or as an object with flags."""
     return token.get("content", token) if isinstance(token, dict) else token
+
+
+def _boundary(added: list[AddedToken]) -> re.Pattern[str] | None:
+    """Matches the special tokens that are split off wherever they occur, whatever text comes before."""
+    texts = [token.content for token in added if token.special and not token.normalized]
+    texts = [text for text in texts if re.match(r"[^\w\s]", text)][:_MAX_BOUNDARIES]
+    # Another token must not be able to cover the first character, nor to match there and look backwards.
+    starts = {text[0] for text in texts}
+    rivals = {token.content for token in added if token.lstrip or token.single_word} | {
+        token.content[at:]
+        for token in added
+        for at, letter in enumerate(token.content)
+        if at and letter in starts
+    }
+    texts = [text for text in texts if not any(map(_one_begins_the_other, repeat(text), rivals))]
+    return re.compile("|".join(map(re.escape, texts))) if texts else None
+
+
+def _one_begins_the_other(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
 
 
 def _named_tokens(settings: Settings, compiled: CompiledTokenizer) -> dict[str, str]:

@@ -5,8 +5,9 @@ from typing import Any
 
 from gateway.core.errors import SetupError
 from gateway.core.extras import require_extra
+from gateway.core.tokens import Encoded
 from gateway.tokenization.styles import RenderStyle
-from gateway.tokenization.vocabulary import Encoded, IdArray, Vocabulary, check_unicode
+from gateway.tokenization.vocabulary import IdArray, Vocabulary, check_unicode
 
 
 class CharacterVocabulary(Vocabulary):

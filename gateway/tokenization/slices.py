@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from gateway.tokenization.vocabulary import Encoded
+from gateway.core.tokens import Encoded
 
 _CONTEXT = 1024
 _CANDIDATES = 8

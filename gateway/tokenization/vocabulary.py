@@ -1,22 +1,15 @@
 """The interface of a vocabulary, which turns text into ids and back and knows nothing about chats."""
 
+import re
 from abc import ABC, abstractmethod
 from array import array
-from typing import Any, Protocol
+from typing import Any
 
 from gateway.core.errors import GatewayError, invalid_request
+from gateway.core.tokens import Encoded
 from gateway.tokenization.offsets import Offsets, character_spans
 from gateway.tokenization.stream import ByteDecoder, TokenDecoder
 from gateway.tokenization.styles import RenderStyle
-
-
-class Encoded(Protocol):
-    """Token ids that can be counted without making a Python object of each."""
-
-    def __len__(self) -> int: ...
-
-    @property
-    def ids(self) -> list[int]: ...
 
 
 class IdArray(array):  # type: ignore[type-arg]
@@ -30,6 +23,8 @@ class Vocabulary(ABC):
     takes_templates = False
     max_unbroken = 2**20
     """The most characters that are encoded in one call, which takes up to 200 bytes for each."""
+    boundary: re.Pattern[str] | None = None
+    """Finds places where a text can always be cut with no effect on its ids."""
 
     @abstractmethod
     def encode(self, text: str, style: RenderStyle) -> Encoded:

@@ -16,6 +16,7 @@ from tests.bench.backend import Backend
 from tests.bench.bench import QUICK, Bench
 from tests.bench.chats import Writer
 from tests.bench.client import Failure
+from tests.bench.fleet import scenarios as fleet
 from tests.bench.process import CACHE, LOAD_CORE, PROXY_CORE
 from tests.bench.proxies import PEERS
 
@@ -40,8 +41,9 @@ SCENARIOS = {
         bounds.startup,
         bounds.soak,
     )
-}
+} | fleet.SCENARIOS
 SECONDS_PER_ROUND = 150
+FLEET_SECONDS = 1800
 """A scenario that takes longer is stuck."""
 
 
@@ -49,11 +51,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m tests.bench",
         description=__doc__,
-        epilog="scenarios:\n" + "\n".join(f"  {name:17}{each.__doc__}" for name, each in SCENARIOS.items()),
+        epilog="scenarios:\n" + "\n".join(f"  {name:21}{each.__doc__}" for name, each in SCENARIOS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add, names = parser.add_argument, ["gateway", *(peer.name for peer in PEERS)]
-    add("scenarios", nargs="*", metavar="SCENARIO", help="default: all but soak")
+    add("scenarios", nargs="*", metavar="SCENARIO", help="default: all but soak; fleet is every fleet-*")
     add("--rounds", type=int, metavar="N", help="after the warm-up; default: 3")
     add("--quick", action="store_true", help="one short round; not saved")
     add(
@@ -72,19 +74,29 @@ def parse_arguments() -> argparse.Namespace:
     add("--profile", action="store_true", help="record each gateway with py-spy; not saved")
     add("--soak-seconds", type=float, default=600, metavar="S", help="default: 600")
     add("--vllm", type=Path, metavar="EXECUTABLE", help="for the tokenize scenario")
+    add("--trace", type=Path, metavar="FILE", help="for fleet-conversations: a trace in Mooncake's format")
     add("--report", action="store_true", help="run nothing, and print the saved results")
     add(
         "--chart", action="store_true", help="run nothing, and draw the saved results in docs/performance.svg"
     )
     options = parser.parse_args()
     known = baseline.SCENARIOS if options.baseline else SCENARIOS
+    chosen_fleet = [name for name in fleet.SCENARIOS if options.trace or name != "fleet-conversations"]
+    options.scenarios = [
+        each for name in options.scenarios for each in (chosen_fleet if name == "fleet" else [name])
+    ]
     if unknown := set(options.scenarios) - set(known):
         parser.error(f"no scenario is called {', '.join(unknown)}; choose from {', '.join(known)}")
     if "tokenize" in options.scenarios and not options.vllm:
         parser.error("tokenize needs --vllm")
+    if "fleet-conversations" in options.scenarios and not options.trace:
+        parser.error("fleet-conversations needs --trace")
+    if options.trace and not options.trace.is_file():
+        parser.error(f"there is no file {options.trace}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     left_out = {"soak"} if options.vllm else {"soak", "tokenize"}
+    left_out |= fleet.SCENARIOS.keys() - ([] if options.quick else chosen_fleet)
     names = options.scenarios or [name for name in known if name not in left_out]
     options.scenarios = {name: known[name] for name in names}
     return options
@@ -101,6 +113,7 @@ async def measure(options: argparse.Namespace) -> int:
         soak_seconds=options.soak_seconds,
         vllm=options.vllm and options.vllm.absolute(),
         baseline=options.baseline and baseline.check_out(options.baseline),
+        trace=options.trace,
     )
     await bench.backend.start()
     gc.freeze()  # So that a collection here is too short to show as a proxy's latency.
@@ -108,10 +121,9 @@ async def measure(options: argparse.Namespace) -> int:
     for name, scenario in options.scenarios.items():
         bench.scenario, started = name, perf_counter()
         bench.effort = QUICK if options.quick else 1
+        seconds = SECONDS_PER_ROUND * (bench.rounds + 1) + bench.soak_seconds * (name == "soak")
         try:
-            async with asyncio.timeout(
-                SECONDS_PER_ROUND * (bench.rounds + 1) + bench.soak_seconds * (name == "soak")
-            ):
+            async with asyncio.timeout(FLEET_SECONDS if name in fleet.SCENARIOS else seconds):
                 result = done[name] = await scenario(bench)
         except* (Failure, OSError) as errors:
             print(f"{name} FAILED: {errors.exceptions[0]!r}. Logs are in {CACHE / 'run'}\n", file=sys.stderr)

@@ -47,6 +47,7 @@ class Bench:
     vllm: Path | None
     baseline: Path | None
     """A checkout of the revision to compare with."""
+    trace: Path | None = None
     scenario: str = ""
     effort: float = 1
     """Scales how long each trial lasts."""

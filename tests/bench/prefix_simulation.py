@@ -16,7 +16,7 @@ from statistics import mean
 
 from gateway.endpoints.generation import CHAT
 from gateway.protocols.request import Api, Request
-from gateway.routing.balance import by_prefix, least_busy, weighted
+from gateway.scheduling.balance import by_prefix, least_busy, weighted
 from gateway.wire.json_object import JsonObject
 
 REPLICAS, GATEWAYS = 8, 2

@@ -52,7 +52,7 @@ def gateway(variant: str = "", counts: bool = False, key: dict | None = None, co
             "models": {MODEL: {"targets": ["engine"], "tokenizer": TOKENIZER if counts else None}},
             "keys": {} if key is None else {"team": {"key": KEY, **key}},
         }
-        return [sys.executable, "-m", "gateway", "serve", "--config", _write(f"gateway {variant}", config)]
+        return [sys.executable, "-m", "gateway", "serve", "--config", write(f"gateway {variant}", config)]
 
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector} if collector else {}
     return Proxy(f"gateway {variant}".strip(), command, env, counts)
@@ -73,25 +73,19 @@ def vllm_version(executable: Path) -> str:
     return next((path.stem.removeprefix("vllm-") for path in found), "of an unknown version")
 
 
-def _smg(port: int, backend: str) -> list:
-    return [
-        _installed("smg"),
-        "launch",
-        *_router(port, backend),
-        "--log-level",
-        "warn",
-        "--disable-tokenizer-autoload",
-    ]
+def smg(port: int, *backends: str, policy: str = "round_robin") -> list:
+    quiet = ["--log-level", "warn", "--disable-tokenizer-autoload"]
+    return [_installed("smg"), "launch", *_router(port, backends, policy), *quiet]
 
 
-def _vllm_router(port: int, backend: str) -> list:
-    return [_installed("vllm-router"), *_router(port, backend), "--log-level", "warning"]
+def vllm_router(port: int, *backends: str, policy: str = "round_robin") -> list:
+    return [_installed("vllm-router"), *_router(port, backends, policy), "--log-level", "warning"]
 
 
-def _router(port: int, backend: str) -> list:
-    """Their default policy also indexes every prompt, which the gateway's does not. This one is cheaper."""
+def _router(port: int, backends: tuple[str, ...], policy: str) -> list:
+    """Their default policy indexes every prompt, and the gateway's does not. So the cheapest is compared."""
     metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-    return [*_address(port), *metrics, "--worker-urls", backend, "--policy", "round_robin"]
+    return [*_address(port), *metrics, "--worker-urls", *backends, "--policy", policy]
 
 
 def _litellm(port: int, backend: str) -> list:
@@ -101,14 +95,14 @@ def _litellm(port: int, backend: str) -> list:
         "litellm_settings": {"telemetry": False},
         "general_settings": {"master_key": KEY},
     }
-    return [_installed("litellm"), *_address(port), "--config", _write("litellm", config)]
+    return [_installed("litellm"), *_address(port), "--config", write("litellm", config)]
 
 
 def _address(port: int) -> list:
     return ["--host", "127.0.0.1", "--port", port]
 
 
-def _write(name: str, config: dict) -> Path:
+def write(name: str, config: dict) -> Path:
     path = CACHE / "run" / f"{name.strip().replace(' ', '-')}.yaml"
     path.write_text(json.dumps(config, indent=2))
     return path
@@ -138,8 +132,8 @@ def _installed(name: str) -> Path:
 
 GATEWAY = gateway()
 COUNTING = gateway("counting", counts=True)
-SMG = Proxy("smg", _smg)
-VLLM_ROUTER = Proxy("vllm-router", _vllm_router)
+SMG = Proxy("smg", smg)
+VLLM_ROUTER = Proxy("vllm-router", vllm_router)
 BARE = Proxy(
     "bare-aiohttp", lambda port, backend: [sys.executable, "-m", "tests.bench.bare_proxy", port, backend]
 )

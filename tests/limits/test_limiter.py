@@ -356,7 +356,7 @@ def test_a_window_is_bounded_whatever_the_rate():
 
 
 def test_tokens_of_a_long_outage_are_forgiven_but_money_is_not():
-    share = ProcessTotals("team")
+    share = ProcessTotals(key())
     for second in range(600):
         share.use(10, 0.01, second)
     report = share.report([], 0, 600)

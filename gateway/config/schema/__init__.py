@@ -10,12 +10,21 @@ from gateway.config.schema.backends import (
     BackendSettings,
     BedrockSettings,
     EmbeddedSettings,
+    KvEventSettings,
     PlainSettings,
     TimeoutSettings,
     VertexSettings,
 )
 from gateway.config.schema.base import Settings
-from gateway.config.schema.models import BodyEdits, ModelSettings, Price, TargetSettings, TokenSettings, When
+from gateway.config.schema.models import (
+    BodyEdits,
+    ModelSettings,
+    Price,
+    QueueSettings,
+    TargetSettings,
+    TokenSettings,
+    When,
+)
 from gateway.config.schema.root import Config
 from gateway.config.schema.server import ServerSettings
 
@@ -29,10 +38,12 @@ __all__ = [
     "Config",
     "EmbeddedSettings",
     "KeySettings",
+    "KvEventSettings",
     "LimitSettings",
     "ModelSettings",
     "PlainSettings",
     "Price",
+    "QueueSettings",
     "ServerSettings",
     "Settings",
     "StoreSettings",

@@ -38,6 +38,10 @@ class KeySettings(Settings):
     """Rate limits, over all of its models."""
     budget: BudgetSettings | None = None
     """A spending limit. It needs a store, and a price on every target that the key may use."""
+    priority: int = 0
+    """When requests wait, a lower priority goes first."""
+    weight: Annotated[float, Field(ge=10**-6, le=10**9)] = 1
+    """Its share of tokens among the waiting keys of its priority."""
 
 
 class StoreSettings(Settings):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from gateway.config import values
 from gateway.config.schema.base import Settings
-from gateway.config.values import Duration
+from gateway.config.values import Duration, PositiveInt
 
 
 class TimeoutSettings(Settings):
@@ -17,6 +17,20 @@ class TimeoutSettings(Settings):
     """How long the backend may take to begin its answer."""
     idle: Duration = 300.0
     """How long the backend may pause within its answer."""
+
+
+class QuotaSettings(Settings):
+    requests_per_minute: PositiveInt | None = None
+    """Requests in any 60 seconds."""
+    tokens_per_minute: PositiveInt | None = None
+    """Prompt and generated tokens in any 60 seconds."""
+
+
+class KvEventSettings(Settings):
+    port: values.RemotePort = 5557
+    """The port of the engine's ZeroMQ publisher."""
+    replay_port: values.RemotePort | None = None
+    """The port where the engine repeats events that were missed, if it has one."""
 
 
 class BackendSettings(Settings):
@@ -34,6 +48,14 @@ class BackendSettings(Settings):
     """Limits on waiting. There is none on total time."""
     discover: Literal["dns"] | None = None
     """With dns, every address of the URL's host is a replica."""
+    max_concurrent: PositiveInt | None = None
+    """The most requests that each replica runs at once. Further ones wait in the model's queue."""
+    limits: QuotaSettings | None = None
+    """The provider's quota. Requests beyond it wait in the model's queue."""
+    drain: values.Drain = False
+    """With true, or a list of replicas' addresses, those replicas get no new requests."""
+    kv_events: KvEventSettings | None = None
+    """Where each replica publishes the changes to its prefix cache, for balance: tokens."""
 
 
 class PlainSettings(BackendSettings):

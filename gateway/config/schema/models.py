@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from gateway.config import values
 from gateway.config.schema.base import Settings
-from gateway.config.values import Name, PositiveInt, Usd
+from gateway.config.values import Duration, Name, PositiveInt, Usd
 
 
 class Price(Settings):
@@ -69,13 +69,24 @@ class TargetSettings(TokenSettings):
         return {"backend": data} if isinstance(data, str) else data
 
 
+class QueueSettings(Settings):
+    max_wait: Duration = 30.0
+    """How long a request may wait before it gets a 503."""
+    max_length: PositiveInt = 1024
+    """How many requests may wait in each process."""
+    spill_after: values.DurationOrZero | None = None
+    """A request that has waited this long moves to the targets of the next priority."""
+
+
 class ModelSettings(TokenSettings):
     """After loading, the first-priority targets already hold the model's token settings."""
 
     clamp_max_tokens: bool = False
     """Lower a request's token maximum to what fits the context window."""
-    balance: Literal["weighted", "least_busy", "prefix"] = "weighted"
-    """How to choose among targets of one priority."""
+    balance: Literal["weighted", "least_busy", "prefix", "tokens"] = "weighted"
+    """How to choose among targets of one priority. For a pool of replicas, use tokens."""
+    queue: QueueSettings = QueueSettings()
+    """Where requests wait, with balance: tokens or a backend's max_concurrent or limits."""
     attempts: PositiveInt = 3
     """Backend calls per request, over all targets."""
     targets: list[TargetSettings] = []

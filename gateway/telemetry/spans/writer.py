@@ -2,6 +2,7 @@
 
 import os
 
+from msgspec.structs import asdict
 from opentelemetry.sdk.trace import Span, SpanLimits
 from opentelemetry.trace import StatusCode
 
@@ -142,3 +143,7 @@ def _record_attributes(record: Record) -> Attributes:
     yield "gateway.key", record.key
     yield "gateway.backend", record.backend
     yield "gateway.attempts", record.attempts or None
+    yield "gateway.queue_ms", record.queue_wait and round(1000 * record.queue_wait, 1)
+    if (miss := record.cache_miss) is not None:
+        yield "gateway.cache_miss", str(miss)
+        yield from ((f"gateway.cache_miss.{name}", value) for name, value in asdict(miss).items())

@@ -1,9 +1,9 @@
-"""Which of several equally preferred replicas takes a request."""
+"""The balancers that know nothing of tokens. `policy.py` has the one that does."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from math import log
 from typing import Protocol, TypeVar
@@ -58,7 +58,11 @@ def by_prefix(candidates: Sequence[C], affinity: bytes) -> C:
     allowance = OVERLOAD * running / sum(candidate.weight for candidate in candidates)
     # Never empty, since some replica has no more than its share.
     with_room = (each for each in candidates if each.in_flight < allowance * each.weight + SLACK)
-    return min(with_room, key=lambda candidate: _distance(candidate, affinity))
+    return by_hash(with_room, affinity)
+
+
+def by_hash(candidates: Iterable[C], affinity: bytes) -> C:
+    return min(candidates, key=lambda candidate: _distance(candidate, affinity))
 
 
 def _distance(candidate: Choice, affinity: bytes) -> float:

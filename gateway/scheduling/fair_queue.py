@@ -1,0 +1,108 @@
+"""The order of one model's waiting requests.
+
+A lower priority goes first. Within a priority, the client that has been served the fewest tokens for its
+weight goes first. One that was idle joins at the count of the one that was served last, so it saves up
+nothing. This is the Virtual Token Counter of Sheng et al. (arXiv 2401.00588).
+
+Requests that wait for different replicas are in different lanes, so a full replica holds up only its own.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Container, Iterable, Iterator
+from typing import Generic, Protocol, TypeAlias, TypeVar
+
+from gateway.scheduling.choice import Ticket
+from gateway.scheduling.replica_state import ReplicaState
+
+MAX_IDLE_COUNTERS = 4096
+
+Lane: TypeAlias = frozenset[ReplicaState]
+_Flow: TypeAlias = tuple[int, str]
+"""A priority and a client."""
+
+
+class Waiting(Protocol):
+    ticket: Ticket
+    number: int
+    """Its place in the order of arrival."""
+    lane: Lane
+
+
+W = TypeVar("W", bound=Waiting)
+
+
+class FairQueue(Generic[W]):
+    def __init__(self) -> None:
+        self._lanes: dict[Lane, dict[_Flow, OrderedDict[W, None]]] = {}
+        self._backlogs = Counter[_Flow]()
+        self._length = 0
+        self._served: dict[_Flow, float] = {}
+        """Tokens, divided by the client's weight."""
+        self._last_served: dict[int, float] = {}
+        """By priority."""
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[W]:
+        return (waiter for lane in self._lanes.values() for waiters in lane.values() for waiter in waiters)
+
+    @property
+    def lanes(self) -> Iterable[Lane]:
+        return self._lanes
+
+    def backlog(self, ticket: Ticket) -> int:
+        return self._backlogs[_flow(ticket)]
+
+    def add(self, waiter: W) -> None:
+        """One that returns to the queue takes its old place at the front of its client's."""
+        flow = _flow(waiter.ticket)
+        if flow not in self._backlogs:
+            self._served[flow] = max(self._served.get(flow, 0), self._last_served.get(flow[0], 0))
+        waiters = self._lanes.setdefault(waiter.lane, {}).setdefault(flow, OrderedDict())
+        waiters[waiter] = None
+        if waiter.number < next(iter(waiters)).number:
+            waiters.move_to_end(waiter, last=False)
+        self._backlogs[flow] += 1
+        self._length += 1
+
+    def remove(self, waiter: W) -> None:
+        flow, lane = _flow(waiter.ticket), self._lanes[waiter.lane]
+        del lane[flow][waiter]
+        if not lane[flow]:
+            del lane[flow]
+        if not lane:
+            del self._lanes[waiter.lane]
+        if backlog := self._backlogs.pop(flow) - 1:
+            self._backlogs[flow] = backlog
+        self._length -= 1
+        if len(self._served) > len(self._backlogs) + MAX_IDLE_COUNTERS:
+            self._served = {each: self._served[each] for each in self._backlogs}
+
+    def head(self, but_lanes: Container[Lane] = ()) -> W | None:
+        lanes = (flows for lane, flows in self._lanes.items() if lane not in but_lanes)
+        return min(
+            (next(iter(each)) for flows in lanes for each in flows.values()), key=self.rank, default=None
+        )
+
+    def rank(self, waiter: W) -> tuple[int, float, int]:
+        return waiter.ticket.priority, self._served[_flow(waiter.ticket)], waiter.number
+
+    def record_start(self, ticket: Ticket, tokens: int) -> None:
+        self._last_served[ticket.priority] = self._served.get(_flow(ticket), 0)
+        self.charge(ticket, tokens)
+
+    def charge(self, ticket: Ticket, tokens: int) -> None:
+        if (flow := _flow(ticket)) in self._served:
+            self._served[flow] += tokens / ticket.weight
+
+    def to_refuse(self) -> W:
+        """The newest request of the largest backlog in the worst priority."""
+        newest = (next(reversed(each)) for lane in self._lanes.values() for each in lane.values())
+        return max(newest, key=lambda each: (each.ticket.priority, self.backlog(each.ticket), each.number))
+
+
+def _flow(ticket: Ticket) -> _Flow:
+    return ticket.priority, ticket.client
