@@ -1,4 +1,4 @@
-# A shared vLLM fleet: exact token counts, a key per team, and limits that all workers share in Valkey.
+# A shared vLLM fleet: exact token counts, a key per team, and limits and scheduling that all workers share in Valkey.
 # Needs VLLM_KEY, SEARCH_KEY, BATCH_KEY and OPS_KEY.
 
 server:
@@ -27,7 +27,8 @@ models:
   qwen:
     tokenizer: Qwen/Qwen3-8B           # prompts are counted here, before they reach a GPU
     price: {input: 0.05, output: 0.4}  # USD per million tokens
-    balance: prefix                    # a conversation stays where its prefix is cached
+    balance: tokens                    # each request goes where its first token comes soonest
+    queue: {max_wait: 2m}              # while every replica is saturated, requests wait here
     clamp_max_tokens: true
     targets:                           # a prompt goes only where it fits
       - {backend: short, model: Qwen/Qwen3-8B, context_window: 32768, weight: 3}
@@ -39,7 +40,7 @@ keys:
     limits: {requests_per_minute: 600, tokens_per_minute: 200000, concurrent: 50}
   batch:
     key: ${BATCH_KEY}
-    limits: {concurrent: 8}
+    priority: 1                        # it fills the GPUs, but waits whenever another key needs them
     budget: {usd: 20, per: day}
   ops:
     key: ${OPS_KEY}

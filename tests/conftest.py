@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -71,6 +72,19 @@ def gateway_process(cleanup, tmp_path):
         return running
 
     return start
+
+
+@pytest.fixture
+def addresses(monkeypatch):
+    """What the name pods.test resolves to, as a headless service's would."""
+    addresses, resolve = ["127.0.0.1"], socket.getaddrinfo
+
+    def headless_service(host, *rest, **options):
+        hosts = addresses if host == "pods.test" else [host]
+        return [record for each in hosts for record in resolve(each, *rest, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", headless_service)
+    return addresses
 
 
 @pytest.fixture(scope="session")

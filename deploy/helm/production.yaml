@@ -17,7 +17,8 @@ config:
       api_key: ${ANTHROPIC_API_KEY}
   models:
     chat:
-      balance: prefix
+      balance: tokens
+      tokenizer: Qwen/Qwen3-32B
       targets:
         - {backend: fleet, model: Qwen/Qwen3-32B}
         - {backend: anthropic, model: claude-sonnet-4-5, priority: 1}

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gateway.cli.diagnostics import Finding, Report, examine
+from gateway.cli.diagnostics import Finding, Report, examine, scheduling_notes
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.cli.terminal import printable
 from gateway.config.loading import load_config
@@ -26,6 +26,8 @@ def run(arguments: Namespace) -> int:
     config = load_config(arguments.config)
     sizes = (f"{name}: {len(getattr(config, name))}" for name in ("backends", "models", "keys"))
     print(f"{arguments.config} is valid ({', '.join(sizes)}).", flush=True)
+    for note in scheduling_notes(config):
+        print(printable(note), flush=True)
     if arguments.offline:
         return 0
     try:
@@ -51,7 +53,7 @@ def _show(reports: list[Report]) -> None:
     Console(width=None if sys.stdout.isatty() else 240).print(table)
     for report in reports:
         place = f"{report.model} on {report.backend}" if report.backend else report.model
-        for finding in report.findings:
+        for finding in (*report.findings, report.load):
             if finding.detail:
                 print(printable(f"{place}: {finding.detail}"))
 

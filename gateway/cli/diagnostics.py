@@ -1,11 +1,14 @@
 """What `gateway check` finds out about one target, or about a model that has none."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 from gateway.backends.base import Backend
+from gateway.config.defaults import first_priority
+from gateway.config.schema import Config, TargetSettings
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import is_pattern
 from gateway.core.tokens import PromptQuery, Tokenized
@@ -63,10 +66,37 @@ class Report:
     present: Finding = Finding()
     window: Finding = Finding()
     counts: Finding = Finding()
+    load: Finding = Finding()
+    """It has no column, and is never a failure."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.reachable, self.key, self.present, self.window, self.counts
+
+
+def scheduling_notes(config: Config) -> Iterator[str]:
+    """What the file allows, but makes less of than it could."""
+    with_ids = set()
+    for name, model in config.models.items():
+        if model.balance != "tokens":
+            continue
+        local = {target.backend for target in model.targets if _has_local_tokenizer(target, config)}
+        with_ids |= local
+        first = (target.backend for target in model.targets if target.priority == first_priority(model))
+        if without := [backend for backend in first if backend not in local]:
+            yield (
+                f"{name} has no local tokenizer on {', '.join(without)}, so balance: tokens works on the text "
+                "of its prompts and estimates their tokens. Set `tokenizer` to make it exact."
+            )
+    for name, backend in config.backends.items():
+        if backend.kv_events and name not in with_ids:
+            yield f"The kv_events of {name} are not followed. They need a model with balance: tokens and a local tokenizer."
+
+
+def _has_local_tokenizer(target: TargetSettings, config: Config) -> bool:
+    if target.tokenizer is None:
+        return config.backends[target.backend].type == "embedded"
+    return not target.tokenizer.startswith(("backend:", "grpc:"))
 
 
 async def examine(model: Model, target: Target | None) -> Report:
@@ -80,6 +110,8 @@ async def examine(model: Model, target: Target | None) -> Report:
     try:
         async with asyncio.timeout(TIMEOUT):
             await _inspect_backend(report, backend, name, target.settings.context_window)
+            if model.settings.balance == "tokens" and backend.metric_names is not None:
+                report.load = await _try_load(backend)
             if fault is None and report.present.ok is not False and not is_pattern(name):
                 report.counts = await _compare(target, name)
     except TimeoutError:
@@ -150,6 +182,15 @@ async def _inspect_backend(
     if configured_window and window and configured_window > window:
         detail = f"context_window is {configured_window}, but the backend's window is {window}."
         report.window = Finding(str(configured_window), None, detail)
+
+
+async def _try_load(backend: Backend) -> Finding:
+    try:
+        await backend.load()
+    except GatewayError as error:
+        unseen = "it reports no load at /metrics, so traffic that bypasses the gateway is unseen."
+        return Finding(detail=f"{unseen} {error.message[:200]}")
+    return YES
 
 
 async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:

@@ -17,6 +17,7 @@ from tests.bench.bench import QUICK, Bench
 from tests.bench.chats import Writer
 from tests.bench.client import Failure
 from tests.bench.fleet import scenarios as fleet
+from tests.bench.fleet.decisions import decisions
 from tests.bench.process import CACHE, LOAD_CORE, PROXY_CORE
 from tests.bench.proxies import PEERS
 
@@ -29,7 +30,10 @@ SCENARIOS = {
         costs.small_counted,
         costs.large_counted,
         costs.streams_counted,
+        costs.small_indexed,
+        costs.large_indexed,
         costs.next_turn,
+        decisions,
         costs.translated,
         costs.spans,
         costs.limits,

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.bench.chats import CHAT, KB, MODEL, TICKET, WORDS, Chat
 
 WINDOW = 2**24
+REPLICAS = 8
 _HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _ENVELOPE = b'{"id":"chatcmpl-8f2a6c1e9b7d4035","object":"%b","created":1767225600,"model":"%b",'
@@ -23,6 +24,7 @@ _CHUNK = _ENVELOPE % (b"chat.completion.chunk", MODEL.encode())
 _MODEL = {"id": MODEL, "object": "model", "created": 0, "owned_by": "vllm", "max_model_len": WINDOW}
 _PAGES = {
     b"/health": b"",
+    b"/metrics": b"vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n",
     b"/version": b'{"version":"0.35.0"}',
     b"/v1/models": json.dumps({"object": "list", "data": [_MODEL]}).encode(),
 }
@@ -48,9 +50,13 @@ class Backend:
 
     async def start(self) -> None:
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=4096)
-        self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self._servers = [
+            await loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=4096)
+            for _ in range(REPLICAS)
+        ]
+        ports = [server.sockets[0].getsockname()[1] for server in self._servers]
+        self.replica_urls = [f"http://127.0.0.1:{port}" for port in ports]
+        self.port, self.url = ports[0], self.replica_urls[0]
 
     def collect(self, body: bytes) -> None:
         ticket, words = TICKET.decode(), "".join(WORDS[:5])

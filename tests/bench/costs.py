@@ -26,6 +26,7 @@ from tests.bench.proxies import (
     SMG,
     Proxy,
     gateway,
+    indexing,
     vllm_render,
     vllm_version,
 )
@@ -72,8 +73,20 @@ async def streams_counted(bench: Bench) -> Result:
     return await _streams(bench, COUNTING, [SMG])
 
 
+async def small_indexed(bench: Bench) -> Result:
+    """A 1 KB chat with balance: tokens on eight replicas, against SMG's cache_aware."""
+    ours, theirs = indexing(bench.backend.replica_urls)
+    return await _chats(bench, SMALL, ours, [theirs], 1.25)
+
+
+async def large_indexed(bench: Bench) -> Result:
+    """A 128 KB conversation, likewise."""
+    ours, theirs = indexing(bench.backend.replica_urls)
+    return await _chats(bench, LARGE, ours, [theirs], 1.25)
+
+
 async def next_turn(bench: Bench) -> Result:
-    """The next turn of a counted 128 KB conversation, against a new one."""
+    """The next turn of a counted and indexed 128 KB conversation, against a new one."""
 
     async def cost(running: Running, is_continued: bool) -> float:
         earlier = [bench.writer.chat(LARGE) for _ in range(CONCURRENCY)]
@@ -82,12 +95,12 @@ async def next_turn(bench: Bench) -> Result:
         turns = [bench.writer.next_turn(chat) for chat in (earlier if is_continued else unseen)]
         return await cpu_per_request(running, turns)
 
-    async with bench.run(COUNTING) as running:
+    async with bench.run(indexing(bench.backend.replica_urls)[0]) as running:
         costs = {"next turn": partial(cost, running, True), "new": partial(cost, running, False)}
         figures = await bench.together(partial(bench.in_turns, costs, 12))
     method = "128 KB conversations, whose earlier turn the gateway has just counted, or has never seen."
-    claim = "CPU, times a new one's (1, and 5% for noise)"
-    return Result(method, figures, [Target(claim, ratios(figures, CPU, "next turn", "new"), 1.05)])
+    claim = "CPU, times a new one's"
+    return Result(method, figures, [Target(claim, ratios(figures, CPU, "next turn", "new"), 0.75)])
 
 
 async def translated(bench: Bench) -> Result:

@@ -58,6 +58,23 @@ def gateway(variant: str = "", counts: bool = False, key: dict | None = None, co
     return Proxy(f"gateway {variant}".strip(), command, env, counts)
 
 
+def indexing(replicas: list[str]) -> tuple[Proxy, Proxy]:
+    """The gateway and SMG, each keeping an index of what these replicas have cached."""
+
+    def command(port: int, backend: str) -> list:
+        backends = {f"replica-{number}": {"type": "vllm", "url": url} for number, url in enumerate(replicas)}
+        model = {"targets": list(backends), "tokenizer": TOKENIZER, "balance": "tokens"}
+        config = {
+            "server": {"port": port, "access_log": False},
+            "backends": backends,
+            "models": {MODEL: model},
+        }
+        return [sys.executable, "-m", "gateway", "serve", "--config", write("gateway indexing", config)]
+
+    cache_aware = Proxy("smg", lambda port, backend: smg(port, *replicas, policy="cache_aware"))
+    return Proxy("gateway indexing", command, counts=True), cache_aware
+
+
 def vllm_render(executable: Path) -> Proxy:
     def command(port: int, backend: str) -> list:
         folder = Path(hf_hub_download(TOKENIZER, "config.json")).parent

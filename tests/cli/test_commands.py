@@ -15,6 +15,7 @@ from tests.support.engines import LLAMACPP_KEY
 from tests.support.gateway import eventually, one_backend, several_backends, write_config
 from tests.support.needs import SMOLLM2
 from tests.support.openai_backend import HI, fails, says, usage
+from tests.support.scheduling import Engine, pool, vllm_metrics
 
 
 @pytest.fixture
@@ -146,6 +147,18 @@ async def test_check_reports_each_way_that_a_target_can_be_wrong(command, backen
         ["yes", "yes", "yes", "unknown", "differ"],
     ]
     assert "counts 31 tokens and the backend 5" in output
+
+
+async def test_check_says_what_scheduling_has_to_do_without(command, backend):
+    engine = await Engine().start(backend)
+    config = pool([engine], {"kv_events": {"port": 5557}})
+    _, output = await command("check", config=config)
+    assert "m has no local tokenizer on a, so balance: tokens works on the text" in output
+    assert "The kv_events of a are not followed" in output and "it reports no load" in output
+
+    engine.metrics, config["models"]["m"]["tokenizer"] = vllm_metrics(), "characters"
+    _, output = await command("check", config=config)
+    assert not re.search("no local tokenizer|kv_events|no load", output)
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,12 @@ def test_several_replicas_with_limits_need_a_store(scale):
     assert render({**scale, "config": {**LIMITED, "store": {"url": "redis://:${PASSWORD}@valkey:6379"}}})
 
 
+@pytest.mark.parametrize("limit", [{"max_concurrent": 4}, {"limits": {"requests_per_minute": 60}}])
+def test_several_replicas_with_a_backends_limits_need_a_store(limit):
+    config = {"backends": {"gpu": {"type": "vllm", "url": "http://gpu:8000", **limit}}}
+    assert "config.backends.gpu has max_concurrent or limits" in refusal({"replicas": 2, "config": config})
+
+
 def test_one_replica_needs_no_store():
     assert render({"replicas": 1, "config": LIMITED})["Deployment"]["spec"]["replicas"] == 1
 

@@ -1,6 +1,7 @@
 """The dashboard and the alerts, against a real Prometheus."""
 
 import asyncio
+import itertools
 import json
 import math
 import re
@@ -15,7 +16,8 @@ from gateway.telemetry.families import FAMILIES
 from tests.support.backend import free_port
 from tests.support.gateway import eventually
 from tests.support.needs import ROOT, missing
-from tests.support.openai_backend import says, usage
+from tests.support.openai_backend import HI, says, usage
+from tests.support.scheduling import assistant, system, text
 from tests.support.tokenizers import hub_folder
 
 PROMETHEUS = ROOT / "deploy" / "prometheus"
@@ -59,10 +61,12 @@ async def loaded_gateway(backend, gateway, cleanup):
             "server": {"admin_port": port, "access_log": False},
             "backends": {
                 "healthy": {"type": "openai", "url": healthy.url},
+                "limited": {"type": "openai", "url": healthy.url, "max_concurrent": 1},
                 "broken": {"type": "openai", "url": (await backend(lambda exchange: exchange.reset())).url},
             },
             "models": {
                 "m": {"targets": ["healthy"], "price": price, "tokenizer": str(hub_folder())},
+                "queued": {"targets": ["limited"], "balance": "tokens"},
                 "failing": {"targets": ["broken"], "attempts": 1},
             },
             "keys": {"team": {"key": KEY, "limits": {"tokens_per_minute": 10_000_000}}},
@@ -70,7 +74,9 @@ async def loaded_gateway(backend, gateway, cleanup):
     )
 
     async def load():
-        while True:
+        for clock in itertools.count():
+            messages = [system(f"The time is {clock}. {text('rules', 100)}"), *HI, assistant("Hello"), *HI]
+            await asyncio.gather(*(running.chat(KEY, model="queued", messages=messages) for _ in range(4)))
             for fields in {}, {"stream": True}, {"model": "failing"}, {"model": "absent"}:
                 await running.chat(KEY, max_tokens=5, **fields)
             await asyncio.sleep(0.05)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import socket
 import time
 from collections import Counter
 
@@ -280,19 +279,6 @@ async def test_when_all_are_ejected_they_are_still_tried(backend, gateway):
     await eventually(lambda: is_ejected(running, "b"))
     await backend(says(), port=port)
     assert await served_by(running) == ["b"]
-
-
-@pytest.fixture
-def addresses(monkeypatch):
-    """What the name pods.test resolves to, as a headless service's would."""
-    addresses, resolve = ["127.0.0.1"], socket.getaddrinfo
-
-    def headless_service(host, *rest, **options):
-        hosts = addresses if host == "pods.test" else [host]
-        return [record for each in hosts for record in resolve(each, *rest, **options)]
-
-    monkeypatch.setattr(socket, "getaddrinfo", headless_service)
-    return addresses
 
 
 async def test_a_prompt_is_counted_by_the_replica_that_serves_it(backend, gateway, addresses):

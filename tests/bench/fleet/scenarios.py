@@ -123,7 +123,7 @@ def _against_best_rival(method: str, figures: Figures, limit: float) -> Result:
 
 
 async def _compare(bench: Bench, runs: list[Workload], at_once: int, routers=ROUTERS) -> Figures:
-    """A run mostly waits, so `at_once` of them can share the machine where a few milliseconds do not matter."""
+    """A run mostly waits, so `at_once` can share the machine where a few milliseconds do not matter."""
     room = asyncio.Semaphore(at_once)
 
     async def measure(name: str) -> dict[str, list[float]]:

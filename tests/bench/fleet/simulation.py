@@ -32,6 +32,8 @@ from tests.bench.fleet import traffic, workloads
 from tests.bench.fleet.workloads import BATCH, Turn, Workload
 from tests.support.fleet import RunningReplica, render
 
+ENGINE = Capacity(is_engine=True)
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -50,7 +52,7 @@ class Choice:
     state: ReplicaState
     prompt: HashedPrompt
     continuation: Continuation | None = None
-    capacity = Capacity(is_engine=True)
+    capacity: Capacity = ENGINE
     weight, max_tokens = 1.0, 0
     id = property(lambda self: self.state.id)
     in_flight = property(lambda self: self.state.running)

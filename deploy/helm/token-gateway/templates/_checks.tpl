@@ -10,6 +10,9 @@
 {{- end -}}
 {{- range $name, $backend := $config.backends -}}
   {{- include "gateway.requireVariable" (list (printf "backends.%s.api_key" $name) $backend.api_key) -}}
+  {{- if and (gt $most 1) (or $backend.max_concurrent $backend.limits) (not $config.store) -}}
+    {{- fail (printf "config.backends.%s has max_concurrent or limits, and each of %d replicas would allow them in full. Set config.store.url to a Redis or Valkey server, or run one replica." $name $most) -}}
+  {{- end -}}
 {{- end -}}
 {{- with $config.store -}}
   {{- include "gateway.requireVariable" (list "store.url" (regexFind "://[^/@]*:[^@]+@" (toString .url))) -}}
