@@ -85,12 +85,15 @@ def scheduling_notes(config: Config) -> Iterator[str]:
         first = (target.backend for target in model.targets if target.priority == first_priority(model))
         if without := [backend for backend in first if backend not in local]:
             yield (
-                f"{name} has no local tokenizer on {', '.join(without)}, so balance: tokens works on the text "
-                "of its prompts and estimates their tokens. Set `tokenizer` to make it exact."
+                f"{name} has no local tokenizer on {', '.join(without)}, so balance: tokens works on the "
+                "text of its prompts and estimates their tokens. Set `tokenizer` to make it exact."
             )
     for name, backend in config.backends.items():
         if backend.kv_events and name not in with_ids:
-            yield f"The kv_events of {name} are not followed. They need a model with balance: tokens and a local tokenizer."
+            yield (
+                f"The kv_events of {name} are not followed. "
+                "They need a model with balance: tokens and a local tokenizer."
+            )
 
 
 def _has_local_tokenizer(target: TargetSettings, config: Config) -> bool:

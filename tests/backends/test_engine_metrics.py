@@ -1,4 +1,4 @@
-"""Engines' metrics. vLLM's and SGLang's are written from their source, and llama.cpp's come from a real one."""
+"""Engines' metrics. vLLM's and SGLang's are written from their source. llama.cpp's are real."""
 
 import contextlib
 

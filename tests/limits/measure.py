@@ -6,7 +6,6 @@ import tempfile
 import time
 
 import uvloop
-from tests.bench.prefix_simulation import View
 
 from gateway.config.schema import StoreSettings
 from gateway.endpoints.generation import CHAT
@@ -15,6 +14,7 @@ from gateway.limits.limiter import Limiter
 from gateway.protocols.request import Api, Request
 from gateway.scheduling.balance import by_prefix
 from gateway.wire.json_object import JsonObject
+from tests.bench.prefix_simulation import View
 from tests.support.limits import key, reserve, settle
 from tests.support.redis import RedisServer
 

@@ -7,12 +7,12 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.bench.prefix_simulation import View, ideal, simulate
 
 from gateway.endpoints import generation
 from gateway.protocols.request import Api
 from gateway.scheduling.balance import by_prefix, least_busy, weighted
 from gateway.wire.json_object import JsonObject
+from tests.bench.prefix_simulation import View, ideal, simulate
 from tests.support.needs import ROOT
 
 AFFINITIES = [number.to_bytes(4) for number in range(4000)]
