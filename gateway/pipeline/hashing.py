@@ -50,5 +50,5 @@ def _hash(prompt: Prompt, segments: list[Segment] | None, chain: Chain, hasher: 
     else:
         hashed = hash_text(chain, prompt.prompt if isinstance(prompt, PromptQuery) else transcript(prompt)[0])
     if isinstance(prompt, ChatQuery):
-        hashed.outline = outline(prompt)
+        hashed.outline = outline(prompt, chain)
     return hashed

@@ -156,14 +156,14 @@ def _last_request(outline: Outline) -> int:
 
 
 def _common_tokens(earlier: Turn, prompt: HashedPrompt) -> int:
+    assert prompt.outline is not None
+    ours, theirs = earlier.outline, prompt.outline
+    if ours.root != theirs.root:
+        return 0
     blocks = _first_difference(earlier.blocks, prompt.blocks)
     start, end = blocks * BLOCK_TOKENS, (blocks + 1) * BLOCK_TOKENS
     if earlier.fingerprints and prompt.fingerprints:
-        alike = _first_difference(earlier.fingerprints[start:end], prompt.fingerprints[start:end])
-        # Equal tokens with unequal hashes have another model or salt before them.
-        return start + alike % BLOCK_TOKENS
-    assert prompt.outline is not None
-    ours, theirs = earlier.outline, prompt.outline
+        return start + _first_difference(earlier.fingerprints[start:end], prompt.fingerprints[start:end])
     is_unchanged = ours.messages == theirs.messages[: len(ours.messages)] and ours.tools == theirs.tools
     return earlier.tokens if blocks == len(earlier.blocks) and is_unchanged else start
 

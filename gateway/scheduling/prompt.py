@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from array import array
-from typing import Any
+from typing import Annotated, Any
 from zlib import crc32
 
 import msgspec
 from cachetools import LRUCache
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gateway.core.tokens import ID_BYTES, ChatQuery, Segment
 from gateway.scheduling.blocks import Chain, extend
@@ -36,13 +36,15 @@ _MAX_REMEMBERED_TOKENS = 2**23
 class Outline(Struct, array_like=True, gc=False):
     """A chat, with one hash for each of its parts."""
 
-    messages: list[int]
+    messages: list[Annotated[int, Meta(ge=0, lt=2**32)]]
     system_messages: int
     """How many come before the first that is the user's or the assistant's."""
     answers: list[int]
     """The position of each message that begins an assistant's turn."""
     tools: int
     options: int
+    root: int
+    """Of the model and the cache salt."""
 
     @property
     def opening(self) -> bytes:
@@ -102,7 +104,7 @@ def hash_text(chain: Chain, text: str) -> HashedPrompt:
     return HashedPrompt(chain.tokens, blocks)
 
 
-def outline(chat: ChatQuery) -> Outline:
+def outline(chat: ChatQuery, root: Chain) -> Outline:
     hashes, answers, system_messages, previous = [], [], 0, None
     for position, message in enumerate(chat.messages):
         role, content = message.get("role"), message.get("content")
@@ -114,7 +116,7 @@ def outline(chat: ChatQuery) -> Outline:
             system_messages += 1
         previous = role
     options = [chat.chat_template_kwargs, chat.add_generation_prompt, *map(chat.extra.get, _PROMPT_OPTIONS)]
-    return Outline(hashes, system_messages, answers, _checksum(chat.tools), _checksum(options))
+    return Outline(hashes, system_messages, answers, _checksum(chat.tools), _checksum(options), root.checksum)
 
 
 def media_as_text(chat: ChatQuery) -> ChatQuery | None:

@@ -192,7 +192,7 @@ async def test_requests_beyond_a_providers_quota_wait_for_its_window(engines, ga
     assert [(await running.chat(**asked)).status for _ in range(3)] == [200, 200, 503]
     assert len(engine.started) == 2
 
-    monkeypatch.setattr(window, "WINDOW", 0.5)
+    monkeypatch.setattr(window, "WINDOW", 1)
     running = await gateway(pool([engine], {"limits": limits}, WEIGHTED, type="openai"))
     answers = await asyncio.gather(*(running.chat(**asked) for _ in range(3)))
     assert [answer.status for answer in answers] == [200] * 3

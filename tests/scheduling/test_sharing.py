@@ -181,13 +181,13 @@ def test_a_heartbeat_mends_whatever_was_lost(steps):
     assert (state.running, state.context_tokens, len(state.prefill), len(state.cache.held)) == (0, 0, 0, 0)
 
 
-@given(st.data())
-def test_a_damaged_message_does_no_lasting_harm(data):
+@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x90, 0xA1, 0xC0, 0xCB, 0xCF, 0xFF])
+def test_a_damaged_message_does_no_lasting_harm(byte):
     sender, receiver, state = two_peers()
     sender.tell(peers.Started(1, "replica", 600, [1, 2], 0, True))
-    sender.tell(peers.Served(Turn(1, "replica", 600, [1, 2], Outline([3, 4, 5], 1, [1], 6, 7))))
-    message = bytearray(sender.take_messages({"m": peers.QueueHead(0, 0)}, 0)[0])
-    message[data.draw(st.integers(0, len(message) - 1))] = data.draw(st.integers(0, 255))
-    receiver.receive(bytes(message), 0)
-    receiver.forget_silent(1 + peers.SILENCE_TIMEOUT)
-    assert (state.running, len(state.cache.held), receiver.head("m")) == (0, 0, None)
+    sender.tell(peers.Served(Turn(1, "replica", 600, [1, 2], Outline([3, 4, 5], 1, [1], 6, 7, 8))))
+    (message,) = sender.take_messages({"m": peers.QueueHead(0, 0)}, 0)
+    for position in range(len(message)):
+        receiver.receive(message[:position] + bytes([byte]) + message[position + 1 :], 0)
+        receiver.forget_silent(1 + peers.SILENCE_TIMEOUT)
+        assert (state.running, len(state.cache.held), receiver.head("m")) == (0, 0, None)

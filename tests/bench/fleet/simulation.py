@@ -69,7 +69,7 @@ class Gateway:
         setup, text, is_batch = self.setup, render(turn.messages), turn.key == BATCH
         prompt = hash_text(root("fleet"), text.decode())
         chat = [{"role": role, "content": content.decode()} for role, content in turn.messages]
-        prompt.outline = outline(ChatQuery(messages=chat))
+        prompt.outline = outline(ChatQuery(messages=chat), root("fleet"))
         ticket = Ticket("fleet", QueueSettings(max_wait=600), turn.key, setup.batch_priority * is_batch)
         ticket.is_stream = setup.batch_streams or not is_batch
         continuation = self.scheduler.conversations.recognise(ticket.owner, prompt)
