@@ -42,7 +42,10 @@ class Handler(ABC, Generic[Prepared]):
     async def schedule(
         self, plan: RetryPlan, candidate: Candidate, prepared: Prepared
     ) -> tuple[Candidate, Prepared] | None:
-        """Where to send the request, once it may start. `send` must follow. None asks for the next target."""
+        """Where to send the request, once it may start. None asks for the next target.
+
+        `send` must follow, because only that frees the request's place on the replica.
+        """
         return plan.pick_replica(candidate), prepared
 
     @abstractmethod

@@ -12,6 +12,8 @@ from gateway.scheduling.prompt import HashedPrompt, PromptHasher, hash_text, med
 from gateway.tokenization.estimate import transcript
 from gateway.tokenization.vocabulary import IdArray
 
+_SALTS = ("cache_salt", "extra_key", "lora")
+"""Engines keep a separate cache for each value of these."""
 _UNUSUAL_CACHING = ("cache_prompt", "id_slot", "prompt_logprobs", "echo", "truncate_prompt_tokens")
 """With these an engine may pass over its cache, so a miss says nothing about what that holds."""
 
@@ -34,7 +36,8 @@ async def hash_prompt(
             if tokenizer is not None and tokenizer.is_local:
                 segments = (await tokenizer.count(chat, payload.model, {})).segments
         # SGLang takes an adapter in a field of its own.
-        chain = root(str(body.get("lora_path") or payload.model), str(body.get("cache_salt") or ""))
+        salt = "".join(str(body.get(name) or "") for name in _SALTS)
+        chain = root(str(body.get("lora_path") or payload.model), salt)
         hashed = await offload_if_large(size, _hash, prompt, segments, chain, hasher)
     except (GatewayError, OverflowError):
         return None

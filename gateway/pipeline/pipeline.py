@@ -5,7 +5,8 @@ import logging
 import math
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -100,12 +101,14 @@ class Pipeline:
             )
 
         handler = _handler_for(context, request, model)
+        reloaded_model = partial(self._reloaded_model, context, request.model)
         while True:
             try:
-                return await _try_targets(context, handler)
+                return await _try_targets(context, handler, reloaded_model)
             except TargetsChangedError:
-                if self._adopt_latest_snapshot(context, request):
-                    handler = _handler_for(context, request, context.model)
+                if latest := reloaded_model():
+                    context.snapshot, context.model = self.snapshot, latest
+                    handler = _handler_for(context, request, latest)
 
     async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
         """A token route's JSON, for callers that are not HTTP clients. Failures are raised."""
@@ -120,18 +123,16 @@ class Pipeline:
         for task in self.active:
             task.cancel()
 
-    def _adopt_latest_snapshot(self, context: RequestContext, request: ParsedRequest[Any]) -> bool:
-        """A waiting request follows a reload, unless that has taken its model away."""
-        latest = self.snapshot
-        if latest is context.snapshot:
-            return False
+    def _reloaded_model(self, context: RequestContext, name: str) -> Model | None:
+        """A request that may wait follows a reload, unless that has taken its model away."""
+        if self.snapshot is context.snapshot or not (context.model and context.model.is_scheduled):
+            return None
         try:
-            model = latest.catalog.find(request.model, context.key)
+            model = self.snapshot.catalog.find(name, context.key)
             model.targets_for(context.downstream.headers)
         except GatewayError:
-            return False
-        context.snapshot, context.model = latest, model
-        return True
+            return None
+        return model
 
     def _begin(self, endpoint: Endpoint, downstream: Downstream) -> RequestContext:
         headers = downstream.headers
@@ -145,7 +146,9 @@ class Pipeline:
         )
 
 
-async def _try_targets(context: RequestContext, handler: Handler[Any]) -> bytes:
+async def _try_targets(
+    context: RequestContext, handler: Handler[Any], reloaded_model: Callable[[], Model | None]
+) -> bytes:
     with handler.plan() as plan:
         while candidate := await plan.next_target():
             # Prepare: translate the request for this target, count it, and see whether it fits.
@@ -169,6 +172,8 @@ async def _try_targets(context: RequestContext, handler: Handler[Any]) -> bytes:
                 continue
 
             # Schedule: wait until the request may start, and pick the replica now that its tokens are known.
+            if reloaded_model():
+                raise TargetsChangedError
             if (scheduled := await handler.schedule(plan, candidate, prepared)) is None:
                 continue
             candidate, prepared = scheduled

@@ -20,6 +20,8 @@ class ScheduledGenerationHandler(GenerationHandler):
 
     def plan(self) -> RetryPlan:
         self._prepared, self._placement = {}, None
+        if self._context.ticket is not None:
+            self._context.ticket.spills = 0
         return super().plan()
 
     async def schedule(
@@ -29,11 +31,14 @@ class ScheduledGenerationHandler(GenerationHandler):
         await self._record_prepared(plan.prepared_like(candidate), prepared, ticket)
         plan.move_to(None)
         # Equally preferred targets may differ in payload or window, so prepare for each before picking.
-        if not _choices(plan):
+        if not _choices(plan, ticket):
             return None
 
         balancer = None if self._model.settings.balance == "tokens" else self._balancer()
-        request, spills = PendingRequest(ticket, partial(_choices, plan), balancer, plan.spill), ticket.spills
+        request, spills = (
+            PendingRequest(ticket, partial(_choices, plan, ticket), balancer, plan.spill),
+            ticket.spills,
+        )
         placement = self._placement = await snapshot.scheduler.start(request, snapshot.limiter)
         if placement is None:
             if ticket.spills == spills:
@@ -75,11 +80,13 @@ class ScheduledGenerationHandler(GenerationHandler):
         max_output = (prepared.payload.max_tokens or DEFAULT_OUTPUT) * self._parsed.content.choices
         for each in candidates:
             each.prompt, each.continuation = prompt, continuation
-            each.max_tokens = (prepared.exact_tokens or prompt.tokens) + max_output
+            each.input_tokens, each.max_output = prepared.exact_tokens or prompt.tokens, max_output
             self._prepared[each] = prepared
 
 
-def _choices(plan: RetryPlan) -> list[Candidate]:
+def _choices(plan: RetryPlan, ticket: Ticket) -> list[Candidate]:
     """The replicas that are preferred now, unless the request has yet to be prepared for one of them."""
     best = plan.best_ready()
+    if best and ticket.spills:
+        best = plan.spilled_before(best[0]) + best
     return [] if any(candidate.prompt is UNPREPARED for candidate in best) else best

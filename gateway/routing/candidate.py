@@ -17,12 +17,12 @@ class Candidate:
     """One replica of one target, and what this request has learned about it."""
 
     is_spilled = False
-    """The request has waited too long for it, and goes to later targets first."""
+    """The request has waited too long for it, and may also go to later targets."""
 
     # These are set once the request has been prepared for it, if its model is scheduled.
     prompt = UNPREPARED
     continuation: Continuation | None = None
-    max_tokens = 0
+    input_tokens = max_output = 0
 
     def __init__(self, target: Target, replica: Replica, requested: str) -> None:
         self.target = target
@@ -46,6 +46,10 @@ class Candidate:
         return self.target.settings.weight or 1.0
 
     @property
+    def tier(self) -> object:
+        return self.target.tier
+
+    @property
     def in_flight(self) -> int:
         return self.health.in_flight
 
@@ -57,14 +61,14 @@ class Candidate:
         pause = self.health.cooling.get(self.model)
         return self.not_before if pause is None else max(self.not_before, pause.until)
 
-    def rank(self) -> tuple[object, ...]:
+    def rank(self, ignoring_spill: bool = False) -> tuple[object, ...]:
         """Lower goes first. Being ejected weighs as much as one failure of this request."""
         failures, room = self.failures, (self.window or 0) if self.is_deferred else 0
         return (
             failures + self.health.ejected,
             failures,
             self.is_deferred,
-            self.is_spilled,
+            self.is_spilled and not ignoring_spill,
             self.target.tier,
             -room,
         )

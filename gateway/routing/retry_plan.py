@@ -62,6 +62,13 @@ class RetryPlan:
         """Those that may be called now, and are equally preferred."""
         return _best_ready(self._candidates)
 
+    def spilled_before(self, best: Candidate) -> list[Candidate]:
+        """Those that would be preferred to `best`, had the request not spilled past them. The best first."""
+        now, rank = monotonic(), best.rank()
+        ready = (each for each in self._candidates if each.is_spilled and each.ready_at() <= now)
+        before = [each for each in ready if each.rank(ignoring_spill=True) < rank]
+        return [] if best.is_spilled else sorted(before, key=Candidate.rank)
+
     def prepared_like(self, candidate: Candidate) -> list[Candidate]:
         return [each for each in self._candidates if each.is_prepared_like(candidate)]
 

@@ -32,7 +32,6 @@ class CacheIndex:
 
     def hold(self, blocks: Sequence[int]) -> None:
         self.held.update(blocks)
-        self.store(blocks)
 
     def release(self, blocks: Sequence[int]) -> None:
         held = self.held

@@ -16,18 +16,22 @@ from gateway.limits.limiter import Limiter
 from gateway.limits.reservation import Reservation
 from gateway.scheduling.replica_state import ReplicaState
 
+MAX_OUTPUT_SHARE = 0.1
+"""Of a minute's tokens. Few answers reach a large `max_tokens`, and waiting for it would hold others up."""
+
 
 class SharedLimit:
     def __init__(self, kind: str, name: str, limits: LimitSettings) -> None:
         self._key = Key(name, KeySettings(limits=limits))
         self._key.usage_id = f"{kind}:{self._key.usage_id}"
         self.retry_at = 0.0
-        self.is_being_asked = False
-        """Waiting requests ask one at a time, so that they keep their order."""
+        self.is_locked = False
+        """A request from the queue is reserving. They do so one at a time, to keep their order."""
 
-    async def reserve(self, limiter: Limiter, tokens: int) -> Reservation | None:
+    async def reserve(self, limiter: Limiter, input_tokens: int, max_output: int) -> Reservation | None:
         """None if there is no room now. A request that exceeds the whole limit waits for all of it."""
-        reservation = None
+        most_output = int(MAX_OUTPUT_SHARE * (self._key.limits.tokens_per_minute or 0))
+        reservation, tokens = None, input_tokens + min(max_output, most_output)
         try:
             reservation = await limiter.admit(self._key)
             await reservation.reserve(UsageEstimate(tokens, exact=False), refund_request=True)
@@ -52,7 +56,7 @@ class Capacity:
         """As far as this process knows. The store has the last word."""
         if self.is_drained or (self.max_concurrent is not None and state.running >= self.max_concurrent):
             return False
-        return not (self.limits and any(each.is_being_asked or now < each.retry_at for each in self.limits))
+        return not (self.limits and any(each.is_locked or now < each.retry_at for each in self.limits))
 
 
 class Capacities:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Generic, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.config.schema import QueueSettings
 from gateway.scheduling import balance
@@ -23,8 +24,13 @@ class Choice(balance.Choice, Protocol):
     capacity: Capacity
     prompt: HashedPrompt
     continuation: Continuation | None
-    max_tokens: int
-    """The prompt and the most that may be generated, for a provider's quota."""
+    input_tokens: int
+    max_output: int
+    """These two are for a provider's quota."""
+
+    @property
+    def tier(self) -> object:
+        """Equally preferred replicas have the same."""
 
 
 C = TypeVar("C", bound=Choice)
@@ -39,6 +45,8 @@ class Ticket(Struct, gc=False):
     priority: int = 0
     weight: float = 1.0
     is_stream: bool = False
+    number: int = field(default_factory=itertools.count().__next__)
+    """Its place in the order of arrival."""
     waited: float | None = None
     """Seconds in all. None if it never had to."""
     spills: int = 0
@@ -54,8 +62,9 @@ class Ticket(Struct, gc=False):
 class PendingRequest(Struct, Generic[C]):
     ticket: Ticket
     choices: Callable[[], Sequence[C]]
-    """The replicas that are equally preferred now. With none, the caller has to look at its targets again."""
+    """The replicas that it may go to now, the best tier first. It has several tiers only after a spill.
+    With none, the caller has to look at its targets again."""
     balancer: Callable[[Sequence[C]], C] | None = None
     """None is `balance: tokens`."""
     spill: Callable[[], bool] = lambda: False
-    """Moves the request to its next targets, if it has any."""
+    """Adds the next tier to its choices, if it has one."""

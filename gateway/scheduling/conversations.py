@@ -65,11 +65,14 @@ class Continuation(Struct, gc=False):
         has_all = replica == self.earlier.replica and matched_blocks >= self.common_tokens // BLOCK_TOKENS
         return max(matched_blocks * BLOCK_TOKENS, self.common_tokens if has_all else 0)
 
-    def explain(self, outline: Outline, replica: str, cached_tokens: int) -> CacheMiss | None:
-        """The miss that is known before the request is sent to a replica that has `cached_tokens` of it."""
+    def explain(self, outline: Outline, replica: str) -> CacheMiss | None:
+        """The miss that is known before the request is sent.
+
+        It does not look at the replica's index, which would tell a client what others have sent.
+        """
         earlier, common = self.earlier, self.common_tokens
         message = _first_difference(earlier.outline.messages, outline.messages)
-        if (lost := earlier.tokens - max(common, cached_tokens)) >= MIN_LOST_TOKENS:
+        if (lost := earlier.tokens - common) >= MIN_LOST_TOKENS:
             if earlier.outline.tools != outline.tools:
                 return CacheMiss("tools_changed", common, lost)
             if message < len(earlier.outline.messages):
@@ -80,8 +83,8 @@ class Continuation(Struct, gc=False):
             if common or replica == earlier.replica:
                 return CacheMiss("template_rewrote", common, lost)
             common = earlier.tokens
-        if self.is_next and replica != earlier.replica and common - cached_tokens >= MIN_LOST_TOKENS:
-            return CacheMiss("rerouted", cached_tokens, common - cached_tokens)
+        if self.is_next and replica != earlier.replica and common >= MIN_LOST_TOKENS:
+            return CacheMiss("rerouted", 0, common)
         return None
 
     def explain_eviction(self, replica: str, reported_cached: int) -> CacheMiss | None:
@@ -157,14 +160,14 @@ def _last_request(outline: Outline) -> int:
 
 def _common_tokens(earlier: Turn, prompt: HashedPrompt) -> int:
     assert prompt.outline is not None
-    ours, theirs = earlier.outline, prompt.outline
-    if ours.root != theirs.root:
+    before, after = earlier.outline, prompt.outline
+    if before.root != after.root:
         return 0
     blocks = _first_difference(earlier.blocks, prompt.blocks)
     start, end = blocks * BLOCK_TOKENS, (blocks + 1) * BLOCK_TOKENS
     if earlier.fingerprints and prompt.fingerprints:
         return start + _first_difference(earlier.fingerprints[start:end], prompt.fingerprints[start:end])
-    is_unchanged = ours.messages == theirs.messages[: len(ours.messages)] and ours.tools == theirs.tools
+    is_unchanged = before.messages == after.messages[: len(before.messages)] and before.tools == after.tools
     return earlier.tokens if blocks == len(earlier.blocks) and is_unchanged else start
 
 

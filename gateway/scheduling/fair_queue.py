@@ -1,8 +1,9 @@
 """The order of one model's waiting requests.
 
 A lower priority goes first. Within a priority, the client that has been served the fewest tokens for its
-weight goes first. One that was idle joins at the count of the one that was served last, so it saves up
-nothing. This is the Virtual Token Counter of Sheng et al. (arXiv 2401.00588).
+weight goes first. One that was idle joins at the count of those that are being served, so it saves up
+nothing. This is the Virtual Token Counter of Sheng et al. (arXiv 2401.00588). The count here includes the
+client's next prompt, so that a huge one which is hard to place does not hold up small ones.
 
 Requests that wait for different replicas are in different lanes, so a full replica holds up only its own.
 """
@@ -10,7 +11,7 @@ Requests that wait for different replicas are in different lanes, so a full repl
 from __future__ import annotations
 
 from collections import Counter, OrderedDict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
 from gateway.scheduling.choice import Ticket
@@ -25,8 +26,7 @@ _Flow: TypeAlias = tuple[int, str]
 
 class Waiting(Protocol):
     ticket: Ticket
-    number: int
-    """Its place in the order of arrival."""
+    tokens: int
     lane: Lane
 
 
@@ -50,7 +50,7 @@ class FairQueue(Generic[W]):
         return (waiter for lane in self._lanes.values() for waiters in lane.values() for waiter in waiters)
 
     @property
-    def lanes(self) -> Iterable[Lane]:
+    def lanes(self) -> Collection[Lane]:
         return self._lanes
 
     def backlog(self, ticket: Ticket) -> int:
@@ -60,10 +60,10 @@ class FairQueue(Generic[W]):
         """One that returns to the queue takes its old place at the front of its client's."""
         flow = _flow(waiter.ticket)
         if flow not in self._backlogs:
-            self._served[flow] = max(self._served.get(flow, 0), self._last_served.get(flow[0], 0))
+            self._served[flow] = max(self._served.get(flow, 0), self._joining_count(flow[0], waiter.lane))
         waiters = self._lanes.setdefault(waiter.lane, {}).setdefault(flow, OrderedDict())
         waiters[waiter] = None
-        if waiter.number < next(iter(waiters)).number:
+        if waiter.ticket.number < next(iter(waiters)).ticket.number:
             waiters.move_to_end(waiter, last=False)
         self._backlogs[flow] += 1
         self._length += 1
@@ -88,7 +88,8 @@ class FairQueue(Generic[W]):
         )
 
     def rank(self, waiter: W) -> tuple[int, float, int]:
-        return waiter.ticket.priority, self._served[_flow(waiter.ticket)], waiter.number
+        ticket = waiter.ticket
+        return ticket.priority, self._served[_flow(ticket)] + waiter.tokens / ticket.weight, ticket.number
 
     def record_start(self, ticket: Ticket, tokens: int) -> None:
         self._last_served[ticket.priority] = self._served.get(_flow(ticket), 0)
@@ -101,7 +102,14 @@ class FairQueue(Generic[W]):
     def to_refuse(self) -> W:
         """The newest request of the largest backlog in the worst priority."""
         newest = (next(reversed(each)) for lane in self._lanes.values() for each in lane.values())
-        return max(newest, key=lambda each: (each.ticket.priority, self.backlog(each.ticket), each.number))
+        return max(
+            newest, key=lambda each: (each.ticket.priority, self.backlog(each.ticket), each.ticket.number)
+        )
+
+    def _joining_count(self, priority: int, lane: Lane) -> float:
+        """Another lane may have been served far ahead of this one."""
+        waiting = (self._served[flow] for flow in self._lanes.get(lane, ()) if flow[0] == priority)
+        return min([self._last_served.get(priority, 0), *waiting])
 
 
 def _flow(ticket: Ticket) -> _Flow:

@@ -7,6 +7,7 @@ The events change the same index as the gateway's own requests do. Whatever they
 were stored before the subscription, is therefore still predicted as it would be without them.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import msgspec
@@ -69,13 +70,12 @@ class KvEvents:
         self._group: int | None = None
         """A hybrid model has a cache for each group of layers. Only one with full attention is followed."""
 
-    def apply(self, payload: bytes) -> bool:
-        """Returns whether all of it could be read. The events that could are applied either way."""
+    def apply(self, payload: bytes) -> Iterator[bool]:
+        """Each step applies one of a message's events, and says whether that could be read."""
         try:
-            events = _decode_batch(payload).events
+            return map(self._apply_event, _decode_batch(payload).events)
         except (msgspec.DecodeError, ValueError):
-            return False
-        return sum(map(self._apply_event, events)) == len(events)
+            return iter([False])
 
     def clear(self) -> None:
         self._blocks.clear()

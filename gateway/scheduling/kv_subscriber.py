@@ -5,6 +5,7 @@ number that comes again with other content means that the engine has restarted, 
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Collection
 from zlib import crc32
@@ -24,6 +25,8 @@ MAX_MESSAGE = 16 * 2**20
 MAX_QUEUED_MESSAGES = 1000
 RETRY_INTERVAL = 2.0
 
+_EVENTS_PER_STEP = 256
+"""With a page size of 1, SGLang sends an event for each token."""
 _SEQUENCE_BYTES = 8
 _END_OF_REPLAY = b"\xff" * _SEQUENCE_BYTES
 
@@ -91,8 +94,11 @@ class _Subscriber:
     async def _apply(self, number: int, payload: bytes) -> None:
         if number >= self._next:
             self._next, self._checksums[number] = number + 1, crc32(payload)
-            if not self._events.apply(payload):
-                self._warn()
+            for applied, is_readable in enumerate(self._events.apply(payload), 1):
+                if not is_readable:
+                    self._warn()
+                if applied % _EVENTS_PER_STEP == 0:
+                    await asyncio.sleep(0)
         await asyncio.sleep(0)  # Receiving does not yield while messages are queued.
 
     def _warn(self) -> None:
@@ -112,11 +118,17 @@ def _connect(kind: int, host: str, port: int) -> zmq.asyncio.Socket:
 
 async def _base_model(backend: Backend, configured: Collection[str]) -> str:
     """Events name an adapter, but not the model itself. This is the name that requests use for that."""
-    while True:
+    for attempt in itertools.count():
         try:
             listed = await backend.models() or []
             break
-        except GatewayError:
+        except GatewayError as error:
+            if attempt == 0:
+                logger.info(
+                    "The KV events of %s wait until it lists its models. %s",
+                    backend.name,
+                    error.message[:200],
+                )
             await asyncio.sleep(RETRY_INTERVAL)
     adapters = {model.id for model in listed if model.is_adapter}
     names = [model.id for model in listed if not model.is_adapter]

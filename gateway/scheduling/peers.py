@@ -8,9 +8,10 @@ and a process that falls silent is forgotten. Nothing in a message is text or a 
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -60,11 +61,15 @@ class QueueHead(NamedTuple):
     """When it became the next. In a message, it is relative to the sending."""
 
 
+def lane_id(replicas: Iterable[ReplicaState]) -> int:
+    return crc32(" ".join(sorted({replica.id for replica in replicas})).encode())
+
+
 class Message(Struct):
     process: str
     events: list[msgspec.Raw]
-    heads: dict[str, QueueHead]
-    """By model."""
+    heads: dict[int, QueueHead]
+    """By a hash of the replicas that they wait for."""
     running: list[int] | None = None
 
 
@@ -77,7 +82,7 @@ _decode_event: Callable[[msgspec.Raw], Event] = msgspec.msgpack.Decoder(Event).d
 class _Peer:
     heard_at: float = 0.0
     running: dict[int, tuple[ReplicaState, Assignment]] = field(default_factory=dict)
-    heads: dict[str, QueueHead] = field(default_factory=dict)
+    heads: dict[int, QueueHead] = field(default_factory=dict)
 
 
 class Peers:
@@ -114,9 +119,9 @@ class Peers:
         if self.is_connected:
             self._enqueue(event)
 
-    def take_messages(self, heads: Mapping[str, QueueHead], now: float) -> list[bytes]:
+    def take_messages(self, heads: Mapping[int, QueueHead], now: float) -> list[bytes]:
         """All that is unsent, in at least one message."""
-        relative = {model: QueueHead(head.priority, head.since - now) for model, head in heads.items()}
+        relative = {lane: QueueHead(head.priority, head.since - now) for lane, head in heads.items()}
         messages, size = [Message(self._process, [], relative)], 0
         for event in self._unsent:
             if size >= MESSAGE_BYTES:
@@ -141,7 +146,7 @@ class Peers:
         peer = self._peers.setdefault(message.process, _Peer())
         peer.heard_at = now
         peer.heads = {
-            model: QueueHead(head.priority, now + head.since) for model, head in message.heads.items()
+            lane: QueueHead(head.priority, now + head.since) for lane, head in message.heads.items()
         }
         for event in events:
             self._apply(peer, event, now)
@@ -156,11 +161,12 @@ class Peers:
                 for request in list(peer.running):
                     self._apply(peer, Ended(request, True, None), now)
 
-    def head(self, model: str) -> QueueHead | None:
-        """The first of the requests that wait for this model in other processes."""
-        if not self._peers:
+    def head(self, replicas: Iterable[ReplicaState]) -> QueueHead | None:
+        """The first of the requests that wait for just these replicas in other processes."""
+        if not (queues := [peer.heads for peer in self._peers.values() if peer.heads]):
             return None
-        return min((peer.heads[model] for peer in self._peers.values() if model in peer.heads), default=None)
+        lane = lane_id(replicas)
+        return min((heads[lane] for heads in queues if lane in heads), default=None)
 
     @property
     def has_running(self) -> bool:

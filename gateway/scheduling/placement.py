@@ -18,6 +18,8 @@ from gateway.scheduling.peers import Ended, FirstToken, Peers, Served, Started
 from gateway.scheduling.policy import match
 from gateway.scheduling.prefill import Assignment
 
+LIMIT_RETRY_INTERVAL = 0.25
+
 _numbers = itertools.count()
 
 
@@ -47,13 +49,14 @@ class Placement(Generic[C]):
         peers.tell(Started(self._number, state.id, prompt.tokens, prompt.blocks, cached, ticket.is_stream))
         self.cache_miss: CacheMiss | None = None
         if choice.continuation is not None and prompt.outline is not None:
-            self.cache_miss = choice.continuation.explain(prompt.outline, state.id, cached)
+            self.cache_miss = choice.continuation.explain(prompt.outline, state.id)
 
-    async def reserve(self, limiter: Limiter, retry_at: float) -> bool:
-        """Take its share of the backend's limits. One that has no room is not tried until `retry_at`."""
-        for limit in self.choice.capacity.limits:
-            if (reservation := await limit.reserve(limiter, self.choice.max_tokens)) is None:
-                limit.retry_at = retry_at
+    async def reserve(self, limiter: Limiter) -> bool:
+        """Take its share of the backend's limits. One that has no room is not tried again for a moment."""
+        choice = self.choice
+        for limit in choice.capacity.limits:
+            if (reservation := await limit.reserve(limiter, choice.input_tokens, choice.max_output)) is None:
+                limit.retry_at = self._clock() + LIMIT_RETRY_INTERVAL
                 return False
             self._reservations.append(reservation)
         return True

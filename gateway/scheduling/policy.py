@@ -34,25 +34,25 @@ def by_tokens(choices: Sequence[C], now: float, peers: PeerKnowledge) -> C:
         return choices[0]
     mean_weight = sum(choice.weight for choice in choices) / len(choices)
     prompt, continuation = choices[0].prompt, choices[0].continuation
-    home, history, leaving_home = None, 0, 0.0
+    home, cached_at_home, cost_of_moving_a_token = None, 0, 0.0
 
-    # Processes that share nothing can still agree on the replica that a conversation's opening hashes to.
+    # Processes that share nothing still agree on a conversation's home: the replica its opening hashes to.
     if peers != "shared" and (outline := prompt.outline) is not None:
         if outline.answers and not (continuation and continuation.is_next):
             # Another process may have served the last turn, and would have sent it there.
             home = by_hash(choices, outline.opening)
-            history = prompt.tokens * outline.answers[-1] // len(outline.messages)
+            cached_at_home = prompt.tokens * outline.answers[-1] // len(outline.messages)
         elif not outline.answers and peers == "unshared":
             # Another process may serve the next turn there, and would have to prefill this one again.
             home = by_hash(choices, outline.opening)
-            leaving_home = 1 + STALL * home.state.running
+            cost_of_moving_a_token = 1 + STALL * home.state.running
 
     costs = []
     for choice in choices:
         cached, held_blocks = match(choice)
-        new = choice.prompt.tokens - (max(cached, history) if choice is home else cached)
+        new = choice.prompt.tokens - (max(cached, cached_at_home) if choice is home else cached)
         cost = _cost(choice, new, held_blocks, mean_weight / choice.weight, now)
-        costs.append(cost if choice is home else cost + new * leaving_home)
+        costs.append(cost if choice is home else cost + new * cost_of_moving_a_token)
     least = min(costs)
     best = [choice for choice, cost in zip(choices, costs, strict=True) if cost == least]
     return best[0] if len(best) == 1 else by_hash(best, _affinity(prompt))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from array import array
+from itertools import repeat
 from typing import Annotated, Any
 from zlib import crc32
 
@@ -30,6 +31,8 @@ _PROMPT_OPTIONS = (
 )
 _DIGEST_TOKENS = 10
 """About what the ten digits of a CRC-32 take in most vocabularies."""
+_MAX_FULL_SIZE_MEDIA = 32
+"""Later ones become only their digest, so that a small body cannot grow into a huge text."""
 _MAX_REMEMBERED_TOKENS = 2**23
 
 
@@ -109,8 +112,9 @@ def outline(chat: ChatQuery, root: Chain) -> Outline:
     for position, message in enumerate(chat.messages):
         role, content = message.get("role"), message.get("content")
         text = content if len(message) == 2 and type(content) is str else message_text(message)
-        hashes.append(crc32(text.encode(errors="replace"), role == "assistant"))
-        if role == "assistant" != previous:
+        seed = int(role == "assistant")  # An answer differs from a question with the same words.
+        hashes.append(crc32(text.encode(errors="replace"), seed))
+        if role == "assistant" and previous != "assistant":
             answers.append(position)
         elif position == system_messages and role in ("system", "developer"):
             system_messages += 1
@@ -129,11 +133,13 @@ def media_as_text(chat: ChatQuery) -> ChatQuery | None:
     ):
         return None
 
+    sizes = repeat(MEDIA_TOKENS // _DIGEST_TOKENS, _MAX_FULL_SIZE_MEDIA)
+
     def replaced(part: Any) -> Any:
         if not is_media(part):
             return part
         digest = _checksum([value for name, value in part.items() if name != "cache_control"])
-        return {"type": "text", "text": f" {digest:010d}" * (MEDIA_TOKENS // _DIGEST_TOKENS)}
+        return {"type": "text", "text": f" {digest:010d}" * next(sizes, 1)}
 
     messages = [
         {**message, "content": list(map(replaced, parts))}

@@ -18,7 +18,7 @@ MAX_CACHE_TOKENS = 2**26
 BACKLOG_TOKENS = 2048
 """With this much prefill in hand, an engine does not idle while the next request is on its way."""
 KV_LIMIT = 0.95
-KV_LIMIT_LEAVING_ROOM = 0.85
+KV_LIMIT_WITH_HEADROOM = 0.85
 """The shares of the KV cache that prompts may fill."""
 
 
@@ -41,6 +41,8 @@ class ReplicaState:
         self.was_saturated = False
         """Since the engine last reported its load."""
         self._has_queue = False
+        self._missed_use: int | None = None
+        """When a prompt that the engine no longer had was last used."""
         self._on_change = on_change
 
     def assign(self, assignment: Assignment) -> None:
@@ -55,6 +57,7 @@ class ReplicaState:
 
     def record_first_token(self, assignment: Assignment, now: float) -> None:
         self.prefill.record_prefilled(assignment, now, is_just_now=True)
+        self.cache.store(assignment.blocks)
         self._on_change()
 
     def record_end(self, assignment: Assignment, had_output: bool, cached: int | None, now: float) -> None:
@@ -62,15 +65,15 @@ class ReplicaState:
         self.running -= 1
         self.context_tokens -= assignment.tokens
         self.cache.release(assignment.blocks)
-        # The margin covers the engine's own block size, and the error of a size that was taken from text.
-        is_miss = cached is not None and cached < 0.9 * assignment.cached_tokens - BLOCK_TOKENS / 2
-        if is_miss and assignment.match_used is not None:
-            self.cache.evict_up_to(assignment.match_used)
+        if cached is not None and assignment.match_used is not None:
+            # The margin covers the engine's own block size, and the error of a size that was taken from text.
+            self._correct_index(
+                assignment.match_used, cached < 0.9 * assignment.cached_tokens - BLOCK_TOKENS / 2
+            )
         if had_output:
             self.cache.store(assignment.blocks)
             self.prefill.record_prefilled(assignment, now, is_just_now=False)
         else:
-            self.cache.remove(assignment.blocks[assignment.cached_tokens // BLOCK_TOKENS :])
             self.prefill.discard(assignment)
         self._on_change()
 
@@ -92,26 +95,37 @@ class ReplicaState:
         """What the known requests would hold together with this one. A shared prefix counts once."""
         return (len(self.cache.held) - held_blocks) * BLOCK_TOKENS + prompt.tokens
 
-    def is_saturated(self, prompt: HashedPrompt, leaves_room: bool, now: float) -> bool:
+    def is_saturated(self, prompt: HashedPrompt, keeps_headroom: bool, now: float) -> bool:
         """Whether this prompt would only wait in the engine, where no other could overtake it.
 
-        With `leaves_room` it is so a little sooner, which keeps the engine ready for another client. Other
+        With `keeps_headroom` it is so a little sooner, which keeps the engine ready for another client. Other
         traffic alone never saturates a replica, or it could shut the gateway's requests out.
         """
         if not self.running:
             return False
         ranks, left = self.load.ranks if self.load else 1, self.prefill.tokens_left(now)
-        backlog = left if leaves_room and ranks == 1 else self.prefill.tokens_behind(ranks)
+        backlog = left if keeps_headroom and ranks == 1 else self.prefill.tokens_behind(ranks)
         is_saturated = (
             backlog >= BACKLOG_TOKENS
             or (self._has_queue and len(self.prefill) >= 2 + self.running // 4)
-            or self._lacks_kv_room(prompt, KV_LIMIT_LEAVING_ROOM if leaves_room else KV_LIMIT)
+            or self._lacks_kv_room(prompt, KV_LIMIT_WITH_HEADROOM if keeps_headroom else KV_LIMIT)
         )
         self.was_saturated |= is_saturated
         return is_saturated
 
+    def _correct_index(self, last_use: int, is_miss: bool) -> None:
+        """One miss may have a cause of its own. Two show that all that is older than both is gone."""
+        earlier = self._missed_use
+        if is_miss:
+            if earlier is not None:
+                self.cache.evict_up_to(min(earlier, last_use))
+            self._missed_use = max(earlier or 0, last_use)
+        elif earlier is not None and last_use <= earlier:
+            self._missed_use = None
+
     def _lacks_kv_room(self, prompt: HashedPrompt, limit: float) -> bool:
-        if self.cache_tokens is None:
+        """A prompt that can never have room does not wait for it, and is left for the engine to judge."""
+        if self.cache_tokens is None or prompt.tokens > limit * self.cache_tokens:
             return False
         needed = self.kv_tokens_with(prompt, self.cache.match(prompt.blocks)[1])
         return needed + min(self.other_kv_tokens, 0) > limit * self.cache_tokens

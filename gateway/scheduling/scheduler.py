@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from time import monotonic
 from typing import Any, Generic
 from weakref import WeakValueDictionary
@@ -23,7 +24,7 @@ from gateway.limits.limiter import Limiter
 from gateway.scheduling.choice import C, PendingRequest, Ticket
 from gateway.scheduling.conversations import Conversations
 from gateway.scheduling.fair_queue import FairQueue, Lane
-from gateway.scheduling.peers import Peers, QueueHead
+from gateway.scheduling.peers import Peers, QueueHead, lane_id
 from gateway.scheduling.placement import Placement
 from gateway.scheduling.policy import PeerKnowledge, by_tokens
 from gateway.scheduling.prompt import PromptHasher
@@ -32,7 +33,6 @@ from gateway.telemetry.metrics import Metrics
 
 TICK = 0.025
 """While requests wait, replicas are also looked at this often, since prefill and limits move with time."""
-LIMIT_RETRY_INTERVAL = 0.25
 PEER_TIMEOUT = 0.2
 """How long free capacity is left to another process whose waiting request should go first."""
 CONTENTION_WINDOW = 30.0
@@ -45,7 +45,7 @@ UNSHARED_WINDOW = 300.0
 class _Waiter(Generic[C]):
     request: PendingRequest[C]
     ticket: Ticket
-    number: int
+    tokens: int
     lane: Lane
     since: float
     outcome: asyncio.Future[Placement[C] | None]
@@ -57,7 +57,13 @@ class _ModelQueue(FairQueue[_Waiter[Any]]):
         super().__init__()
         self.last_client: str | None = None
         self.contended_until = self.last_start = -math.inf
-        self.left_to_peer_until: float | None = None
+        self.peer_deadlines: dict[Lane, float] = {}
+        """Until when a lane's free capacity is left to another process."""
+
+    def remove(self, waiter: _Waiter[Any]) -> None:
+        super().remove(waiter)
+        if waiter.lane not in self.lanes:
+            self.peer_deadlines.pop(waiter.lane, None)
 
     def head_of(self, waiter: _Waiter[Any]) -> QueueHead:
         return QueueHead(waiter.ticket.priority, max(waiter.since, self.last_start))
@@ -77,7 +83,6 @@ class Scheduler:
         self._clock = clock
         self._queues = defaultdict[str, _ModelQueue](_ModelQueue)
         self._waiting = 0
-        self._numbers = itertools.count()
         self._unshared_until = -math.inf
         self._is_dispatch_due = False
         self._tick: asyncio.TimerHandle | None = None
@@ -90,27 +95,29 @@ class Scheduler:
         """The caller must finish the placement. None means that the request's choices have changed."""
         ticket, choices, now = request.ticket, request.choices(), self._clock()
         self._record_arrival(ticket, choices, now)
-        if not self._has_waiters_for(ticket, choices) and (
-            choice := self._pick(request, choices, False, now)
-        ):
+        if not self._must_queue(choices) and (choice := self._pick(request, choices, False, now)):
             at_once = self._place(choice, ticket)
             if await self._reserve(at_once, limiter):
                 return at_once
-        number, lane = next(self._numbers), frozenset(choice.state for choice in choices)
+        lane, tokens = (
+            frozenset(choice.state for choice in choices),
+            choices[0].prompt.tokens if choices else 0,
+        )
+        since, is_overdue = now - (ticket.waited or 0), False
         while True:
-            waiter = _Waiter(request, ticket, number, lane, now, asyncio.get_running_loop().create_future())
-            if (placement := await self._wait(waiter)) is None:
+            waiter = _Waiter(request, ticket, tokens, lane, since, asyncio.get_running_loop().create_future())
+            if (placement := await self._wait(waiter, is_overdue)) is None:
                 return None
             try:
                 if await self._reserve(placement, limiter):
                     return placement
             finally:
-                self._stop_asking(placement)
+                self._unlock_limits(placement)
             self._queues[ticket.model].charge(ticket, -placement.choice.prompt.tokens)
+            is_overdue = self._clock() - since >= ticket.settings.max_wait
 
     def charge_output(self, ticket: Ticket, tokens: int) -> None:
-        if ticket.waited is not None:
-            self._queues[ticket.model].charge(ticket, tokens)
+        self._queues[ticket.model].charge(ticket, tokens)
 
     def wake(self, replicas: Collection[ReplicaState] | None = None) -> None:
         """Have the requests that wait for these replicas, or for any, look at their targets again."""
@@ -119,8 +126,15 @@ class Scheduler:
                 if replicas is None or not waiter.lane.isdisjoint(replicas):
                     self._end_wait(waiter, None)
 
-    def heads(self) -> dict[str, QueueHead]:
-        return {model: queue.head_of(head) for model, queue in self._queues.items() if (head := queue.head())}
+    def heads(self) -> dict[int, QueueHead]:
+        """The next request of each lane, for the peers."""
+        heads = [
+            (queue.head_of(head), lane_id(lane))
+            for queue in self._queues.values()
+            for lane in queue.lanes
+            if (head := queue.head(but_lanes=set(queue.lanes) - {lane}))
+        ]
+        return {lane: head for head, lane in sorted(heads, reverse=True)}
 
     def _record_arrival(self, ticket: Ticket, choices: Sequence[C], now: float) -> None:
         queue = self._queues[ticket.model]
@@ -130,28 +144,34 @@ class Scheduler:
         if choices and (continuation := choices[0].continuation) and not continuation.is_next:
             self._unshared_until = now + UNSHARED_WINDOW
 
-    def _has_waiters_for(self, ticket: Ticket, choices: Sequence[C]) -> bool:
-        if self.peers.head(ticket.model) is not None:
-            return True
-        if not self._waiting:
-            return False
+    def _must_queue(self, choices: Sequence[C]) -> bool:
+        """Whether others wait for these replicas, in this process or another."""
         states = [choice.state for choice in choices]
-        return any(not lane.isdisjoint(states) for queue in self._queues.values() for lane in queue.lanes)
+        if self.peers.head(states) is not None:
+            return True
+        lanes = (lane for queue in self._queues.values() for lane in queue.lanes)
+        return self._waiting > 0 and any(not lane.isdisjoint(states) for lane in lanes)
 
     def _pick(
-        self, request: PendingRequest[C], choices: Sequence[C], leaves_room: bool, now: float
+        self, request: PendingRequest[C], choices: Sequence[C], keeps_headroom: bool, now: float
     ) -> C | None:
-        if not (choices := [choice for choice in choices if choice.capacity.has_room(choice.state, now)]):
-            return None
-        if request.balancer is not None:
-            return request.balancer(choices)
-        if all(
-            each.capacity.is_engine and each.state.is_saturated(each.prompt, leaves_room, now)
-            for each in choices
-        ):
-            return None
-        peers: PeerKnowledge = "unshared" if self.expects_peers or now < self._unshared_until else "none seen"
-        return by_tokens(choices, now, "shared" if self.peers.is_connected else peers)
+        """From the best tier that can take the request."""
+        with_room = [choice for choice in choices if choice.capacity.has_room(choice.state, now)]
+        for _, group in groupby(with_room, attrgetter("tier")):
+            tier = list(group)
+            if request.balancer is not None:
+                return request.balancer(tier)
+            if not all(
+                each.capacity.is_engine and each.state.is_saturated(each.prompt, keeps_headroom, now)
+                for each in tier
+            ):
+                return by_tokens(tier, now, self._peer_knowledge(now))
+        return None
+
+    def _peer_knowledge(self, now: float) -> PeerKnowledge:
+        if self.peers.is_connected:
+            return "shared"
+        return "unshared" if self.expects_peers or now < self._unshared_until else "none seen"
 
     def _place(self, choice: C, ticket: Ticket) -> Placement[C]:
         return Placement(choice, ticket, self.peers, self.conversations, self._clock)
@@ -159,31 +179,35 @@ class Scheduler:
     async def _reserve(self, placement: Placement[C], limiter: Limiter) -> bool:
         is_reserved = False
         try:
-            is_reserved = await placement.reserve(limiter, self._clock() + LIMIT_RETRY_INTERVAL)
+            is_reserved = await placement.reserve(limiter)
         finally:
             if not is_reserved:
                 placement.finish()
         return is_reserved
 
-    def _stop_asking(self, placement: Placement[C]) -> None:
+    def _unlock_limits(self, placement: Placement[C]) -> None:
         for limit in placement.choice.capacity.limits:
-            limit.is_being_asked = False
+            limit.is_locked = False
         self._dispatch_soon()
 
-    async def _wait(self, waiter: _Waiter[C]) -> Placement[C] | None:
-        ticket, outcome, began = waiter.ticket, waiter.outcome, self._clock()
+    async def _wait(self, waiter: _Waiter[C], is_overdue: bool) -> Placement[C] | None:
+        ticket, outcome = waiter.ticket, waiter.outcome
         queue, settings, is_new = self._queues[ticket.model], ticket.settings, ticket.waited is None
+        timed_out = overloaded(
+            f"no replica could take the request within {settings.max_wait:g} s (queue.max_wait)"
+        )
         queue.add(waiter)
         self._count(ticket, 1)
+        if is_overdue:
+            self._refuse(waiter, timed_out)
         self._dispatch()
         if is_new and len(queue) > settings.max_length:
             self._refuse(queue.to_refuse(), overloaded("this model's queue is full (queue.max_length)"))
         if outcome.done():
             return outcome.result()
 
-        call_later, waited = asyncio.get_running_loop().call_later, ticket.waited or 0.0
-        timed_out = f"no replica could take the request within {settings.max_wait:g} s (queue.max_wait)"
-        timers = [call_later(settings.max_wait - waited, self._refuse, waiter, overloaded(timed_out))]
+        call_later, waited = asyncio.get_running_loop().call_later, self._clock() - waiter.since
+        timers = [call_later(settings.max_wait - waited, self._refuse, waiter, timed_out)]
         if settings.spill_after is not None:
             timers.append(
                 call_later((ticket.spills + 1) * settings.spill_after - waited, self._spill, waiter)
@@ -194,10 +218,10 @@ class Scheduler:
             self._end_wait(waiter, None)
             if not outcome.cancelled() and not outcome.exception() and (placement := outcome.result()):
                 placement.finish()  # The client left just as its turn came.
-                self._stop_asking(placement)
+                self._unlock_limits(placement)
             raise
         finally:
-            ticket.waited = waited + self._clock() - began
+            ticket.waited = self._clock() - waiter.since
             for timer in timers:
                 timer.cancel()
 
@@ -258,17 +282,20 @@ class Scheduler:
         if waiter.outcome.cancelled() or not choices:
             self._end_wait(waiter, None)
             return True
-        leaves_room = now < queue.contended_until and queue.backlog(ticket) > 1
-        if (choice := self._pick(waiter.request, choices, leaves_room, now)) is None:
-            queue.left_to_peer_until = None
+        keeps_headroom = now < queue.contended_until and queue.backlog(ticket) > 1
+        if (choice := self._pick(waiter.request, choices, keeps_headroom, now)) is None:
+            queue.peer_deadlines.pop(waiter.lane, None)
             return False
-        if (theirs := self.peers.head(ticket.model)) is not None and theirs < queue.head_of(waiter):
-            queue.left_to_peer_until = queue.left_to_peer_until or now + PEER_TIMEOUT
-            if now < queue.left_to_peer_until:
-                return False
+        theirs = self.peers.head(waiter.lane)
+        if (
+            theirs
+            and theirs < queue.head_of(waiter)
+            and now < queue.peer_deadlines.setdefault(waiter.lane, now + PEER_TIMEOUT)
+        ):
+            return False
         queue.record_start(ticket, choice.prompt.tokens)
         queue.last_start = now
         for limit in choice.capacity.limits:
-            limit.is_being_asked = True
+            limit.is_locked = True
         self._end_wait(waiter, self._place(choice, ticket))
         return True

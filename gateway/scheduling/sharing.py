@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 class Sharing:
-    def __init__(self, url: str, peers: Peers, heads: Callable[[], Mapping[str, QueueHead]]) -> None:
+    def __init__(self, url: str, peers: Peers, heads: Callable[[], Mapping[int, QueueHead]]) -> None:
         self._redis = Redis.from_pool(connection_pool(url))
         self._peers = peers
         self._heads = heads

@@ -95,7 +95,10 @@ class TextTokenizer:
         if query.add_special_tokens is not None:
             special = query.add_special_tokens
         with_ids = with_ids and not prompt.media  # Only an engine knows the ids of media.
-        if reused := None if with_ids else self._encode_reusing(prompt.parts, style, query):
+        reused = None
+        if isinstance(query, ChatQuery) and not with_ids:
+            reused = self._encode_reusing(prompt.parts, style, query)
+        if reused:
             encoded, exact = [segment.encoded for segment in reused], True
         else:
             encoded, exact = self._encode(prompt.parts, style, with_ids)
@@ -141,7 +144,7 @@ class TextTokenizer:
                 encoded.append(encode(piece, style))
         return encoded, exact
 
-    def _encode_reusing(self, texts: list[str], style: RenderStyle, query: Query) -> list[Segment] | None:
+    def _encode_reusing(self, texts: list[str], style: RenderStyle, query: ChatQuery) -> list[Segment] | None:
         """None if the prompt is too short to gain from the cache, or too long for it."""
         boundary, limit = self.vocabulary.boundary, self.vocabulary.max_unbroken
         if boundary is None or len(texts) > 1 or not segments.MIN_CHARACTERS < len(texts[0]) <= limit:
@@ -149,7 +152,7 @@ class TextTokenizer:
         *earlier, last = segments.split(texts[0], boundary)
         encode = partial(self.vocabulary.encode, style=style)
         # A salt is there so that no client can tell from timing what another has sent.
-        scope = (style.engine, str(query.extra.get("cache_salt")) if isinstance(query, ChatQuery) else None)
+        scope = (style.engine, str(query.extra.get("cache_salt")))
         return [*(self._segments.encode(text, encode, scope) for text in earlier), Segment(encode(last))]
 
     def _ids(self, encoded: list[Encoded]) -> list[int]:

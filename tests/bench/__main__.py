@@ -80,9 +80,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--vllm", type=Path, metavar="EXECUTABLE", help="for the tokenize scenario")
     add("--trace", type=Path, metavar="FILE", help="for fleet-conversations: a trace in Mooncake's format")
     add("--report", action="store_true", help="run nothing, and print the saved results")
-    add(
-        "--chart", action="store_true", help="run nothing, and draw the saved results in docs/performance.svg"
-    )
+    add("--chart", action="store_true", help="run nothing, and draw the saved results in docs/*.svg")
     options = parser.parse_args()
     known = baseline.SCENARIOS if options.baseline else SCENARIOS
     chosen_fleet = [name for name in fleet.SCENARIOS if options.trace or name != "fleet-conversations"]
@@ -149,12 +147,11 @@ def show_saved(options: argparse.Namespace) -> None:
     if options.report:
         print(results.summary(saved), "", *(results.section(*each) for each in saved.items()), sep="\n")
     if options.chart:
-        if missing := [
-            name + kind for name in chart.PANELS for kind in ("", "-counted") if name + kind not in saved
-        ]:
-            sys.exit(f"The chart needs a saved run of: {' '.join(missing)}")
-        chart.PATH.parent.mkdir(exist_ok=True)
-        chart.PATH.write_text(chart.render(saved), encoding="utf-8")
+        for path, draw in chart.CHARTS.items():
+            try:
+                path.write_text(draw(saved), encoding="utf-8")
+            except KeyError as missing:
+                print(f"{path.name} needs a saved run of {missing}.", file=sys.stderr)
 
 
 def main() -> int:

@@ -147,6 +147,16 @@ async def test_a_key_is_told_only_of_its_own_conversations(engines, gateway, eit
     assert (await miss(running, chat(3, "09:02"), key="one"))["reason"] == "prompt_changed"
 
 
+async def test_a_miss_does_not_confirm_a_guess_at_another_keys_prompt(engines, gateway, tokenizer):
+    running = await gateway(pool(await engines(1), model=tokenizer, keys=keys(owner={}, wrong={}, right={})))
+    await miss(running, [system(text("right", 1000)), user("Hi")], key="owner")
+    found = []
+    for guess in ("wrong", "right"):
+        await miss(running, chat(1), key=guess)
+        found.append(await miss(running, [system(text(guess, 1000)), *chat(2)[1:]], key=guess))
+    assert found[0] == found[1] != {}
+
+
 async def test_conversations_that_begin_with_the_same_words_are_told_apart(engines, gateway, either_form):
     running = await gateway(pool(await engines(1), model=either_form))
     openings = [[system(text(name, 600)), user("Hi")] for name in "ab"]

@@ -181,7 +181,8 @@ async def test_without_pyzmq_the_message_names_the_extra(engines, gateway, monke
 
 
 def cached_blocks(events, ids, model="m", salt=""):
-    KvEvents(cache := CacheIndex(100), "m").apply(batch(*events))
+    cache = CacheIndex(100)
+    assert all(KvEvents(cache, "m").apply(batch(*events)))
     return cache.match(extend(root(model, salt), pack_ids(ids))[0])[0]
 
 
@@ -224,5 +225,5 @@ def test_a_damaged_message_never_raises_and_later_ones_apply(data):
     for _ in range(data.draw(st.integers(1, 3))):
         message[data.draw(st.integers(0, len(message) - 1))] = data.draw(st.integers(0, 255))
     events = KvEvents(cache := CacheIndex(100), "m")
-    events.apply(bytes(message))
-    assert events.apply(batch(stored(prompt(2)))) and len(cache) == 4
+    list(events.apply(bytes(message)))
+    assert all(events.apply(batch(stored(prompt(2))))) and len(cache) == 4

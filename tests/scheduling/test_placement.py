@@ -5,6 +5,8 @@ import contextlib
 
 import pytest
 
+from gateway.core.tokens import ChatQuery
+from gateway.scheduling.prompt import media_as_text
 from tests.support import engines as real
 from tests.support.gateway import eventually
 from tests.support.scheduling import assistant, pool, served_by, system, text, user, vllm_metrics
@@ -151,23 +153,46 @@ async def test_the_index_is_no_larger_than_the_replicas_cache(engines, gateway):
     assert await served_by(running, [system(text("recent", 4000)), user("Second?")]) == "a"
 
 
-@pytest.mark.parametrize(("opt_out", "older_goes_to"), [({}, "b"), ({"cache_prompt": False}, "a")])
-async def test_a_reported_miss_shows_that_older_prompts_are_gone_too(
-    engines, gateway, opt_out, older_goes_to
+@pytest.mark.parametrize(
+    ("misses", "opt_out", "older_goes_to"),
+    [(2, {}, "b"), (1, {}, "a"), (2, {"cache_prompt": False}, "a"), (2, {"extra_key": "own"}, "a")],
+)
+async def test_reported_misses_show_that_older_prompts_are_gone_too(
+    engines, gateway, misses, opt_out, older_goes_to
 ):
     fleet = await engines(2)
     running = await gateway(pool(fleet))
     await fleet[1].report(vllm_metrics(running=1000))
-    for name in ("older", "missed", "newer"):
+    for name in ("older", 0, 1, "newer"):
         await served_by(running, [system(text(name, 4000)), user("First?")])
     fleet[0].cached_tokens = 0
-    await served_by(running, [system(text("missed", 4000)), user("Second?")], **opt_out)
+    for name in range(misses):
+        await served_by(running, [system(text(name, 4000)), user("Second?")], **opt_out)
 
     fleet[0].cached_tokens = None
     await fleet[0].report(vllm_metrics(running=3))
     await fleet[1].report(vllm_metrics())
     assert await served_by(running, [system(text("older", 4000)), user("Second?")]) == older_goes_to
     assert await served_by(running, [system(text("newer", 4000)), user("Second?")]) == "a"
+
+
+async def test_a_refused_prompt_evicts_nothing(engines, gateway):
+    fleet = await engines(2)
+    running = await gateway(pool(fleet))
+    await fleet[0].report(vllm_metrics(cache_tokens=8192))
+    await fleet[1].report(vllm_metrics(running=100_000))
+    await served_by(running, [DOCUMENT, user("First?")])
+    serve, fleet[0].fake.handler = fleet[0].fake.handler, lambda exchange: exchange.reply({}, 400)
+    assert (await running.chat(messages=[user(text("huge", 20_000))])).headers["x-gateway-backend"] == "a"
+    fleet[0].fake.handler = serve
+    await fleet[0].report(vllm_metrics(running=3, cache_tokens=8192))
+    await fleet[1].report(vllm_metrics())
+    assert await served_by(running, [DOCUMENT, user("Second?")]) == "a"
+
+
+def test_many_images_do_not_grow_into_a_huge_text():
+    chat = ChatQuery(messages=[user([image(number) for number in range(5000)])])
+    assert len(str(media_as_text(chat).messages)) < len(str(chat.messages))
 
 
 async def test_a_prompt_goes_to_its_cache_among_targets_with_different_windows(engines, gateway, tokenizer):

@@ -7,6 +7,7 @@ import pytest
 
 from gateway.limits import window
 from gateway.routing import pool as pools
+from gateway.scheduling.capacity import SharedLimit
 from tests.support.gateway import eventually, write_config
 from tests.support.scheduling import (
     Engine,
@@ -146,6 +147,82 @@ async def test_a_request_keeps_waiting_if_the_next_targets_cannot_take_it(engine
     await requests.start(first, "running")
     await requests.enqueue("waiting")
     assert await requests.finish(first) == ["running", "waiting"]
+
+
+async def test_a_spilled_request_still_takes_its_first_choice_if_that_frees_first(engines, gateway):
+    first, second = await engines(2)
+    targets = ["a", {"backend": "b", "priority": 1}]
+    requests = Requests(
+        await gateway(pool([first, second], ONE_AT_A_TIME, {"queue": {"spill_after": 0}, "targets": targets}))
+    )
+    await requests.start(first, "running")
+    await requests.start(second, "spilled")
+    queued = await requests.enqueue("waiting")
+    await first.release_next()
+    await first.release_next()
+    assert (await queued).headers["x-gateway-backend"] == "a"
+    await requests.finish(second)
+
+
+async def test_a_new_key_is_not_put_behind_by_what_other_replicas_have_served(engines, gateway):
+    first, second = await engines(2)
+    gold = {"headers": {"x-tier": "gold"}}
+    model = {"targets": ["a", {"backend": "b", "when": gold}]}
+    requests = Requests(
+        await gateway(pool([first, second], ONE_AT_A_TIME, model, keys=keys(batch={}, gold={}, new={}))),
+        "ops",
+    )
+    await requests.start(first, "running", "batch")
+    for number in range(6):
+        await requests.enqueue(f"batch {number}", "batch")
+    await requests.start(second, "gold", "gold", **gold)
+    large = [await requests.enqueue(f"gold {number}", "gold", tokens=5000, **gold) for number in range(2)]
+    for _ in range(3):
+        await second.release_next()
+    await asyncio.gather(*large)
+    await requests.enqueue("new", "new")
+    assert "new" in (await requests.finish(first))[:3]
+
+
+@pytest.mark.parametrize(("tokens", "waits"), [(80_000, True), (120_000, False)])
+async def test_a_prompt_that_lacks_kv_room_holds_up_no_other_key(engines, gateway, tokens, waits):
+    (engine,) = await engines(1)
+    running = await gateway(pool([engine], keys=keys(large={})))
+    await engine.report(vllm_metrics(kv_usage=1, cache_tokens=100_000))
+    requests = Requests(running, "ops")
+    await requests.start(engine, "running", "ops", tokens=20_000)
+    if waits:
+        await requests.enqueue("large", "large", tokens=tokens)
+        assert (await running.chat("ops", user="small")).status == 200
+    else:
+        await requests.start(engine, "large", "large", tokens=tokens)
+    assert (await requests.finish(engine))[-1] == "large"
+
+
+async def test_a_large_request_does_not_hold_up_a_quota_for_others(engines, gateway):
+    config = pool(
+        await engines(1),
+        {"limits": {"tokens_per_minute": 100_000}},
+        WEIGHTED,
+        type="openai",
+        keys=keys(large={}),
+    )
+    running = await gateway(config)
+    assert (await running.chat("ops", messages=[user(text("used", 2000))])).status == 200
+    assert "x-gateway-queue-ms" not in (await running.chat("large", max_tokens=100_000)).headers
+    large = await Requests(running, "ops").enqueue("large", "large", tokens=99_000)
+    assert (await running.chat("ops", max_tokens=10)).status == 200
+    assert not large.done()
+    large.cancel()
+
+
+async def test_max_wait_holds_when_the_store_refuses_slowly(engines, gateway, monkeypatch):
+    async def refuse(*arguments):
+        await asyncio.sleep(0.3)
+
+    monkeypatch.setattr(SharedLimit, "reserve", refuse)
+    config = pool(await engines(3), {"limits": {"requests_per_minute": 1}}, {"queue": {"max_wait": "400ms"}})
+    assert (await (await gateway(config)).chat()).error["code"] == "overloaded"
 
 
 async def test_without_spill_after_a_fallback_is_only_for_failures(engines, gateway):
@@ -312,6 +389,28 @@ async def test_waiting_requests_follow_reloads(engines, gateway_process):
     assert await requests.finish(new) == ["1", "2", "3"]
     assert old.started == ["hold running"]
     assert {task.result().status for task in requests.tasks.values()} == {200}
+
+
+async def test_a_request_that_is_being_counted_follows_a_reload(engines, gateway_process):
+    old, new = await engines(2)
+    counting, reloaded = asyncio.Event(), asyncio.Event()
+
+    async def tokenize(exchange):
+        counting.set()
+        await reloaded.wait()
+        await exchange.reply({"count": 1, "tokens": [1]})
+
+    old.fake.routes["/tokenize"] = tokenize
+    access = keys(counted={"limits": {"tokens_per_minute": 5000}})
+    running = await gateway_process(pool([old], keys=access))
+    answer = asyncio.create_task(running.chat("counted"))
+    await counting.wait()
+    config = pool([old, new], keys=access)
+    config["backends"]["a"]["drain"] = True
+    write_config(running.config_path, config)
+    await logged(running, "was reloaded")
+    reloaded.set()
+    assert (await answer).headers["x-gateway-backend"] == "b"
 
 
 async def test_waiting_requests_outlive_their_model_and_a_shutdown(engines, gateway_process):

@@ -121,6 +121,21 @@ async def test_a_backlog_in_one_gateway_does_not_starve_a_better_priority_in_ano
     assert await batch.finish(engine) == ["running", "urgent", "1", "2", "3"]
 
 
+async def test_a_request_for_an_idle_replica_does_not_wait_behind_a_peers_queue(engines, gateway, redis):
+    full, idle = await engines(2)
+    targets = ["a", {"backend": "b", "when": {"headers": {"x-tier": "gold"}}}]
+    config = pool([full, idle], {"max_concurrent": 1}, {"targets": targets}, store={"url": redis.url})
+    one, other = Requests(await gateway(config)), Requests(await gateway(config))
+    await one.start(full, "running")
+    await other.enqueue("first")
+    await one.enqueue("second")
+    await heard(redis)
+    answer = await one.running.chat(headers={"x-tier": "gold"})
+    assert (answer.headers["x-gateway-backend"], answer.headers.get("x-gateway-queue-ms")) == ("b", None)
+    await one.finish(full)
+    await other.finish(full)
+
+
 async def test_sharing_resumes_after_the_store_restarts(engines, gateway_process, gateway, redis):
     (engine,) = await engines(1)
     config = pool([engine], {"max_concurrent": 1}, store={"url": redis.url})
@@ -186,8 +201,8 @@ def test_a_damaged_message_does_no_lasting_harm(byte):
     sender, receiver, state = two_peers()
     sender.tell(peers.Started(1, "replica", 600, [1, 2], 0, True))
     sender.tell(peers.Served(Turn(1, "replica", 600, [1, 2], Outline([3, 4, 5], 1, [1], 6, 7, 8))))
-    (message,) = sender.take_messages({"m": peers.QueueHead(0, 0)}, 0)
+    (message,) = sender.take_messages({peers.lane_id([state]): peers.QueueHead(0, 0)}, 0)
     for position in range(len(message)):
         receiver.receive(message[:position] + bytes([byte]) + message[position + 1 :], 0)
         receiver.forget_silent(1 + peers.SILENCE_TIMEOUT)
-        assert (state.running, len(state.cache.held), receiver.head("m")) == (0, 0, None)
+        assert (state.running, len(state.cache.held), receiver.head([state])) == (0, 0, None)

@@ -99,5 +99,5 @@ def _fill_by_events(index: CacheIndex) -> object:
     for _ in range(100):
         hashes, ids = [chance.getrandbits(64) for _ in range(625)], chance.choices(range(50_000), k=10_000)
         stored = {"type": "BlockStored", "block_hashes": hashes, "token_ids": ids, "block_size": 16}
-        assert events.apply(msgspec.msgpack.encode([0.0, [stored]]))
+        assert all(events.apply(msgspec.msgpack.encode([0.0, [stored]])))
     return events

@@ -53,7 +53,7 @@ class Choice:
     prompt: HashedPrompt
     continuation: Continuation | None = None
     capacity: Capacity = ENGINE
-    weight, max_tokens = 1.0, 0
+    weight, tier, input_tokens, max_output = 1.0, 0, 0, 0
     id = property(lambda self: self.state.id)
     in_flight = property(lambda self: self.state.running)
 
