@@ -3,12 +3,12 @@ BACKEND ?= embedded
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint engines bench
+.PHONY: run test lint engines families bench
 
 run: .venv/for-run ## Serve the built-in model, or BACKEND=http://localhost:8000
 	$(BIN)/gateway serve --backend $(BACKEND) $(ARGS)
 
-test: .venv/for-development ## Tests that need a real engine are skipped until `make engines`
+test: .venv/for-development ## Tests that need a real engine are skipped or a model's files are skipped until `make engines families`
 	$(BIN)/pytest --numprocesses 2 --dist loadscope $(ARGS)
 
 lint: .venv/for-development
@@ -20,6 +20,9 @@ lint: .venv/for-development
 engines: .venv/for-development ## llama.cpp and Ollama; needs micromamba
 	.ci/install-engines
 
+families: .venv/for-development ## Stand-ins for the folders of real model families; needs npm
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -m tests.families.build
+
 bench: .venv/for-development
 	$(BIN)/python -m tests.bench $(ARGS)
 
@@ -29,7 +32,7 @@ bench: .venv/for-development
 
 .venv/for-run: .venv/created pyproject.toml constraints.txt
 	@echo "Installing Token Gateway into .venv ..."
-	$(PIP) --editable '.[embedded]'
+	$(PIP) --editable '.[embedded,harmony,mistral]'
 	touch $@
 
 .venv/for-development: .venv/created pyproject.toml constraints.txt

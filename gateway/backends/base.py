@@ -14,7 +14,7 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.tokenization.source import Headers as Headers
 from gateway.tokenization.source import TokenSource
-from gateway.tokenization.styles import VLLM, RenderStyle
+from gateway.tokenization.styles import UNKNOWN, RenderStyle
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
@@ -26,6 +26,8 @@ class ModelInfo(msgspec.Struct):
     """A shorter name that the backend also accepts."""
     is_adapter: bool = False
     """It is a LoRA adapter on another of the models."""
+    origin: str | None = None
+    """The path or repository that the engine loaded it from. For an adapter, its base model's."""
 
 
 class Backend(ABC):
@@ -35,7 +37,7 @@ class Backend(ABC):
     """Its `gen_ai.provider.name`."""
     codecs: Mapping[Api, BackendCodec]
     """The client APIs that it serves. Backends that encode alike share the same codec objects."""
-    render_style: RenderStyle = VLLM
+    render_style: RenderStyle = UNKNOWN
     tokenizer: TokenSource | None = None
     """The server's own tokenizer, if it can be asked."""
     always_tokenizes = False

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from abc import abstractmethod
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from cachetools import TTLCache
@@ -40,6 +41,21 @@ class EngineTokenizer(TokenSource):
 
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         raise self._unsupported("describe its tokenizer")
+
+    async def origins(self, model: str) -> list[str]:
+        reported = None
+        try:
+            reported = await self._reported_origin(model)
+        except GatewayError as error:
+            if not error.is_unsupported:
+                raise
+        listed = await self._backend.model(model)
+        origins = [reported, *((listed.origin, listed.id) if listed else ())]
+        return list(dict.fromkeys(origin for origin in origins if origin and isinstance(origin, str)))
+
+    @abstractmethod
+    async def _reported_origin(self, model: str) -> object:
+        """From the route on which this engine describes itself."""
 
     async def _call(self, route: str, into: type[T], body: object, headers: Headers) -> T:
         """Call a token route. A server that lacks it gives an `unsupported` error."""

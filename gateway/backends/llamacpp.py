@@ -62,6 +62,7 @@ class _Defaults(Struct):
 
 class _Properties(Struct):
     chat_template: str | None = None
+    model_path: str | None = None
     bos_token: str | None = None
     eos_token: str | None = None
     default_generation_settings: _Defaults | None = None
@@ -159,6 +160,9 @@ class _Tokenizer(EngineTokenizer):
             "eos_token": properties.eos_token or None,
             "chat_template": properties.chat_template or None,
         }
+
+    async def _reported_origin(self, model: str) -> object:
+        return (await self._properties(model, {})).model_path
 
     async def _properties(self, model: str, headers: Headers) -> _Properties:
         return await self._call(f"/props?model={quote(model, safe='')}", _Properties, None, headers)

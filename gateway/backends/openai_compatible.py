@@ -16,6 +16,7 @@ from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.tokenization.styles import COMPATIBLE
 from gateway.wire.http import HttpClient
 
 ENGINE_CODECS: dict[Api, BackendCodec] = {
@@ -41,6 +42,7 @@ class _Model(Struct):
     max_model_len: Any = None
     meta: _Meta | None = None
     parent: Any = None
+    root: Any = None
 
 
 class _Models(Struct):
@@ -49,6 +51,7 @@ class _Models(Struct):
 
 class OpenAICompatible(HttpBackend):
     codecs = ENGINE_CODECS
+    render_style = COMPATIBLE
     accepts_any_model_name = False
     """When it has only one model, it serves that under any name."""
     max_tokens_fields: Mapping[Api | None, Sequence[str]] = {
@@ -86,11 +89,13 @@ class OpenAICompatible(HttpBackend):
             if is_missing_route(error):
                 return None
             raise
+        roots = {model.id: model.root for model in listed.data if isinstance(model.root, str)}
         return [
             ModelInfo(
                 model.id,
                 positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx),
                 is_adapter=bool(model.parent),
+                origin=roots.get(str(model.parent or model.id)),
             )
             for model in listed.data
         ]

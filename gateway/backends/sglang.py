@@ -53,6 +53,9 @@ class _Tokenizer(EngineTokenizer):
         body = {"model": model, "tokens": tokens, "skip_special_tokens": skip_special_tokens}
         return (await self._call("/detokenize", _Text, body, headers)).text
 
+    async def _reported_origin(self, model: str) -> object:
+        return (await self._call("/get_model_info", dict[str, Any], None, {})).get("tokenizer_path")
+
     def _chat_fields(self, query: ChatQuery) -> dict[str, Any]:
         """SGLang renders as it generates, unless `add_generation_prompt` is sent."""
         self._require_plain_chat(query)

@@ -21,7 +21,15 @@ from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.tokenization.ids import check_id_range, not_in_vocabulary
 from gateway.tokenization.media import has_media
+from gateway.tokenization.styles import VLLM
+from gateway.tokenization.truncation import truncate
 from gateway.wire.http import HttpClient
+
+# Its /tokenize fails with these messages on chats that its generation serves.
+_TOOL_CALLS_FAULT = "ValidatorIterator"
+"""For Mistral and DeepSeek V4.1."""
+_SCHEMA_FAULT = "one kind of structured outputs constraint"
+"""For gpt-oss, whose prompt does not hold the schema."""
 
 _LAST_BYTE_ID = 255
 """No text model has fewer tokens than there are bytes."""
@@ -29,6 +37,7 @@ _LAST_BYTE_ID = 255
 
 class Vllm(OpenAICompatible):
     provider = "vllm"
+    render_style = VLLM
     is_engine = always_tokenizes = True
     metric_names = MetricNames(
         "vllm", "num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "cache_config_info"
@@ -58,6 +67,13 @@ class _Text(Struct):
     text: str | None = None
 
 
+def _as_generation_reads(message: dict[str, Any]) -> dict[str, Any]:
+    """Generation takes `reasoning_content` for `reasoning`, but /tokenize reads only the latter."""
+    if message.get("reasoning_content") is None or message.get("reasoning") is not None:
+        return message
+    return {**message, "reasoning": message["reasoning_content"]}
+
+
 class VllmTokenizer(EngineTokenizer):
     """For vLLM, and for servers that copy its token routes."""
 
@@ -68,37 +84,38 @@ class VllmTokenizer(EngineTokenizer):
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         if isinstance(query, ChatQuery):
-            fields = chat_fields(query)
+            fields = {**chat_fields(query), "messages": list(map(_as_generation_reads, query.messages))}
         else:
             fields = {"prompt": query.prompt}
             if query.add_special_tokens is not None:
                 fields["add_special_tokens"] = query.add_special_tokens
         if query.return_token_strs:
             fields["return_token_strs"] = True
-        answer = await self._call("/tokenize", _Tokens, {"model": model, **fields}, headers)
+        try:
+            answer = await self._call("/tokenize", _Tokens, {"model": model, **fields}, headers)
+        except GatewayError as error:
+            if isinstance(query, ChatQuery) and _TOOL_CALLS_FAULT in error.message:
+                return await self._render_chat(query, "tool calls, and cannot tokenize them", model, headers)
+            if _SCHEMA_FAULT not in error.message or fields.pop("response_format", None) is None:
+                raise
+            answer = await self._call("/tokenize", _Tokens, {"model": model, **fields}, headers)
         if answer.count is None and not answer.tokens:
             raise self._not_compatible("/tokenize")
         if query.return_token_strs and answer.token_strs is None:
             raise self._unsupported("give token strings", "return_token_strs")
         self._record_valid(max(answer.tokens[:1024], default=0), model)  # A sample is enough.
         window = positive(answer.max_model_len)
-        return from_engine(query, answer.tokens, token_strs=answer.token_strs, max_model_len=window)
+        result = from_engine(query, answer.tokens, token_strs=answer.token_strs, max_model_len=window)
+        if isinstance(query, ChatQuery):
+            truncate(result, query, self._backend.render_style.truncates)
+        return result
 
     async def render(self, query: Query, model: str, headers: Headers) -> Tokenized:
         # The render route is off on a server that generates, and refuses tools on one that does not.
         # For text, /tokenize gives the same ids on both.
         if not isinstance(query, ChatQuery) or not has_media(query):
             return await self.tokenize(query, model, headers)
-        body = {"model": model, **chat_fields(query)}
-        try:
-            answer = await self._call("/v1/chat/completions/render", _Rendered, body, headers)
-        except GatewayError as error:
-            if error.status != 403:
-                raise
-            raise unsupported(
-                f"The backend {self._backend.name!r} does not render images: {error.message}"
-            ) from None
-        return from_engine(query, answer.token_ids, features=answer.features)
+        return await self._render_chat(query, "images", model, headers)
 
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
@@ -116,6 +133,21 @@ class VllmTokenizer(EngineTokenizer):
             if error.is_unsupported:
                 raise unsupported(f"{error} Or start vLLM with --enable-tokenizer-info-endpoint.") from None
             raise
+
+    async def _reported_origin(self, model: str) -> object:
+        return (await self.info(model, {})).get("name_or_path")
+
+    async def _render_chat(self, query: ChatQuery, what: str, model: str, headers: Headers) -> Tokenized:
+        body = {"model": model, **chat_fields(query)}
+        try:
+            answer = await self._call("/v1/chat/completions/render", _Rendered, body, headers)
+        except GatewayError as error:
+            if error.status != 403:
+                raise
+            raise unsupported(
+                f"The backend {self._backend.name!r} does not render {what}: {error.message}"
+            ) from None
+        return from_engine(query, answer.token_ids, features=answer.features)
 
     async def _decode(self, tokens: list[int], model: str, headers: Headers) -> str:
         body = {"model": model, "tokens": tokens, **self._detokenize_options}

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from gateway.backends.base import ModelInfo
 from gateway.backends.detect import detect
 from gateway.backends.registry import create_backend
+from gateway.config.defaults import flag_tokenizer
 from gateway.config.loading import build_config, load_config
 from gateway.config.schema import Config
 from gateway.core.errors import GatewayError, SetupError
@@ -72,7 +73,11 @@ class BackendFlags(ConfigSource):
         backends = {flag.name: flag.settings for flag in self._backends}
         if self._path is not None:
             return load_config(self._path, flags, backends, served)
-        data = {"backends": backends, "models": {name: {"targets": it} for name, it in served.items()}}
+        targets = {
+            name: {"backend": name, "tokenizer": flag_tokenizer(it["type"])} for name, it in backends.items()
+        }
+        models = {name: {"targets": [targets[each] for each in it]} for name, it in served.items()}
+        data = {"backends": backends, "models": models}
         listed = {model.id for flag in self._backends for model in flag.models or ()}
         return build_config({**data, "default_model": listed.pop() if len(listed) == 1 else None}, flags)
 

@@ -53,9 +53,8 @@ def _show(reports: list[Report]) -> None:
     Console(width=None if sys.stdout.isatty() else 240).print(table)
     for report in reports:
         place = f"{report.model} on {report.backend}" if report.backend else report.model
-        for finding in (*report.findings, report.load):
-            if finding.detail:
-                print(printable(f"{place}: {finding.detail}"))
+        for line in filter(None, [*(finding.detail for finding in report.findings), *report.notes]):
+            print(printable(f"{place}: {line}"))
 
 
 def _cell(finding: Finding) -> Text:

@@ -2,48 +2,25 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
+from dataclasses import dataclass, field
 
 from gateway.backends.base import Backend
-from gateway.config.defaults import first_priority
+from gateway.cli.comparison import compare_probes
+from gateway.config.defaults import AUTO, first_priority
 from gateway.config.schema import Config, TargetSettings
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import is_pattern
-from gateway.core.tokens import PromptQuery, Tokenized
-from gateway.counting.counter import TokenCounter
-from gateway.counting.prompts import Prompts, conversation
+from gateway.core.tokens import PromptQuery
+from gateway.counting.auto import learn
+from gateway.counting.probes import IMAGE_PROBE, probes
 from gateway.endpoints.generation import CHAT
-from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.pipeline.auto_tokenizers import adopt
 from gateway.protocols.openai.queries import chat_query
-from gateway.protocols.payload import Payload
 from gateway.routing.catalog import Model, Target
 from gateway.tokenization.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
 TIMEOUT = 60.0
-
-_WEATHER = {
-    "name": "weather",
-    "description": "Today's weather <in °C> & wind",
-    "parameters": {"type": "object", "properties": {"zone": {"type": "string"}, "city": {"type": "string"}}},
-}
-PROBES: dict[str, dict[str, Any]] = {
-    "one turn": {"messages": [{"role": "user", "content": "Hello"}]},
-    "a history": {
-        "messages": [
-            {"role": "system", "content": "Be brief."},
-            {"role": "user", "content": "Größe 12345?\n\n    def f(x): return x"},
-            {"role": "assistant", "content": "It's 42 🙂"},
-            {"role": "user", "content": "日本語で"},
-        ]
-    },
-    "tools": {
-        "messages": [{"role": "user", "content": "Weather in Oslo?"}],
-        "tools": [{"type": "function", "function": _WEATHER}],
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -66,8 +43,8 @@ class Report:
     present: Finding = Finding()
     window: Finding = Finding()
     counts: Finding = Finding()
-    load: Finding = Finding()
-    """It has no column, and is never a failure."""
+    notes: list[str] = field(default_factory=list)
+    """They have no column, and are no failures."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -114,9 +91,11 @@ async def examine(model: Model, target: Target | None) -> Report:
         async with asyncio.timeout(TIMEOUT):
             await _inspect_backend(report, backend, name, target.settings.context_window)
             if model.settings.balance == "tokens" and backend.metric_names is not None:
-                report.load = await _try_load(backend)
+                report.notes += await _try_load(backend)
             if fault is None and report.present.ok is not False and not is_pattern(name):
-                report.counts = await _compare(target, name)
+                if target.settings.tokenizer == AUTO and not await _learn(report, target, name):
+                    return report
+                report.counts = await _compare(report, target, name)
     except TimeoutError:
         report.reachable = Finding("no", False, f"it did not answer within {TIMEOUT:g} s.")
     except GatewayError as error:
@@ -155,14 +134,15 @@ async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | 
 
 async def _refusal_of_every_chat(tokenizer: TokenSource, name: str) -> str | None:
     refusals = []
-    for probe in PROBES.values():
+    chats = [probe for label, probe in probes().items() if label != IMAGE_PROBE]
+    for probe in chats:
         try:
             await tokenizer.count(chat_query(JsonObject(probe)), name, {})
         except GatewayError as error:
             if error.status != 400:
                 raise
             refusals.append(error.message)
-    return refusals[0] if len(refusals) == len(PROBES) else None
+    return refusals[0] if len(refusals) == len(chats) else None
 
 
 async def _inspect_backend(
@@ -187,18 +167,32 @@ async def _inspect_backend(
         report.window = Finding(str(configured_window), None, detail)
 
 
-async def _try_load(backend: Backend) -> Finding:
+async def _try_load(backend: Backend) -> list[str]:
     try:
         await backend.load()
     except GatewayError as error:
         unseen = "it reports no load at /metrics, so traffic that bypasses the gateway is unseen."
-        return Finding(detail=f"{unseen} {error.message[:200]}")
-    return YES
+        return [f"{unseen} {error.message[:200]}"]
+    return []
+
+
+async def _learn(report: Report, target: Target, name: str) -> bool:
+    """Returns whether the target now has a tokenizer."""
+    if target.sources.tokenizer is None:
+        try:
+            adopt(target, await learn(target.pool.backend, name, target.settings.chat_template))
+        except SetupError as error:
+            report.counts = Finding(
+                "none", None, f"tokenizer: auto found none, so the backend counts. {error}"
+            )
+            return False
+        report.notes.append(f"tokenizer: auto found {target.tokenizer_name}.")
+    return True
 
 
 async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:
     """Check the key and the model by counting tokens, for a provider that lists no models."""
-    payload = backend.encode(CHAT.parse(JsonObject(PROBES["one turn"])), name)
+    payload = backend.encode(CHAT.parse(JsonObject(probes()["one turn"])), name)
     if not backend.can_count(payload):
         return UNKNOWN, UNKNOWN
     try:
@@ -212,64 +206,13 @@ async def _try_counting(backend: Backend, name: str) -> tuple[Finding, Finding]:
     return YES, YES
 
 
-async def _compare(target: Target, name: str) -> Finding:
-    tokenizer, backend = target.sources.tokenizer, target.pool.backend
-    if tokenizer is None:
+async def _compare(report: Report, target: Target, name: str) -> Finding:
+    if target.sources.tokenizer is None:
         return Finding()
-    counter = TokenCounter(target.sources, backend, name, {})
-    compared = 0
-    for label, probe in PROBES.items():
-        try:
-            request = CHAT.parse(JsonObject({**probe, "model": name, "max_completion_tokens": 1}))
-            payload = backend.encode(request, name, target.settings.body)
-            ours = await tokenizer.tokenize(conversation(request, payload), name, {})
-            if ours.origin == "estimate":
-                continue
-            theirs = await _backend_tokens(counter, backend, payload)
-        except GatewayError as error:
-            if error.status == 400:  # Not every model takes a system message, or tools.
-                continue
-            raise
-        if theirs is not None and (difference := await _difference(ours, theirs, counter)):
-            return Finding("differ", False, f"for {label}, {difference}")
-        compared += theirs is not None
-    return Finding("equal", True) if compared else Finding("estimates")
-
-
-async def _backend_tokens(counter: TokenCounter, backend: Backend, payload: Payload) -> Tokenized | None:
-    try:
-        prompts = Prompts(0, lambda: CHAT.prompts(payload), lambda: payload)
-        return (await counter.ask_backend(prompts, "tokenize"))[0]
-    except GatewayError as error:
-        if not error.is_unsupported:
-            raise
-    # It cannot count, so generate one token and read the usage.
-    try:
-        usage = payload.codec.reply(payload, await (await backend.generate(payload, {})).read()).usage
-    except MALFORMED as error:
-        raise malformed_answer(error) from None
-    return Tokenized(count=usage.input, origin="engine") if usage and usage.input is not None else None
-
-
-async def _difference(ours: Tokenized, theirs: Tokenized, counter: TokenCounter) -> str | None:
-    counts = f"the gateway counts {ours.count} tokens and the backend {theirs.count}."
-    if ours.tokens is None or theirs.tokens is None:
-        return None if ours.count == theirs.count else counts
-    for position, (here, there) in enumerate(zip_longest(ours.tokens, theirs.tokens)):
-        if here != there:
-            before = await _text(counter, ours.tokens[max(0, position - 5) : position])
-            here, there = await _describe_token(counter, here), await _describe_token(counter, there)
-            place = f"The first token that differs is at {position}, after {before!r}"
-            return f"{counts} {place}: {here} in the gateway, {there} in the backend."
-    return None
-
-
-async def _describe_token(counter: TokenCounter, token: int | None) -> str:
-    return "the end" if token is None else f"{token} {await _text(counter, [token])!r}"
-
-
-async def _text(counter: TokenCounter, tokens: list[int]) -> str:
-    try:
-        return (await counter.detokenize([tokens], False))[0]
-    except GatewayError:
-        return "?"
+    found = await compare_probes(target, name)
+    report.notes += found.differences
+    if found.left_to_backend and found.compared:
+        report.notes.append(f"the backend is asked to count {', '.join(found.left_to_backend)}.")
+    if found.differences:
+        return Finding("differ", False)
+    return Finding("equal", True) if found.compared else Finding("estimates")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from yarl import URL
 
 from gateway.config import values
-from gateway.config.defaults import first_priority, is_hugging_face
+from gateway.config.defaults import AUTO, first_priority, is_hugging_face
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
 from gateway.config.schema import BackendSettings, Config, KeySettings, ModelSettings
 from gateway.core.hosts import is_loopback
@@ -115,6 +115,8 @@ class _Checks:
     def _model(self, model: ModelSettings, loc: Location) -> None:
         if not model.targets and not self._is_set(model.tokenizer, (*loc, "tokenizer")):
             self._add((*loc, "targets"), "a model needs targets, or a tokenizer for the token routes alone")
+        if not model.targets and (model.tokenizer or "").lower() == AUTO:
+            self._add((*loc, "tokenizer"), "auto needs a target whose engine it can ask")
         self._tokenizer(model.tokenizer, (*loc, "tokenizer"))
         first, renders = first_priority(model), self._renders_chats(model.tokenizer, loc)
         template_used = renders and not model.targets

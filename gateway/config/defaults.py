@@ -18,10 +18,12 @@ _Tokens = TypeVar("_Tokens", bound=TokenSettings)
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MAX_KEY_FILE = 2**16
+AUTO = "auto"
+"""As a `tokenizer`: learn it from the engine."""
 
 
 def is_hugging_face(tokenizer: str | None) -> bool:
-    """Whether a source is a Hub id or a path. Only these render chat templates in the gateway."""
+    """Whether a source is a Hub id, a path or `auto`. Only these render chat templates in the gateway."""
     return tokenizer not in (None, "characters") and not re.match(
         r"(tiktoken|backend|grpc):", tokenizer or ""
     )
@@ -63,9 +65,22 @@ def with_targets(config: Config, served: Mapping[str, list[str]]) -> Config:
             continue  # These backends may not have the models that the file's pattern matches.
         model = models.get(name) or ModelSettings()
         known, first = {target.backend for target in model.targets}, first_priority(model)
-        added = [TargetSettings(backend=it, priority=first) for it in backends if it not in known]
+        added = [
+            TargetSettings(
+                backend=it,
+                priority=first,
+                tokenizer=None if model.tokenizer else flag_tokenizer(config.backends[it].type),
+            )
+            for it in backends
+            if it not in known and it in config.backends
+        ]
         models[name] = model.model_copy(update={"targets": [*model.targets, *added]})
     return config.model_copy(update={"models": models, "default_model": _default_model(config)})
+
+
+def flag_tokenizer(backend_type: str) -> str | None:
+    """The `tokenizer` of a target that `--backend` adds."""
+    return AUTO if backend_type in ("vllm", "sglang", "llamacpp") else None
 
 
 def _default_model(config: Config) -> str | None:
@@ -140,6 +155,8 @@ class _PathResolver:
         return settings.model_copy(update=update)
 
     def _tokenizer(self, source: str, loc: Location) -> str:
+        if source.lower() == AUTO and not os.path.exists(self._absolute(source) / "tokenizer.json"):
+            return AUTO
         kind, colon, rest = source.partition(":")
         is_keyword = kind.lower() + colon in ("characters", "tiktoken:", "backend:", "grpc:")
         if is_keyword and not os.path.exists(self._absolute(source)):
@@ -152,8 +169,10 @@ class _PathResolver:
         if os.path.exists(path):
             return str(path)
         if ":" in source:
-            forms = "a Hugging Face id, a path, characters, tiktoken:ENCODING, backend:NAME or grpc:ADDRESS"
+            forms = (
+                "auto, a Hugging Face id, a path, characters, tiktoken:ENCODING, backend:NAME or grpc:ADDRESS"
+            )
             self._errors.add(loc, f"must be {forms}")
-        elif source.endswith(".json") or not _HUB_ID.fullmatch(source):
+        elif source.endswith((".json", ".gguf")) or not _HUB_ID.fullmatch(source):
             self._errors.add(loc, f"there is no file or folder {str(path)!r}")
         return source

@@ -32,6 +32,8 @@ class Segment(Struct):
     encoded: Encoded
     key: int | None = None
     """Set if later prompts may repeat it. Segments with the same key have the same ids."""
+    salt: str = ""
+    """What an engine's cache tells apart here beyond the ids: the image that they stand for."""
 
 
 class PromptQuery(Struct, kw_only=True):
@@ -74,7 +76,7 @@ class Tokenized(Struct, kw_only=True):
     tokens: list[int] | None = None
     token_strs: list[str] | None = None
     segments: list[Segment] | None = None
-    """The ids as a local tokenizer's count has them, without those of media."""
+    """The ids as a local tokenizer's count has them. None if those of some media are missing."""
     max_model_len: int | None = None
     features: dict[str, Any] | None = None
     """vLLM's description of the images in a rendered prompt."""

@@ -17,6 +17,7 @@ from gateway.counting.trust import CountTrust, kind_of
 from gateway.protocols.openai.client import OpenAIChatClient
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.tokenization.media import has_media
 from gateway.tokenization.source import Headers, TokenSource
 from gateway.wire.json_object import JsonObject
 
@@ -77,7 +78,11 @@ class TokenCounter(Struct):
                     raise
                 refusal = error.with_traceback(None)  # The engine may accept what we cannot render.
             else:
-                if all(result.origin != "estimate" for result in results):
+                # Only an engine can describe images, as the render route does.
+                lacks_features = (
+                    detail == "render" and tokenizer.is_local and has_media((await prompts.queries())[0])
+                )
+                if all(result.origin != "estimate" for result in results) and not lacks_features:
                     return results
                 estimate = results
         try:
@@ -154,7 +159,8 @@ class TokenCounter(Struct):
         return await self.source.info(self.model, self.headers)
 
     def local_origin(self, prompt: Prompt) -> Origin:
-        return "estimate" if kind_of(prompt) in self.sources.trust.distrusted else "local"
+        distrusted = self.sources.trust.distrusted
+        return "estimate" if distrusted and kind_of(prompt) in distrusted else "local"
 
     @property
     def engine(self) -> TokenSource | None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gateway.protocols.payload import Payload
-from gateway.tokenization.estimate import MEDIA_TOKENS
-from gateway.tokenization.media import is_media
+from gateway.tokenization.estimate import estimate_media
+from gateway.tokenization.media import is_image, is_media
 from gateway.wire.json_object import JsonObject
 
 SETTINGS = frozenset(
@@ -42,17 +42,17 @@ _IDS = re.compile(rb"\[[\s\[]*\d")
 
 def estimate_body(payload: Payload) -> int:
     """For a relayed request it reads what the backend is sent, and otherwise what the client sent."""
-    return estimate_request(
-        payload.body if payload.codec.api is payload.request.api else payload.request.body
-    )
+    is_relayed = payload.codec.api is payload.request.api
+    return estimate_request(payload.body if is_relayed else payload.request.body, payload.model)
 
 
-def estimate_request(body: JsonObject) -> int:
-    return max(estimate_fields(body, body.names() - SETTINGS), 1)
+def estimate_request(body: JsonObject, model: str = "") -> int:
+    """The model's name picks the formula for images. The default is the name in the body."""
+    return max(estimate_fields(body, body.names() - SETTINGS, model or str(body.get("model"))), 1)
 
 
-def estimate_fields(body: JsonObject, names: Iterable[str]) -> int:
-    return sum(_estimate_field(body, name) for name in names)
+def estimate_fields(body: JsonObject, names: Iterable[str], model: str = "") -> int:
+    return sum(_estimate_field(body, name, model) for name in names)
 
 
 def estimate_text(text: bytes) -> int:
@@ -61,7 +61,7 @@ def estimate_text(text: bytes) -> int:
     return -(-characters // _BYTES_PER_TOKEN) + (len(text) - characters) // 2
 
 
-def _estimate_field(body: JsonObject, name: str) -> int:
+def _estimate_field(body: JsonObject, name: str, model: str) -> int:
     raw = bytes(body.raw(name))
     if _IDS.match(raw) and b'"' not in raw:
         return raw.count(b",") + 1
@@ -69,8 +69,9 @@ def _estimate_field(body: JsonObject, name: str) -> int:
     if name in _WITH_MEDIA and raw.startswith(b"["):
         for part in _media_parts(body.get(name)):
             encoded = _encoded_size(part)
-            is_image = "image" in (part.get("type") or "image")
-            tokens += max(MEDIA_TOKENS, 0 if is_image else encoded // _ENCODED_BYTES_PER_TOKEN)
+            tokens += max(
+                estimate_media(part, model), 0 if is_image(part) else encoded // _ENCODED_BYTES_PER_TOKEN
+            )
             tokens -= encoded // _BYTES_PER_TOKEN
     return tokens
 

@@ -13,7 +13,6 @@ from gateway.tokenization.budget import OverBudgetError, run_with_budget
 from gateway.tokenization.chat.final_message import check_for_llamacpp
 from gateway.tokenization.offsets import Offsets
 from gateway.tokenization.source import TokenSource
-from gateway.tokenization.styles import RenderStyle
 
 if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.
     from gateway.backends.base import Headers
@@ -38,19 +37,19 @@ _huge_pool = ThreadPoolExecutor(1, "tokenize-huge")
 class LocalSource(TokenSource):
     is_local = True
 
-    def __init__(self, tokenizer: TextTokenizer, style: RenderStyle) -> None:
+    def __init__(self, tokenizer: TextTokenizer) -> None:
         self.tokenizer = tokenizer
-        self.style = style
+        self.identity = id(tokenizer)
         self.only_estimates_chats = not tokenizer.vocabulary.takes_templates
 
     async def tokenize(self, query: Query, model: str, headers: Headers) -> Tokenized:
         # `count` skips this check, because generation ignores these options.
-        if self.style.engine == "llamacpp" and isinstance(query, ChatQuery):
+        if self.tokenizer.style.engine == "llamacpp" and isinstance(query, ChatQuery):
             check_for_llamacpp(query)
-        return await _run(_cost(query), self.tokenizer.tokenize, query, self.style)
+        return await _run(self._cost(query), self.tokenizer.tokenize, query, model)
 
     async def count(self, query: Query, model: str, headers: Headers) -> Tokenized:
-        return await _run(_cost(query), self.tokenizer.count, query, self.style)
+        return await _run(self._cost(query), self.tokenizer.count, query, model)
 
     async def detokenize(
         self, tokens: list[int], skip_special_tokens: bool, model: str, headers: Headers
@@ -69,10 +68,18 @@ class LocalSource(TokenSource):
 
     async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         cost = len(text) * _OFFSETS_FACTOR
-        return await _run(cost, self.tokenizer.offsets, text, add_special_tokens, self.style)
+        return await _run(cost, self.tokenizer.offsets, text, add_special_tokens)
 
     async def check_ids(self, tokens: list[int], param: str) -> None:
         await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.check_ids, tokens, param)
+
+    def _cost(self, query: Query) -> int:
+        if isinstance(query, PromptQuery):
+            size = len(query.prompt) if query.prompt.isascii() else 3 * len(query.prompt)
+        else:
+            size = query.size + len(query.messages) * _BYTES_PER_MESSAGE
+        # A slow vocabulary leaves the event loop sooner, but needs no more memory.
+        return max(size, min(size * self.tokenizer.vocabulary.relative_cost, HUGE_BYTES))
 
 
 async def _run(cost: int, work: Callable[..., T], *arguments: object) -> T:
@@ -84,9 +91,3 @@ async def _run(cost: int, work: Callable[..., T], *arguments: object) -> T:
             pass
     pool = _huge_pool if cost > HUGE_BYTES else _large_pool
     return await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
-
-
-def _cost(query: Query) -> int:
-    if isinstance(query, PromptQuery):
-        return len(query.prompt) if query.prompt.isascii() else 3 * len(query.prompt)
-    return query.size + len(query.messages) * _BYTES_PER_MESSAGE

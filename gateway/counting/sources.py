@@ -102,4 +102,4 @@ async def _load(source: str, chat_template: Path | None, style: RenderStyle) -> 
     from gateway.counting.local import LocalSource
     from gateway.tokenization.loading import load_tokenizer
 
-    return LocalSource(await asyncio.to_thread(load_tokenizer, source, chat_template), style)
+    return LocalSource(await asyncio.to_thread(load_tokenizer, source, chat_template, style))

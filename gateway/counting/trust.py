@@ -8,7 +8,8 @@ run of matches that is three times as long as the longest interval between those
 were always wrong are trusted three matches after the cause is fixed, while counts that are wrong now and
 then stay estimates.
 
-Prompts, chats and chats with tools are judged separately, because a wrong template can affect only some.
+Prompts, chats, chats with tools and chats with images are judged separately, because a wrong template or
+processor can affect only some.
 """
 
 import logging
@@ -17,11 +18,12 @@ from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from gateway.core.tokens import ChatQuery
+from gateway.tokenization.media import has_media
 
 HISTORY = 50
 THRESHOLD = 3
 
-PromptKind: TypeAlias = Literal["prompts", "chats", "chats with tools"]
+PromptKind: TypeAlias = Literal["prompts", "chats", "chats with tools", "chats with images"]
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ logger = logging.getLogger(__name__)
 def kind_of(query: object) -> PromptKind:
     if type(query) is not ChatQuery:
         return "prompts"
+    if has_media(query):
+        return "chats with images"
     return "chats with tools" if query.tools else "chats"
 
 
@@ -40,17 +44,19 @@ class CountTrust:
         self._disagreeing = frozenset[PromptKind]()
         self._matches: dict[PromptKind, deque[bool]] = defaultdict(lambda: deque(maxlen=HISTORY))
 
+    def distrust(self, kind: PromptKind) -> None:
+        """Until its counts have matched the backend's a few times."""
+        self._matches[kind].extend([False] * THRESHOLD)
+        self._set_disagreeing(self._disagreeing | {kind})
+
     def record(self, kind: PromptKind, counted: int, reported: int) -> None:
         is_match, was_disagreeing = counted == reported, kind in self._disagreeing
         self._matches[kind].append(is_match)
         if is_match != was_disagreeing or _disagrees(self._matches[kind]) == was_disagreeing:
             return
-        self._disagreeing ^= {kind}
-        self.distrusted = self._disagreeing
-        if "chats" in self.distrusted:
-            self.distrusted |= {"chats with tools"}
+        self._set_disagreeing(self._disagreeing ^ {kind})
         if is_match:
-            logger.info("Token counts of %s for %s agree with the backend again.", kind, self._description)
+            logger.info("Token counts of %s for %s now agree with the backend.", kind, self._description)
         else:
             logger.warning(
                 "Token counts of %s for %s keep disagreeing: the gateway counted %d and the backend "
@@ -61,6 +67,11 @@ class CountTrust:
                 counted,
                 reported,
             )
+
+    def _set_disagreeing(self, kinds: frozenset[PromptKind]) -> None:
+        self._disagreeing = self.distrusted = kinds
+        if "chats" in kinds:
+            self.distrusted |= {"chats with tools", "chats with images"}
 
 
 def _disagrees(matches: deque[bool]) -> bool:

@@ -31,7 +31,11 @@ async def hash_prompt(
     body, size, tokenizer = payload.body, payload.request.body.size, target.sources.tokenizer
     try:
         prompt = (await offload_if_large(size, endpoint.prompts, payload))[0]
-        if isinstance(prompt, ChatQuery) and (chat := await offload_if_large(size, media_as_text, prompt)):
+        if (
+            segments is None
+            and isinstance(prompt, ChatQuery)
+            and (chat := await offload_if_large(size, media_as_text, prompt))
+        ):
             prompt, segments = chat, None
             if tokenizer is not None and tokenizer.is_local:
                 segments = (await tokenizer.count(chat, payload.model, {})).segments
@@ -51,7 +55,7 @@ def _hash(prompt: Prompt, segments: list[Segment] | None, chain: Chain, hasher: 
     if segments is not None:
         hashed = hasher.hash(chain, segments)
     else:
-        hashed = hash_text(chain, prompt.prompt if isinstance(prompt, PromptQuery) else transcript(prompt)[0])
+        hashed = hash_text(chain, prompt.prompt if isinstance(prompt, PromptQuery) else transcript(prompt))
     if isinstance(prompt, ChatQuery):
         hashed.outline = outline(prompt, chain)
     return hashed

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gateway.auth.keys import Keyring
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
+from gateway.config.defaults import AUTO
 from gateway.config.schema import Config, ModelSettings, StoreSettings, TargetSettings, TokenSettings
 from gateway.core.errors import SetupError
 from gateway.core.extras import require_extra
@@ -18,6 +19,7 @@ from gateway.counting.counter import TargetSources
 from gateway.counting.sources import TokenSources
 from gateway.counting.trust import CountTrust
 from gateway.limits.limiter import Limiter
+from gateway.pipeline.auto_tokenizers import AutoTokenizers
 from gateway.routing.catalog import Catalog, Model, Target
 from gateway.routing.pool import Pool
 from gateway.scheduling.engine_signals import EngineSignals
@@ -61,6 +63,7 @@ class Snapshots:
         self._cache = AnswerCache()
         self._limiters: dict[StoreSettings | None, Limiter] = {}
         self._scheduler = Scheduler(metrics)
+        self._auto_tokenizers = AutoTokenizers()
         self._sharing: Sharing | None = None
         self._shared_through: StoreSettings | None = None
 
@@ -83,6 +86,7 @@ class Snapshots:
         config = snapshot.config
         for pool in snapshot.pools.values():
             pool.watch(_signals_for(pool, snapshot.catalog.models))
+        self._auto_tokenizers.follow(snapshot.catalog.models)
         self._scheduler.expects_peers = config.server.workers > 1 or config.store is not None
         self._scheduler.wake()
         await self._share(
@@ -90,6 +94,7 @@ class Snapshots:
         )
 
     async def close(self) -> None:
+        self._auto_tokenizers.follow([])
         await self._share(None)
         for limiter in self._limiters.values():
             await limiter.close()
@@ -146,7 +151,7 @@ class _ModelBuilder:
         return Model(name, settings, targets, own)
 
     async def _sources(self, model: str, settings: TokenSettings, backend: Backend | None) -> TargetSources:
-        source, style, where = settings.tokenizer, VLLM, ""
+        source, style, where = None if settings.tokenizer == AUTO else settings.tokenizer, VLLM, ""
         if backend is not None:
             source, style = source or backend.own_tokenizer, backend.render_style
             where = f" on {backend.name!r}"
@@ -156,7 +161,12 @@ class _ModelBuilder:
                 tokenizer = await self.sources.open(source, settings.chat_template, style, self._backends)
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
-        return TargetSources(tokenizer, self.sources.of_backend, CountTrust(f"the model {model!r}{where}"))
+        trust = CountTrust(f"the model {model!r}{where}")
+        if style.is_guess and tokenizer is not None and tokenizer.is_local:
+            trust.distrust("chats")
+            trust.distrust("chats with tools")
+            trust.distrust("chats with images")
+        return TargetSources(tokenizer, self.sources.of_backend, trust)
 
 
 def _signals_for(pool: Pool, models: list[Model]) -> EngineSignals:
@@ -165,7 +175,9 @@ def _signals_for(pool: Pool, models: list[Model]) -> EngineSignals:
     return EngineSignals(
         load=bool(targets),
         kv_events=any(
-            target.sources.tokenizer and target.sources.tokenizer.is_local for _, target in targets
+            target.settings.tokenizer == AUTO
+            or (target.sources.tokenizer and target.sources.tokenizer.is_local)
+            for _, target in targets
         ),
         models=frozenset(
             name for model, target in targets if not is_pattern(name := target.model_for(model.name))

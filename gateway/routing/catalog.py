@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gateway.auth.keys import Key
+from gateway.config.defaults import AUTO
 from gateway.config.schema import ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
 from gateway.core.patterns import best_match, is_pattern
 from gateway.counting.counter import TargetSources
 from gateway.routing.pool import Pool
+from gateway.tokenization.source import TokenSource
 
 MAX_MODEL_NAME = 2048
 """Long enough for a Bedrock ARN."""
@@ -27,13 +29,24 @@ class Target:
     payload_key: str = field(init=False)
     """Targets with the same key are sent the same payload, and count it alike."""
 
+    tokenizer_name: str | None = field(init=False)
+    """With `tokenizer: auto`, the one that was learned."""
+
     def __post_init__(self) -> None:
-        settings, backend = self.settings, self.pool.backend
+        settings = self.settings
         self.tier = (settings.when is None, settings.priority, settings.weight == 0)
+        name = None if settings.tokenizer == AUTO else settings.tokenizer
+        self.use_tokenizer(self.sources.tokenizer, name or self.pool.backend.own_tokenizer)
+
+    def use_tokenizer(self, tokenizer: TokenSource | None, name: str | None) -> None:
+        settings, backend = self.settings, self.pool.backend
+        self.sources.tokenizer, self.tokenizer_name = tokenizer, name
         # Without a tokenizer of its own, a fallback may have another vocabulary under the same name.
-        counting = (settings.tokenizer or settings.priority, settings.chat_template)
+        counting = settings.priority if tokenizer is None else tokenizer.identity
         codecs = [id(codec) for codec in backend.codecs.values()]
-        self.payload_key = repr((backend.settings.type, codecs, settings.model, settings.body, counting))
+        self.payload_key = repr(
+            (backend.settings.type, codecs, settings.model, settings.body, name, counting)
+        )
 
     def model_for(self, requested: str) -> str:
         return self.settings.model or requested

@@ -152,6 +152,8 @@ def media_as_text(chat: ChatQuery) -> ChatQuery | None:
 
 def _hash_segment(chain: Chain, segment: Segment) -> _HashedSegment:
     ids = pack(segment.encoded)
+    if segment.salt:
+        chain = Chain(crc32(segment.salt.encode(errors="replace"), chain.checksum), chain.tokens)
     blocks, chain = extend(chain, ids)
     return _HashedSegment(blocks, ids[::ID_BYTES], chain)
 

@@ -1,19 +1,21 @@
-"""A local tokenizer: a vocabulary and a chat renderer. It is synchronous, and any thread may call it."""
+"""A local tokenizer: a vocabulary and a chat renderer, for one engine. Any thread may call it."""
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
-from gateway.core.errors import invalid_request, unsupported
-from gateway.core.tokens import ChatQuery, Encoded, PromptQuery, Query, Segment, Tokenized
+from gateway.core.errors import invalid_request
+from gateway.core.tokens import ChatQuery, PromptQuery, Query, Segment, Tokenized
 from gateway.tokenization import segments, slices
-from gateway.tokenization.chat.request import Prompt, Renderer, check_chat, require_generation_prompt_off
-from gateway.tokenization.estimate import MEDIA_TOKENS, transcript
+from gateway.tokenization.chat.rendering import render_chat
+from gateway.tokenization.chat.request import LiteralText, Part, Prompt, Renderer
+from gateway.tokenization.estimate import estimate_media
 from gateway.tokenization.ids import not_in_vocabulary
 from gateway.tokenization.offsets import Offsets
 from gateway.tokenization.stream import StreamDetokenizer
 from gateway.tokenization.styles import VLLM, RenderStyle
+from gateway.tokenization.truncation import truncate
 from gateway.tokenization.vocabulary import IdArray, Vocabulary
 
 MAX_IDS = 2**24
@@ -23,27 +25,36 @@ _IDS_PER_STEP = 2**16
 
 
 class TextTokenizer:
-    def __init__(self, vocabulary: Vocabulary, renderer: Renderer | None = None) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, renderer: Renderer | None = None, style: RenderStyle = VLLM
+    ) -> None:
         self.vocabulary = vocabulary
         self.renderer = renderer
+        self.style = style
         self.eos_token_ids = vocabulary.eos_token_ids
         self._segments = segments.SegmentCache()
 
-    def tokenize(self, query: Query, style: RenderStyle = VLLM) -> Tokenized:
-        """The tokens that an engine would see. They are labelled `estimate` if that is not certain."""
-        return self._tokenize(query, style, with_ids=True)
+    def tokenize(self, query: Query, model: str = "") -> Tokenized:
+        """The tokens that an engine would see. They are labelled `estimate` if that is not certain.
 
-    def count(self, query: Query, style: RenderStyle = VLLM) -> Tokenized:
+        The model's name only improves the estimate of an image.
+        """
+        return self._tokenize(query, model, with_ids=True)
+
+    def count(self, query: Query, model: str = "") -> Tokenized:
         """Like `tokenize`, with `segments` in place of the ids."""
-        return self._tokenize(query, style, with_ids=False)
+        return self._tokenize(query, model, with_ids=False)
 
-    def render(self, query: ChatQuery, style: RenderStyle = VLLM) -> str:
+    def render(self, query: ChatQuery) -> str:
         """The text that `tokenize` encodes for a chat."""
-        return "".join(self._render(query, style).parts)
+        parts = render_chat(query, self.renderer, self.vocabulary, self.style.engine).parts
+        return "".join(
+            each if isinstance(each, str) else self.vocabulary.decode(each.encoded.ids) for each in parts
+        )
 
-    def offsets(self, text: str, add_special_tokens: bool, style: RenderStyle = VLLM) -> Offsets:
-        tokens = self._ids(self._encode([text], style, with_ids=True)[0])
-        affixes = self.vocabulary.affixes(style) if add_special_tokens else ([], [])
+    def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
+        tokens = self._ids(self._encode([text], with_ids=True)[0])
+        affixes = self.vocabulary.affixes() if add_special_tokens else ([], [])
         return self.vocabulary.offsets(text, tokens, affixes)
 
     def info(self) -> dict[str, Any]:
@@ -87,85 +98,82 @@ class TextTokenizer:
             stop=stop,
         )
 
-    def _tokenize(self, query: Query, style: RenderStyle, with_ids: bool) -> Tokenized:
+    def _tokenize(self, query: Query, model: str, with_ids: bool) -> Tokenized:
         if isinstance(query, PromptQuery):
-            prompt, special = Prompt([query.prompt]), True
+            prompt, special, salt = Prompt([query.prompt]), True, None
         else:
-            prompt, special = self._render(query, style), style.chat_special_tokens
-        if query.add_special_tokens is not None:
-            special = query.add_special_tokens
-        with_ids = with_ids and not prompt.media  # Only an engine knows the ids of media.
-        reused = None
-        if isinstance(query, ChatQuery) and not with_ids:
-            reused = self._encode_reusing(prompt.parts, style, query)
-        if reused:
-            encoded, exact = [segment.encoded for segment in reused], True
-        else:
-            encoded, exact = self._encode(prompt.parts, style, with_ids)
-        before, after = self.vocabulary.affixes(style) if special else ([], [])
-        count = len(before) + sum(map(len, encoded)) + len(after) + prompt.media * MEDIA_TOKENS
-        exact = exact and prompt.exact and not prompt.media and self.vocabulary.is_exact
-        result = Tokenized(count=count, origin="local" if exact else "estimate")
+            prompt = render_chat(query, self.renderer, self.vocabulary, self.style.engine)
+            special, salt = self.style.chat_special_tokens, str(query.extra.get("cache_salt"))
+        for choice in (query.add_special_tokens, prompt.takes_special_tokens):
+            special = special if choice is None else choice
+        with_ids = with_ids and prompt.has_ids and not prompt.left_out
+        encoded, is_exact = self._encode(prompt.parts, with_ids, None if with_ids else salt)
+        if special:
+            before, after = self.vocabulary.affixes()
+            encoded = [*_affix(before), *encoded, *_affix(after)]
+
+        is_exact = is_exact and prompt.exact and self.vocabulary.is_exact
+        result = Tokenized(count=_length(encoded), origin="local" if is_exact else "estimate")
         if with_ids:
-            result.tokens = ids = self._ids(encoded)
-            ids[:0] = before
-            ids += after
+            result.tokens = self._ids(encoded)
             if query.return_token_strs:
-                result.token_strs = list(map(cache(self.vocabulary.token_str), ids))
+                result.token_strs = list(map(cache(self.vocabulary.token_str), result.tokens))
+        elif prompt.left_out:
+            processor = self.renderer.image_processor if self.renderer else None
+            result.count += sum(estimate_media(part, model, processor) for part in prompt.left_out)
         else:
-            result.segments = [*_affix(before), *(reused or map(Segment, encoded)), *_affix(after)]
+            result.segments = encoded
+        if isinstance(query, ChatQuery):
+            truncate(result, query, self.style.truncates)
         return result
 
-    def _render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
-        check_chat(query)
-        if self.renderer is not None:
-            return self.renderer.render(query, style)
-        require_generation_prompt_off(query)
-        if query.chat_template_kwargs and not query.extra.get("chat_template"):
-            message = "chat_template_kwargs needs a chat template, and this tokenizer has none."
-            raise unsupported(message, "chat_template_kwargs")
-        text, media = transcript(query)
-        return Prompt([text], exact=False, media=media)
+    def _encode(
+        self, parts: list[Part], with_ids: bool, salt: str | None = None
+    ) -> tuple[list[Segment], bool]:
+        """The parts' tokens, and whether they are exact. Ids must be, so `with_ids` may raise.
 
-    def _encode(self, texts: list[str], style: RenderStyle, with_ids: bool) -> tuple[list[Encoded], bool]:
-        """The texts' tokens in slices, and whether they are exact. Ids must be, so `with_ids` may raise."""
-        encode, limit = self.vocabulary.encode, self.vocabulary.max_unbroken
-        if len(texts) == 1 and len(texts[0]) <= limit:
-            return [encode(texts[0], style)], True
-        encoded, exact = [], True
-        for text in texts:
-            for piece, is_safe in slices.cut(partial(encode, style=style), text, limit):
-                if with_ids and not is_safe:
-                    raise invalid_request(
-                        f"The text runs for about {limit:,} characters with no break between words. "
-                        "That is the limit for token ids; a longer run can only be estimated."
-                    )
-                exact &= is_safe
-                encoded.append(encode(piece, style))
-        return encoded, exact
+        With a `salt`, long texts share their tokens with the earlier ones that had the same salt.
+        """
+        vocabulary, encoded, is_exact = self.vocabulary, list[Segment](), True
+        boundary, limit = vocabulary.boundary, vocabulary.max_unbroken
+        for part in filter(None, parts):
+            encode = vocabulary.encode_literally if isinstance(part, LiteralText) else vocabulary.encode
+            if isinstance(part, Segment):
+                encoded.append(part)
+            elif len(part) > limit:
+                for piece, is_safe in slices.cut(encode, part, limit):
+                    if with_ids and not is_safe:
+                        raise invalid_request(
+                            f"The text runs for about {limit:,} characters with no break between words. "
+                            "That is the limit for token ids; a longer run can only be estimated."
+                        )
+                    is_exact &= is_safe
+                    encoded.append(Segment(encode(piece)))
+            elif len(part) > segments.MIN_CHARACTERS and boundary and salt is not None and type(part) is str:
+                *earlier, last = segments.split(part, boundary)
+                encoded += [
+                    *(self._segments.encode(text, encode, salt) for text in earlier),
+                    Segment(encode(last)),
+                ]
+            else:
+                encoded.append(Segment(encode(part)))
+        return encoded, is_exact
 
-    def _encode_reusing(self, texts: list[str], style: RenderStyle, query: ChatQuery) -> list[Segment] | None:
-        """None if the prompt is too short to gain from the cache, or too long for it."""
-        boundary, limit = self.vocabulary.boundary, self.vocabulary.max_unbroken
-        if boundary is None or len(texts) > 1 or not segments.MIN_CHARACTERS < len(texts[0]) <= limit:
-            return None
-        *earlier, last = segments.split(texts[0], boundary)
-        encode = partial(self.vocabulary.encode, style=style)
-        # A salt is there so that no client can tell from timing what another has sent.
-        scope = (style.engine, str(query.extra.get("cache_salt")))
-        return [*(self._segments.encode(text, encode, scope) for text in earlier), Segment(encode(last))]
-
-    def _ids(self, encoded: list[Encoded]) -> list[int]:
+    def _ids(self, encoded: list[Segment]) -> list[int]:
         if len(encoded) == 1:
-            return encoded[0].ids
-        if (count := sum(map(len, encoded))) > MAX_IDS:
+            return encoded[0].encoded.ids
+        if (count := _length(encoded)) > MAX_IDS:
             raise invalid_request(f"The text has {count:,} tokens. At most {MAX_IDS:,} ids can be returned.")
         # Equal ids share one object, so that each takes 8 bytes and not 40.
         ids: list[int] = []
         shared: dict[int, int] = {}
-        for part in (each.ids for each in encoded):
+        for part in (each.encoded.ids for each in encoded):
             ids += map(shared.setdefault, part, part)
         return ids
+
+
+def _length(encoded: list[Segment]) -> int:
+    return sum(len(segment.encoded) for segment in encoded)
 
 
 def _affix(ids: list[int]) -> list[Segment]:

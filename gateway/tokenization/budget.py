@@ -13,7 +13,13 @@ has_budget = ContextVar("has_budget", default=False)
 
 
 class OverBudgetError(Exception):
-    """A template has used `SECONDS` of CPU, or has printed more than `CHARACTERS`."""
+    """A template has used `SECONDS` of CPU or has printed more than `CHARACTERS`, or slow work lies ahead."""
+
+
+def leave_event_loop() -> None:
+    """Call it before work that is known to be slow."""
+    if has_budget.get():
+        raise OverBudgetError
 
 
 def run_with_budget(work: Callable[..., T], *arguments: object) -> T:

@@ -1,28 +1,42 @@
-"""A chat as plain text, to estimate its tokens when there is no chat template."""
+"""Estimates for what cannot be rendered: a chat as plain text, and media."""
 
 import json
 from typing import Any
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
-from gateway.tokenization.media import without_media
+from gateway.tokenization.images.estimates import estimate_image
+from gateway.tokenization.images.header import size_of
+from gateway.tokenization.images.processors import ImageProcessor, approximate_length
+from gateway.tokenization.media import is_image, without_media
 
 MEDIA_TOKENS = 1000
-"""What an image, a sound or a file is taken to cost when nothing more is known about it."""
+"""What a sound, a video or a file is taken to cost when nothing more is known about it."""
 
+_MARKUP_TOKENS = 8
+"""At most what a template prints around an image."""
 _PROMPT_FIELDS = ("documents", "response_format", "chat_template")
 _LABELS = ("role", "type", "cache_control")
 
 
-def transcript(query: ChatQuery) -> tuple[str, int]:
-    """A chat as lines of `role: text`, and the number of media parts that were left out."""
+def estimate_media(part: dict[str, Any], model: str, processor: ImageProcessor | None = None) -> int:
+    if not is_image(part):
+        return MEDIA_TOKENS
+    if processor is None:
+        return estimate_image(part, model)
+    expansion = processor.expand(size) if (size := size_of(part)) else processor.largest()
+    return approximate_length(expansion) + _MARKUP_TOKENS
+
+
+def transcript(query: ChatQuery) -> str:
+    """A chat as lines of `role: text`, without its media."""
     extras = [query.tools, query.chat_template_kwargs, *map(query.extra.get, _PROMPT_FIELDS)]
     lines = [_as_text(extra) for extra in extras if extra]
-    messages, media = without_media(query.messages)
+    messages = without_media(query.messages)
     lines += [f"{message.get('role')}: {message_text(message)}" for message in messages]
     if not query.continue_final_message:
         lines.append("" if query.add_generation_prompt is False else "assistant:")
-    return "\n".join(lines), media
+    return "\n".join(lines)
 
 
 def message_text(message: dict[str, Any]) -> str:

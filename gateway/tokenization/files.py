@@ -1,16 +1,23 @@
-"""A Hugging Face tokenizer's files: finding them, and reading the settings around tokenizer.json."""
+"""A model's files: finding its vocabulary, and reading the settings around that."""
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gateway.core.errors import SetupError
+from gateway.tokenization.gguf.metadata import MAGIC
+from gateway.tokenization.styles import Engine
 
 _TEMPLATE_FOLDER = "additional_chat_templates"
+_MISTRAL_FILES = ["tekken.json", "tokenizer.model.v*"]
+_VOCABULARY_FILES = ["tokenizer.json", *_MISTRAL_FILES]
 _FILES = [
-    "tokenizer.json",
+    *_VOCABULARY_FILES,
+    "params.json",
+    "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "config.json",
@@ -26,28 +33,77 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 class Settings:
     tokenizer: dict[str, Any]
     """tokenizer_config.json, completed from the older special_tokens_map.json."""
-    model: dict[str, Any]
-    generation: dict[str, Any]
-    templates: dict[str, str]
+    model: dict[str, Any] = field(default_factory=dict)
+    generation: dict[str, Any] = field(default_factory=dict)
+    templates: dict[str, str] = field(default_factory=dict)
     """Chat templates by name. The usual one is `default`."""
+    processor: dict[str, Any] = field(default_factory=dict)
+    """The settings of the processor and of its image processor, together."""
 
     @property
     def tokenizer_class(self) -> str:
-        return str(self.tokenizer.get("tokenizer_class") or "").removesuffix("Fast")
+        declared = self.tokenizer.get("tokenizer_class") or self.model.get("tokenizer_class")
+        return str(declared or "").removesuffix("Fast")
+
+    @property
+    def model_type(self) -> str:
+        return str(self.model.get("model_type") or "")
+
+    @property
+    def architecture(self) -> str:
+        names = self.model.get("architectures")
+        return str(names[0]) if isinstance(names, list) and names else ""
 
 
 def is_hub_id(source: str) -> bool:
-    return bool(_HUB_ID.fullmatch(source)) and not source.endswith(".json") and not Path(source).exists()
+    return (
+        bool(_HUB_ID.fullmatch(source))
+        and not source.endswith((".json", ".gguf"))
+        and not Path(source).exists()
+    )
 
 
 def find_local(source: str) -> Path:
     path = Path(source)
     if not path.exists():
         raise SetupError("there is no such file or folder")
-    file = path / "tokenizer.json" if path.is_dir() else path
-    if not file.is_file():
-        raise SetupError("it has no tokenizer.json")
+    file = _first(path, _VOCABULARY_FILES) if path.is_dir() else path
+    if file is None or not file.is_file():
+        raise SetupError(
+            "it has no tokenizer.json" + (". Name its GGUF file" if any(path.glob("*.gguf")) else "")
+        )
     return file
+
+
+def is_gguf(file: Path) -> bool:
+    """By its content, since Ollama's files have no suffix."""
+    try:
+        with file.open("rb") as opened:
+            return opened.read(len(MAGIC)) == MAGIC or file.suffix.lower() == ".gguf"
+    except OSError as error:
+        raise SetupError(f"{file} cannot be read: {error.strerror}") from error
+
+
+def mistral_file(file: Path, engine: Engine, has_template: bool) -> Path | None:
+    """The file in Mistral's own format that the engine loads in place of tokenizer.json, if it does."""
+    folder = file.parent
+    if any(map(file.match, _MISTRAL_FILES)):
+        return file
+    if has_template or engine == "llamacpp" or file.suffix != ".json":
+        return None
+    if engine == "sglang":
+        return _first(folder, ["tekken.json"])
+    # vLLM looks for Mistral's own weights. They are never downloaded, but always come with a params.json.
+    return (
+        _first(folder, _MISTRAL_FILES)
+        if _first(folder, ["consolidated*.safetensors", "params.json"])
+        else None
+    )
+
+
+def _first(folder: Path, patterns: list[str]) -> Path | None:
+    """Of several versions, the latest."""
+    return next((path for pattern in patterns for path in sorted(folder.glob(pattern), reverse=True)), None)
 
 
 def download(repo_id: str) -> Path:
@@ -59,9 +115,9 @@ def download(repo_id: str) -> Path:
         with disable_progress_bars():
             folder = snapshot_download(repo_id, allow_patterns=_FILES)
     except Exception as error:  # The hub's client also raises the errors of its HTTP library.
-        cached = try_to_load_from_cache(repo_id, "tokenizer.json")
-        if isinstance(cached, str):
-            return Path(cached)
+        for name in ("tokenizer.json", "tekken.json"):
+            if isinstance(cached := try_to_load_from_cache(repo_id, name), str):
+                return Path(cached)
         if constants.HF_HUB_OFFLINE:
             cause = "it is not in the cache, and HF_HUB_OFFLINE is set"
         elif isinstance(error, errors.GatedRepoError):
@@ -92,7 +148,19 @@ def read_settings(folder: Path) -> Settings:
     if "added_tokens_decoder" not in config:
         config |= _read_json(folder / "special_tokens_map.json")
     model, generation = _read_json(folder / "config.json"), _read_json(folder / "generation_config.json")
-    return Settings(config, model, generation, _read_templates(folder, config))
+    return Settings(config, model, generation, _read_templates(folder, config), _read_processor(folder))
+
+
+def _read_processor(folder: Path) -> dict[str, Any]:
+    """Damaged files only make images estimates, since text has no need of them."""
+    try:
+        processor = _read_json(folder / "processor_config.json")
+        return {
+            **(processor.get("image_processor") or _read_json(folder / "preprocessor_config.json")),
+            **processor,
+        }
+    except (SetupError, TypeError):
+        return {}
 
 
 def _read_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:

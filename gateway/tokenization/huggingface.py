@@ -1,23 +1,25 @@
-"""A loaded tokenizer.json. This is the only module that uses the `tokenizers` library."""
+"""A vocabulary in the `tokenizers` library, from a tokenizer.json or a GGUF file."""
 
-import copy
 import json
 import re
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import tokenizers
-from tokenizers import AddedToken, CompiledTokenizer, Tokenizer, decoders, piece_normalizers, pre_tokenizers
+from tokenizers import AddedToken, CompiledTokenizer, Tokenizer
 
 from gateway.core.errors import invalid_request, unsupported
 from gateway.core.tokens import Encoded
 from gateway.tokenization.files import Settings, read_settings
+from gateway.tokenization.gguf.conversion import convert
+from gateway.tokenization.gguf.metadata import read_metadata
 from gateway.tokenization.offsets import AddedText, Offsets, align, trim
 from gateway.tokenization.stream import ByteDecoder, ContextDecoder, TokenDecoder
-from gateway.tokenization.styles import RenderStyle
+from gateway.tokenization.styles import Engine
+from gateway.tokenization.tokenizer_class import apply_class, effective_class, forces_bos
 from gateway.tokenization.vocabulary import Vocabulary, not_unicode
 
 # A pool of threads would spend more CPU on the same text, and would not survive a fork.
@@ -29,13 +31,6 @@ _MAX_BOUNDARIES = 256
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _USUAL_EOS_TOKENS = ("<|im_end|>", "<|eot_id|>", "<eos>", "</s>", "<|endoftext|>")
 """Chat models' tokens come first, because their vocabularies also have the base model's."""
-_BYTE_LEVEL_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_CLASS_IS_HONOURED_FOR = frozenset(
-    {None, "llama", "gpt2", "gptj", "dbrx", "gpt_neo", "opt", "phi", "starcoder2"}
-)
-"""The architectures (`model_type`) for which transformers builds the pipeline from `tokenizer_class`.
-For the others that declare one of the classes in `_apply_class`, it keeps that of tokenizer.json."""
-
 
 # Byte-level vocabularies write a printable byte as itself, and the others from U+0100 upwards.
 _PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
@@ -47,69 +42,88 @@ _BYTE_OF_LETTER = {chr(byte): byte for byte in _PRINTABLE} | {
 class _SavedParts(msgspec.Struct):
     """What the library does not keep from tokenizer.json."""
 
+    pre_tokenizer: dict[str, Any] | None = None
     post_processor: dict[str, Any] | None = None
 
 
 class HuggingFaceVocabulary(Vocabulary):
     takes_templates = True
 
-    def __init__(self, name: str, file: Path) -> None:
-        # Clients are shown the name, so it leaves out the server's folders.
-        self._name = name.rpartition("/")[2] if name[0] == "/" else name
-        self.settings = settings = read_settings(file.parent)
-        spec = Tokenizer.from_file(file)
+    @classmethod
+    def from_file(cls, name: str, file: Path, engine: Engine) -> Self:
+        """A tokenizer.json with the files beside it, as this engine loads them."""
+        settings, spec = read_settings(file.parent), Tokenizer.from_file(file)
+        saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts)
+        if chosen := effective_class(name, settings, (saved.pre_tokenizer or {}).get("type"), engine):
+            apply_class(
+                spec, chosen, settings.tokenizer, "ByteFallback" not in _component_types(spec.decoder)
+            )
+        vocabulary = cls(name, file, spec, settings)
+        bos = vocabulary.special_id(vocabulary.named_tokens.get("bos_token", ""))
+        if forces_bos(settings, engine) and bos is not None:
+            vocabulary._affixes = [bos], []
+        steps = (saved.post_processor or {}).get("processors", [saved.post_processor or {}])
+        vocabulary._trimmer = next((step for step in steps if step.get("trim_offsets")), None)
+        return vocabulary
+
+    @classmethod
+    def from_gguf(cls, name: str, file: Path) -> Self:
+        return cls(name, file, *convert(read_metadata(file)))
+
+    def __init__(self, name: str, file: Path, spec: Tokenizer, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self._file = file
         spec.truncation = spec.padding = None
-        self._as_saved = spec.compile()
+        self._compiled = spec.compile()
         self._affixes = _affixes(spec)
-        self.named_tokens = _named_tokens(settings, self._as_saved)
+        self._trimmer: dict[str, Any] | None = None
+        self.named_tokens = _named_tokens(settings, self._compiled)
         """`bos_token`, `eos_token` and so on, as templates see them."""
         self.guessed: set[str] = set()
         """The named tokens that are unknown or guessed, because tokenizer.json has no settings beside it."""
         if not settings.tokenizer:
             self._infer_named_tokens()
-        if _add_configured_tokens(spec, self._as_saved, settings, self.named_tokens):
-            self._as_saved = spec.compile()
-        by_class = _apply_class(spec, settings)
-        self._by_class = self._as_saved if by_class is None else by_class.compile()
+        if _add_configured_tokens(spec, self._compiled, settings, self.named_tokens):
+            self._compiled = spec.compile()
 
-        self._added = self._by_class.added_tokens
+        self._added = self._compiled.added_tokens
+        self.added_texts = {added.content: token for token, added in self._added.items()}
         self.special_ids = frozenset(token for token, added in self._added.items() if added.special)
         self.boundary = _boundary(list(self._added.values()))
         self.eos_token_ids = self._find_eos_ids()
-        self.adds_bos = self._by_class.token_to_id(self.named_tokens.get("bos_token", "")) in self._affixes[0]
+        self.adds_bos = self._compiled.token_to_id(self.named_tokens.get("bos_token", "")) in self._affixes[0]
 
         if {"NFKC", "NFKD", "Precompiled"} & set(_component_types(spec.normalizer)):
             self.max_unbroken //= 16  # These normalizers turn one character into as many as 18.
 
         decoder_types = _component_types(spec.decoder)
-        space = self._by_class.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
+        space = self._compiled.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
         self._is_byte_level = "ByteLevel" in decoder_types or (
             space is not None and self.decode([space]) == " "
         )
         self._byte_tokens = self._find_byte_tokens() if "ByteFallback" in decoder_types else {}
-        saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts).post_processor or {}
-        self._trimmer = next((p for p in saved.get("processors", [saved]) if p.get("trim_offsets")), None)
 
-    def encode(self, text: str, style: RenderStyle) -> Encoded:
-        compiled = self._by_class if style.follows_tokenizer_class else self._as_saved
-        try:
-            return compiled.encode(text, add_special_tokens=False)
-        except TypeError:  # How the library reports a string that it cannot convert to UTF-8.
-            raise not_unicode() from None
-        except ValueError as error:  # Such as an unknown word, in a vocabulary with no token for those.
-            raise invalid_request(f"The tokenizer cannot encode this text: {error}") from None
+    def encode(self, text: str) -> Encoded:
+        return _encode(self._compiled, text, False)
+
+    def encode_literally(self, text: str) -> Encoded:
+        return _encode(self._without_plain_added_tokens, text, True)
+
+    def special_id(self, text: str) -> int | None:
+        return self.added_texts.get(text)
 
     def decode(self, tokens: list[int], skip_special_tokens: bool = False) -> str:
-        return self._by_class.decode(tokens, skip_special_tokens)
+        return self._compiled.decode(tokens, skip_special_tokens)
 
-    def affixes(self, style: RenderStyle) -> tuple[list[int], list[int]]:
+    def affixes(self) -> tuple[list[int], list[int]]:
         return self._affixes
 
     def token_str(self, token: int) -> str:
-        return self._by_class.decode_tokens([token])[0]
+        return self._compiled.decode_tokens([token])[0]
 
     def has(self, token: int) -> bool:
-        return 0 <= token < 2**32 and self._by_class.id_to_token(token) is not None
+        return 0 <= token < 2**32 and self._compiled.id_to_token(token) is not None
 
     def piece(self, token: int) -> bytes:
         if added := self._added.get(token):
@@ -119,7 +133,7 @@ class HuggingFaceVocabulary(Vocabulary):
         if not self._is_byte_level:
             # A decoder drops the space before its first word, so decode the token twice and take the second.
             return self.decode([token, token])[len(self.decode([token])) :].encode()
-        entry = self._by_class.id_to_token(token) or ""
+        entry = self._compiled.id_to_token(token) or ""
         try:
             return bytes([_BYTE_OF_LETTER[letter] for letter in entry])
         except KeyError:
@@ -149,9 +163,19 @@ class HuggingFaceVocabulary(Vocabulary):
         if additional := info.pop("additional_special_tokens", None):
             info["extra_special_tokens"] = info.get("extra_special_tokens") or additional
         info.setdefault("tokenizer_class", "TokenizersBackend")
-        info.setdefault("vocab_size", self._by_class.get_vocab_size())
+        info.setdefault("vocab_size", self._compiled.get_vocab_size())
         added = {str(token): added.content for token, added in self._added.items()}
-        return {**info, **self.named_tokens, "added_tokens_decoder": added, "name_or_path": self._name}
+        return {**info, **self.named_tokens, "added_tokens_decoder": added, "name_or_path": self.name}
+
+    @cached_property
+    def _without_plain_added_tokens(self) -> CompiledTokenizer:
+        """The library can pass over special tokens, but not over other added ones, such as `<think>`."""
+        if len(self.special_ids) == len(self._added):
+            return self._compiled
+        saved = msgspec.json.decode(self._file.read_bytes(), type=dict[str, msgspec.Raw])
+        spec = Tokenizer.from_str(msgspec.json.encode({**saved, "added_tokens": []}).decode())
+        spec.truncation = spec.padding = None
+        return spec.compile()
 
     def _text_of(self, token: int) -> bytes | AddedText:
         if added := self._added.get(token):
@@ -164,7 +188,7 @@ class HuggingFaceVocabulary(Vocabulary):
 
     def _infer_named_tokens(self) -> None:
         special = {
-            token: added.content for token, added in self._as_saved.added_tokens.items() if added.special
+            token: added.content for token, added in self._compiled.added_tokens.items() if added.special
         }
         if bos := next((special[token] for token in self._affixes[0] if token in special), None):
             self.named_tokens.setdefault("bos_token", bos)
@@ -173,14 +197,23 @@ class HuggingFaceVocabulary(Vocabulary):
             self.named_tokens.setdefault("eos_token", eos)
 
     def _find_byte_tokens(self) -> dict[int, int]:
-        tokens = ((self._by_class.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))
+        tokens = ((self._compiled.token_to_id(f"<0x{byte:02X}>"), byte) for byte in range(256))
         return {token: byte for token, byte in tokens if token is not None}
 
     def _find_eos_ids(self) -> frozenset[int]:
-        named = self._by_class.token_to_id(self.named_tokens.get("eos_token", ""))
+        named = self._compiled.token_to_id(self.named_tokens.get("eos_token", ""))
         configured = (self.settings.generation or self.settings.model).get("eos_token_id")
         candidates = [named, *(configured if isinstance(configured, list) else [configured])]
         return frozenset(token for token in candidates if isinstance(token, int))
+
+
+def _encode(compiled: CompiledTokenizer, text: str, is_literal: bool) -> Encoded:
+    try:
+        return compiled.encode(text, add_special_tokens=False, encode_special_tokens=is_literal)
+    except TypeError:  # How the library reports a string that it cannot convert to UTF-8.
+        raise not_unicode() from None
+    except ValueError as error:  # Such as an unknown word, in a vocabulary with no token for those.
+        raise invalid_request(f"The tokenizer cannot encode this text: {error}") from None
 
 
 def _token_text(token: Any) -> Any:
@@ -240,39 +273,11 @@ def _add_configured_tokens(
     return spec.add_tokens([token for token in tokens if token not in known]) > 0
 
 
-def _apply_class(saved: Tokenizer, settings: Settings) -> Tokenizer | None:
-    """The pipeline that transformers builds for `tokenizer_class`, where it is not the saved one."""
-    if settings.model.get("model_type") not in _CLASS_IS_HONOURED_FOR:
-        return None
-    config, name = settings.tokenizer, settings.tokenizer_class
-    decoder_types = _component_types(saved.decoder)
-    spec = copy.deepcopy(saved)
-    spec.normalizer = None
-    if name == "GPT2Tokenizer" and "ByteLevel" in decoder_types:
-        spec.piece_normalizer = piece_normalizers.PrefixSpace() if config.get("add_prefix_space") else None
-        spec.pre_tokenizer = pre_tokenizers.Split(tokenizers.Regex(_BYTE_LEVEL_WORDS))
-    elif name == "LlamaTokenizer" and "ByteFallback" in decoder_types:
-        prefixed = config.get("add_prefix_space") is not False
-        prepend = ("always" if config.get("legacy") else "first") if prefixed else "never"
-        spec.piece_normalizer = piece_normalizers.Metaspace(prepend=prepend)
-        spec.pre_tokenizer = None
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-        spec.decoder = decoders.Sequence([*steps, decoders.Strip(" ", start=int(prefixed))])
-    else:
-        return None
-    return None if _pipeline(spec) == _pipeline(saved) else spec
-
-
 def _affixes(spec: Tokenizer) -> tuple[list[int], list[int]]:
     items = json.loads(spec.post_processor.__getstate__())["single"] if spec.post_processor else []
     at = next((n for n, item in enumerate(items) if "seq" in item), 0)
     before, after = ([n for item in side for n in item["ids"]] for side in (items[:at], items[at + 1 :]))
     return before, after
-
-
-def _pipeline(spec: Tokenizer) -> list[Any]:
-    parts = (spec.normalizer, spec.piece_normalizer, spec.pre_tokenizer, spec.decoder)
-    return [None if part is None else json.loads(part.__getstate__()) for part in parts]
 
 
 def _component_types(component: tokenizers.Component | None) -> list[str]:

@@ -35,9 +35,9 @@ class SegmentCache:
         self._encoded = LRUCache[int, Encoded](MAX_CACHED_TOKENS, lambda encoded: max(len(encoded), 1024))
         self._lock = threading.Lock()
 
-    def encode(self, text: str, encode: Callable[[str], Encoded], scope: object) -> Segment:
-        """Texts share an entry only within one `scope`."""
-        key = hash((text, scope, id(self)))
+    def encode(self, text: str, encode: Callable[[str], Encoded], salt: str) -> Segment:
+        """Texts share an entry only under one salt, so that timing shows no client what another has sent."""
+        key = hash((text, salt, id(self)))
         with self._lock:
             encoded = self._encoded.get(key)
         if encoded is None:

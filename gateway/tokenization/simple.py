@@ -6,7 +6,6 @@ from typing import Any
 from gateway.core.errors import SetupError
 from gateway.core.extras import require_extra
 from gateway.core.tokens import Encoded
-from gateway.tokenization.styles import RenderStyle
 from gateway.tokenization.vocabulary import IdArray, Vocabulary, check_unicode
 
 
@@ -15,7 +14,7 @@ class CharacterVocabulary(Vocabulary):
 
     is_exact = False
 
-    def encode(self, text: str, style: RenderStyle) -> Encoded:
+    def encode(self, text: str) -> Encoded:
         return IdArray("I", check_unicode(text).encode("utf-32")[4:])  # The first 4 bytes are the BOM.
 
     def has(self, token: int) -> bool:
@@ -59,7 +58,7 @@ class TiktokenVocabulary(Vocabulary):
             "vocab_size": self._encoding.n_vocab,
         }
 
-    def encode(self, text: str, style: RenderStyle) -> Encoded:
+    def encode(self, text: str) -> Encoded:
         # tiktoken would silently replace a lone surrogate.
         return IdArray("I", self._encoding.encode_ordinary(check_unicode(text)))
 

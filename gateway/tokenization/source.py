@@ -23,7 +23,7 @@ class TokenSource(ABC):
     only_estimates_chats = False
     """It never has a chat template (`characters`, `tiktoken:`), so the operator expects estimates."""
     identity: object = None
-    """A JSON value. Remote sources with the same identity give the same answers, and share cached ones."""
+    """A JSON value. Sources with the same identity give the same answers, and remote ones share a cache."""
     calls = 0
     """How many times this object has asked a server. An answer from the cache does not count."""
 
@@ -57,6 +57,10 @@ class TokenSource(ABC):
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:
         """Special tokens and the chat template, as vLLM's `/tokenizer_info` gives them."""
         raise unsupported("This model's tokenizer does not describe itself. Set a local `tokenizer` on it.")
+
+    async def origins(self, model: str) -> list[str]:
+        """The paths or repositories that an engine loaded this model's tokenizer from, the surest first."""
+        return []
 
     async def offsets(self, text: str, add_special_tokens: bool) -> Offsets:
         raise unsupported("Token offsets need a local `tokenizer` on this model.")

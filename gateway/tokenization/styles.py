@@ -1,19 +1,26 @@
 """How engines differ in the tokens that they make of one request."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
+
+Engine: TypeAlias = Literal["vllm", "llamacpp", "sglang"]
 
 
 @dataclass(frozen=True, slots=True)
 class RenderStyle:
-    engine: Literal["vllm", "llamacpp", "sglang"]
-    """The module of `gateway.tokenization.chat` that reshapes messages and tools for a template."""
-    follows_tokenizer_class: bool
-    """The engine loads tokenizers with transformers, whose classes can override tokenizer.json."""
+    engine: Engine
+    """Whose way of loading a tokenizer and rendering a chat is followed."""
     chat_special_tokens: bool = False
     """The default of `add_special_tokens` for a chat."""
+    truncates: bool = False
+    """It is known to honour `truncate_prompt_tokens`."""
+    is_guess: bool = False
+    """The backend renders chats in a way of its own, so a local count has to prove itself first."""
 
 
-VLLM = RenderStyle("vllm", follows_tokenizer_class=True)
-SGLANG = RenderStyle("sglang", follows_tokenizer_class=True)
-LLAMACPP = RenderStyle("llamacpp", follows_tokenizer_class=False, chat_special_tokens=True)
+VLLM = RenderStyle("vllm", truncates=True)
+SGLANG = RenderStyle("sglang")
+LLAMACPP = RenderStyle("llamacpp", chat_special_tokens=True)
+COMPATIBLE = RenderStyle("vllm")
+"""For a server of OpenAI's API, which most often is vLLM or copies it."""
+UNKNOWN = RenderStyle("vllm", is_guess=True)

@@ -9,7 +9,6 @@ from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Encoded
 from gateway.tokenization.offsets import Offsets, character_spans
 from gateway.tokenization.stream import ByteDecoder, TokenDecoder
-from gateway.tokenization.styles import RenderStyle
 
 
 class IdArray(array):  # type: ignore[type-arg]
@@ -23,11 +22,13 @@ class Vocabulary(ABC):
     takes_templates = False
     max_unbroken = 2**20
     """The most characters that are encoded in one call, which takes up to 200 bytes for each."""
+    relative_cost = 1
+    """How many times longer it takes to encode a text than a tokenizer.json does."""
     boundary: re.Pattern[str] | None = None
     """Finds places where a text can always be cut with no effect on its ids."""
 
     @abstractmethod
-    def encode(self, text: str, style: RenderStyle) -> Encoded:
+    def encode(self, text: str) -> Encoded:
         """Adds no special tokens. Raises `not_unicode()` for a lone surrogate."""
 
     @abstractmethod
@@ -40,7 +41,15 @@ class Vocabulary(ABC):
     def info(self) -> dict[str, Any]:
         """The answer to `/tokenizer_info`, without the chat template."""
 
-    def affixes(self, style: RenderStyle) -> tuple[list[int], list[int]]:
+    def encode_literally(self, text: str) -> Encoded:
+        """Like `encode`, but the spelling of a special token stays text."""
+        return self.encode(text)
+
+    def special_id(self, text: str) -> int | None:
+        """The id of the special token with this spelling."""
+        return None
+
+    def affixes(self) -> tuple[list[int], list[int]]:
         """The ids that `add_special_tokens` puts before a text, and those that it puts after."""
         return [], []
 

@@ -57,17 +57,18 @@ class LocalTokenizer(Tokenizer):
         chat_template: str | os.PathLike[str] | None = None,
         engine: Literal["vllm", "sglang", "llamacpp"] = "vllm",
     ) -> Self:
-        """Load a hub id, a folder, a tokenizer.json, `tiktoken:ENCODING` or `characters`. This may download.
+        """Load a hub id, a folder, a tokenizer.json, a GGUF file, `tiktoken:ENCODING` or `characters`.
 
-        `chat_template` is a file to use instead of the tokenizer's own. Chats render as `engine` does it.
+        This may download. `chat_template` is a file to use instead of the tokenizer's own. Chats render as
+        `engine` does it.
         """
         if not all(isinstance(path, str | os.PathLike) for path in (source, chat_template or "")):
             raise ConfigurationError("source and chat_template must be strings or paths.")
         if not isinstance(engine, str) or engine not in _STYLES:
             raise ConfigurationError(f"engine must be one of {', '.join(_STYLES)}, not {engine!r}.")
         with public_errors():
-            tokenizer = load_tokenizer(os.fspath(source), Path(chat_template) if chat_template else None)
-        return cls(LocalSource(tokenizer, _STYLES[engine]))
+            template = Path(chat_template) if chat_template else None
+            return cls(LocalSource(load_tokenizer(os.fspath(source), template, _STYLES[engine])))
 
     def detokenize_stream(
         self, prompt_tokens: Sequence[int] = (), skip_special_tokens: bool = True, stop: Sequence[str] = ()

@@ -33,11 +33,11 @@ class Watched(TextTokenizer):
         super().__init__(CharacterVocabulary())
         self.threads, self.release = [], threading.Event()
 
-    def count(self, query, style):
+    def count(self, query, model):
         self.threads.append(threading.current_thread())
         if getattr(query, "prompt", "").startswith("wait"):
             self.release.wait(60)
-        return super().count(query, style)
+        return super().count(query, model)
 
 
 LONG = "a" * (INLINE_BYTES + 1)
@@ -60,7 +60,7 @@ def chat(**fields):
 )
 async def test_only_small_inputs_are_counted_on_the_event_loop(query, inline):
     tokenizer = Watched()
-    await LocalSource(tokenizer, VLLM).count(query, "m", {})
+    await LocalSource(tokenizer).count(query, "m", {})
     assert (tokenizer.threads == [threading.current_thread()]) is inline
 
 
@@ -79,13 +79,13 @@ async def test_a_small_chat_that_proves_costly_is_counted_again_in_a_thread(temp
         tokenizer, "count", lambda *query: threads.append(threading.get_ident()) or count(*query)
     )
 
-    assert await LocalSource(tokenizer, VLLM).count(chat(messages=HI), "m", {}) == count(chat(messages=HI))
+    assert await LocalSource(tokenizer).count(chat(messages=HI), "m", {}) == count(chat(messages=HI))
     assert [thread == threading.get_ident() for thread in threads] == [True, False]
 
 
 async def test_huge_prompts_hold_up_no_large_one():
     tokenizer = Watched()
-    source = LocalSource(tokenizer, VLLM)
+    source = LocalSource(tokenizer)
     huge = asyncio.gather(*(source.count(PromptQuery(prompt="wait" * HUGE_BYTES), "m", {}) for _ in range(4)))
     await asyncio.sleep(0)
 

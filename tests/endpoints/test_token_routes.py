@@ -175,11 +175,11 @@ async def test_a_targets_body_edits_are_counted_as_they_are_generated(backend, g
 async def test_other_requests_flow_while_a_million_tokens_are_counted(backend, gateway, monkeypatch):
     entered, may_finish, count = threading.Event(), threading.Event(), TextTokenizer.count
 
-    def held_when_large(self, query, *style):
+    def held_when_large(self, query, *model):
         if len(query.messages[0]["content"]) > 1000:
             entered.set()
             assert may_finish.wait(20)
-        return count(self, query, *style)
+        return count(self, query, *model)
 
     monkeypatch.setattr(TextTokenizer, "count", held_when_large)
     running = await gateway(one_backend((await backend(says())).url, model={"tokenizer": SMOLLM2}))

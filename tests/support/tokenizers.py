@@ -6,10 +6,14 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
+import pytest
+
 from gateway.core.errors import SetupError
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization import files
 from gateway.tokenization.loading import load_tokenizer
+from gateway.tokenization.styles import VLLM
+from tests.families import catalog
 from tests.support.needs import ROOT, SMOLLM2, missing
 
 BOS_TEMPLATE = ROOT / "tests/data/engines/smollm2-bos.jinja"
@@ -24,16 +28,25 @@ def hub_folder(repo_id=SMOLLM2):
 
 
 @functools.cache
-def hub_tokenizer(repo_id=SMOLLM2):
-    return load_tokenizer(str(hub_folder(repo_id)))
+def hub_tokenizer(repo_id=SMOLLM2, style=VLLM):
+    return load_tokenizer(str(hub_folder(repo_id)), style=style)
 
 
-def with_template(source, folder):
+def family(name):
+    """One of the model folders of tests/families/catalog.py."""
+    if not catalog.FOLDER.exists():
+        missing("the model folders are not built: make families")
+    if name in catalog.HUB_MODELS and not (catalog.FOLDER / name).exists():
+        pytest.skip(f"the hub did not serve {name}")
+    return catalog.FOLDER / name
+
+
+def with_template(source, folder, style=VLLM):
     """SmolLM2's tokenizer with this chat template."""
-    hub_tokenizer()  # Holds the vocabulary, so that it is not loaded for each template.
+    hub_tokenizer(style=style)  # Holds the vocabulary, so that it is not loaded for each template.
     path = folder / "template.jinja"
     path.write_text(source)
-    return load_tokenizer(str(hub_folder()), path)
+    return load_tokenizer(str(hub_folder()), path, style)
 
 
 def chat_query(body):

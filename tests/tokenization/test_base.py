@@ -9,14 +9,14 @@ import tiktoken
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.tokens import ChatQuery, PromptQuery
 from gateway.tokenization.loading import load_tokenizer
-from gateway.tokenization.styles import LLAMACPP, VLLM
+from gateway.tokenization.styles import LLAMACPP
 from tests.support.tokenizers import hub_tokenizer, write_byte_fallback
 
 HI = [{"role": "user", "content": "Hi"}]
 
 
-def entries(tokenizer, text, style=VLLM):
-    return tokenizer.tokenize(PromptQuery(prompt=text, return_token_strs=True), style).token_strs
+def entries(tokenizer, text):
+    return tokenizer.tokenize(PromptQuery(prompt=text, return_token_strs=True)).token_strs
 
 
 @pytest.fixture
@@ -37,10 +37,10 @@ def small_tiktoken(monkeypatch):
 
 def test_the_tokenizer_class_overrules_the_file_only_where_transformers_loads_it(tmp_path):
     assert entries(hub_tokenizer(), "a\n\n1") == ["a", "Ċ", "Ċ", "1"]
-    assert entries(hub_tokenizer(), "a\n\n1", LLAMACPP) == ["a", "ĊĊ", "1"]
+    assert entries(hub_tokenizer(style=LLAMACPP), "a\n\n1") == ["a", "ĊĊ", "1"]
     tokenizer = load_tokenizer(str(write_byte_fallback(tmp_path, tokenizer_class="LlamaTokenizerFast")))
     assert entries(tokenizer, "a</s>a") == ["<s>", "▁a", "</s>", "a"]
-    assert entries(tokenizer, "a</s>a", LLAMACPP) == ["<s>", "▁a", "</s>", "▁a"]
+    assert entries(load_tokenizer(str(tmp_path), style=LLAMACPP), "a</s>a") == ["<s>", "▁a", "</s>", "▁a"]
 
 
 def test_the_configuration_adds_tokens_but_does_not_decide_on_the_bos(tmp_path):

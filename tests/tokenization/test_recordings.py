@@ -7,9 +7,9 @@ import pytest
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import PromptQuery
 from gateway.tokenization.loading import load_tokenizer
-from gateway.tokenization.styles import LLAMACPP, VLLM
+from gateway.tokenization.styles import LLAMACPP
 from tests.support.needs import ROOT
-from tests.support.tokenizers import chat_query, hub_tokenizer, write_bos_variant
+from tests.support.tokenizers import chat_query, hub_folder, hub_tokenizer, write_bos_variant
 
 
 def recorded(engine, path, field, status=200):
@@ -31,9 +31,18 @@ def each(cases):
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    variant = write_bos_variant(tmp_path_factory.mktemp("bos"))
-    return {"smollm2": hub_tokenizer(), "smollm2-bos": load_tokenizer(str(variant))}
+def folders(tmp_path_factory):
+    return {"smollm2": hub_folder(), "smollm2-bos": write_bos_variant(tmp_path_factory.mktemp("bos"))}
+
+
+@pytest.fixture(scope="module")
+def models(folders):
+    return {name: load_tokenizer(str(folder)) for name, folder in folders.items()}
+
+
+@pytest.fixture(scope="module")
+def on_llamacpp(folders):
+    return {name: load_tokenizer(str(folder), style=LLAMACPP) for name, folder in folders.items()}
 
 
 @each(recorded("vllm-render", "/tokenize", "prompt"))
@@ -67,17 +76,17 @@ def test_vllm_refusals(models, model, body, answer):
 
 @each(recorded("vllm-render", "/v1/chat/completions/render", "messages"))
 def test_vllm_rendering_for_generation(models, model, body, answer):
-    assert models[model].tokenize(chat_query(body), VLLM).tokens == answer["token_ids"]
+    assert models[model].tokenize(chat_query(body)).tokens == answer["token_ids"]
 
 
 @each(recorded("llamacpp", "/apply-template", "messages"))
-def test_llamacpp_prompts(models, model, body, answer):
-    assert models[model].render(chat_query(body), LLAMACPP) == answer["prompt"]
+def test_llamacpp_prompts(on_llamacpp, model, body, answer):
+    assert on_llamacpp[model].render(chat_query(body)) == answer["prompt"]
 
 
 @each(recorded("llamacpp", "/v1/chat/completions", "messages"))
-def test_llamacpp_usage(models, model, body, answer):
-    result = models[model].count(chat_query(body), LLAMACPP)
+def test_llamacpp_usage(on_llamacpp, model, body, answer):
+    result = on_llamacpp[model].count(chat_query(body))
     assert (result.count, result.origin, result.tokens) == (answer["usage"]["prompt_tokens"], "local", None)
 
 

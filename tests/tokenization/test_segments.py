@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.core.tokens import ChatQuery, PromptQuery, pack_ids
+from gateway.core.tokens import ChatQuery, pack_ids
 from gateway.scheduling.blocks import extend, root
 from gateway.scheduling.prompt import PromptHasher
 from gateway.tokenization import segments
@@ -60,20 +60,24 @@ FOLDERS = {
 
 
 @pytest.fixture(scope="module", params=FOLDERS)
-def tokenizer(request, tmp_path_factory):
+def tokenizers(request, tmp_path_factory):
     """With segments so short that a text is cut at nearly every boundary."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(segments, "MIN_CHARACTERS", 2)
-        yield load_tokenizer(str(FOLDERS[request.param](tmp_path_factory.mktemp("tokenizer"))))
+        folder = str(FOLDERS[request.param](tmp_path_factory.mktemp("tokenizer")))
+        yield [
+            load_tokenizer(folder, "{{ messages[0].content }}", style) for style in (VLLM, SGLANG, LLAMACPP)
+        ]
 
 
 @settings(max_examples=200)
-@given(turns=st.lists(TEXTS, min_size=1, max_size=4), style=st.sampled_from([VLLM, SGLANG, LLAMACPP]))
-def test_every_turn_has_the_ids_of_a_full_encoding(tokenizer, turns, style):
+@given(turns=st.lists(TEXTS, min_size=1, max_size=4), engine=st.integers(0, 2))
+def test_every_turn_has_the_ids_of_a_full_encoding(tokenizers, turns, engine):
+    tokenizer = tokenizers[engine]
     assert tokenizer.vocabulary.boundary is not None
     for end in range(1, len(turns) + 1):
-        query = PromptQuery(prompt="".join(turns[:end]))
-        counted, full = tokenizer.count(query, style), tokenizer.tokenize(query, style)
+        query = ChatQuery(messages=[{"role": "user", "content": "".join(turns[:end])}])
+        counted, full = tokenizer.count(query), tokenizer.tokenize(query)
         assert b"".join(pack(segment.encoded) for segment in counted.segments) == pack_ids(full.tokens)
         assert counted.count == full.count
 
@@ -88,9 +92,7 @@ def test_a_next_turn_encodes_only_its_end_and_has_the_hashes_of_the_whole(monkey
     monkeypatch.setattr(segments, "MIN_CHARACTERS", 2**14)
     tokenizer, hasher, encoded = hub_tokenizer(), PromptHasher(), []
     encode = tokenizer.vocabulary.encode
-    monkeypatch.setattr(
-        tokenizer.vocabulary, "encode", lambda text, style: encoded.append(text) or encode(text, style)
-    )
+    monkeypatch.setattr(tokenizer.vocabulary, "encode", lambda text: encoded.append(text) or encode(text))
 
     def share_encoded(chat):
         encoded.clear()

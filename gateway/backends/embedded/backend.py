@@ -13,6 +13,7 @@ from gateway.core.extras import require_extra
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.tokenization.loading import load_tokenizer
+from gateway.tokenization.styles import COMPATIBLE
 from gateway.wire.http import HttpClient, HttpResponse, Timeouts
 
 _MODEL = ModelInfo(model.NAME, model.CONTEXT_WINDOW)
@@ -22,6 +23,7 @@ class Embedded(Backend):
     provider = "embedded"
     codecs = {api: codec for api, codec in ENGINE_CODECS.items() if api is not Api.EMBEDDINGS}  # noqa: RUF012
     own_tokenizer = model.HUB_ID
+    render_style = COMPATIBLE
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         require_extra("embedded", "ctranslate2", "safetensors")
@@ -30,7 +32,7 @@ class Embedded(Backend):
 
     async def start(self) -> None:
         self._engine = await shared_engine()
-        self._tokenizer = await asyncio.to_thread(load_tokenizer, model.HUB_ID)
+        self._tokenizer = await asyncio.to_thread(load_tokenizer, model.HUB_ID, None, COMPATIBLE)
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         is_chat = payload.codec.api is Api.CHAT

@@ -39,8 +39,8 @@ class TokenSettings(Settings):
     """Settings that a target can set itself or inherit from its model."""
 
     tokenizer: Name | None = None
-    """A Hugging Face model id, a folder, a tokenizer.json, tiktoken:ENCODING, characters, backend:NAME
-    or grpc:ADDRESS. Without one, the engine or provider is asked."""
+    """auto, a Hugging Face model id, a folder, a tokenizer.json, a GGUF file, tiktoken:ENCODING, characters,
+    backend:NAME or grpc:ADDRESS. Without one, the engine or provider is asked."""
     chat_template: Path | None = None
     """A Jinja file, for an engine that runs with another template than the tokenizer's."""
     context_window: PositiveInt | None = None

@@ -50,7 +50,7 @@ def _model(model: Model) -> dict[str, Any]:
 def _target(target: Target, requested: str) -> dict[str, Any]:
     settings, backend = target.settings, target.pool.backend
     source = target.sources.tokenizer or target.sources.engine_of(backend)
-    tokens = _tokens(source, settings.tokenizer or backend.own_tokenizer)
+    tokens = _tokens(source, target.tokenizer_name)
     if target.sources.tokenizer is None and _counts_chats(backend, target.model_for(requested)):
         tokens = _Tokens("provider")
     elif tokens is not None and tokens.source == "local":

@@ -1,35 +1,31 @@
 """Renders a chat with a model's Jinja template, after reshaping it as the engine does."""
 
-from gateway.core.errors import GatewayError
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import llamacpp, sglang, vllm
-from gateway.tokenization.chat.request import Prompt
+from gateway.tokenization.chat.request import Prompt, Renderer
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
-from gateway.tokenization.estimate import transcript
 from gateway.tokenization.huggingface import HuggingFaceVocabulary
-from gateway.tokenization.styles import RenderStyle
+from gateway.tokenization.images.processors import find_processor
+from gateway.tokenization.styles import Engine
 
 _ENGINES = {"vllm": vllm.render, "llamacpp": llamacpp.render, "sglang": sglang.render}
 
 
-class JinjaRenderer:
-    def __init__(self, sources: dict[str, str], vocabulary: HuggingFaceVocabulary) -> None:
+class JinjaRenderer(Renderer):
+    def __init__(
+        self, sources: dict[str, str], vocabulary: HuggingFaceVocabulary, engine: Engine, is_exact: bool
+    ) -> None:
+        """Without `is_exact`, the engine does not use this template, so it gives only estimates."""
         self.chat_template = sources if len(sources) > 1 else sources["default"]
+        self.image_processor = find_processor(vocabulary.settings.model_type, vocabulary.settings.processor)
+        self.is_exact = is_exact and not any(
+            name in text for name in vocabulary.guessed for text in sources.values()
+        )
         default = tool_use = ChatTemplate(sources["default"], vocabulary.named_tokens, vocabulary.adds_bos)
         if "tool_use" in sources:
             tool_use = ChatTemplate(sources["tool_use"], vocabulary.named_tokens, vocabulary.adds_bos)
         self._templates = ChatTemplates(default, tool_use)
-        self._is_exact = not any(name in text for name in vocabulary.guessed for text in sources.values())
+        self._render = _ENGINES[engine]
 
-    def render(self, query: ChatQuery, style: RenderStyle) -> Prompt:
-        has_own_template = bool(query.extra.get("chat_template"))
-        try:
-            prompt = _ENGINES[style.engine](self._templates, query)
-        except GatewayError:
-            # The engine also has the media and the request's own template, so it may accept this chat.
-            text, media = transcript(query)
-            if media or has_own_template:
-                return Prompt([text], exact=False, media=media)
-            raise
-        prompt.exact &= self._is_exact and not has_own_template
-        return prompt
+    def render(self, query: ChatQuery) -> Prompt:
+        return self._render(self._templates, query)

@@ -11,7 +11,6 @@ from gateway.tokenization.chat import request
 from gateway.tokenization.chat.llamacpp_capabilities import Capabilities, probe
 from gateway.tokenization.chat.request import Json, Prompt
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
-from gateway.tokenization.media import without_media
 
 _TEXT_FIELDS = {"text": "text"}
 
@@ -20,7 +19,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     request.require_generation_prompt_off(query)
     template = templates.tool_use if query.tools else templates.default
     caps = template.analysis(probe)
-    given, media = without_media(query.messages)
+    given = list(query.messages)
     # A final assistant message is continued whatever the request says.
     continues = bool(given) and (query.continue_final_message or given[-1]["role"] == "assistant")
     final = given.pop() if continues else None
@@ -38,7 +37,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
         text = template.render({**variables, "add_generation_prompt": True})
     if template.tokenizer_adds_bos:
         text = text.removeprefix(template.named_tokens["bos_token"])
-    return Prompt([text], exact=_is_exact(caps, given, final), media=media)
+    return Prompt([text], exact=_is_exact(caps, given, final))
 
 
 def _render_continuing(template: ChatTemplate, variables: Json, final: Json) -> str:

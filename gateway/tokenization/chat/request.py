@@ -1,31 +1,59 @@
 """The renderers' interface, and the checks and accessors for a chat request that they share."""
 
 import json
-from typing import Any, Protocol, TypeAlias
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
 from gateway.core.errors import invalid_request
-from gateway.core.tokens import ChatQuery
-from gateway.tokenization.styles import RenderStyle
+from gateway.core.tokens import ChatQuery, Segment
+from gateway.tokenization.images.processors import ImageProcessor
 
 Json: TypeAlias = dict[str, Any]
+
+
+class LiteralText(str):
+    """A text in which the spelling of a special token stays text."""
+
+    __slots__ = ()
+
+
+Part: TypeAlias = str | Segment
 
 
 class Prompt(Struct):
     """A rendered chat."""
 
-    parts: list[str]
-    """Texts that the engine encodes separately."""
+    parts: list[Part]
+    """Texts that the engine encodes separately, and ids."""
     exact: bool = True
-    media: int = 0
-    """How many images, sounds and files were left out."""
+    takes_special_tokens: bool | None = None
+    """Whether the tokenizer's own are added, for a format that does not leave it to the request."""
+    has_ids: bool = True
+    """False if the number of an image's tokens is a guess."""
+    left_out: list[Json] = []
+    """The images, sounds and files that the parts lack."""
 
 
-class Renderer(Protocol):
-    chat_template: str | dict[str, str]
+class NotReproducedError(Exception):
+    """The engine may serve this chat, but what it makes of it is not known here."""
 
-    def render(self, query: ChatQuery, style: RenderStyle) -> Prompt: ...
+
+class Renderer(ABC):
+    """One model's chat format on one engine. Any thread may use it."""
+
+    chat_template: str | dict[str, str] | None = None
+    image_processor: ImageProcessor | None = None
+    is_exact = True
+
+    @abstractmethod
+    def render(self, query: ChatQuery) -> Prompt:
+        """The chat has no media, except for parts of the type `image` if there is an `image_processor`.
+
+        Each of those becomes the processor's placeholder. A chat that the engine would refuse may raise a
+        `GatewayError`.
+        """
 
 
 def check_chat(query: ChatQuery) -> None:
@@ -63,6 +91,18 @@ def text_of(part: Json, fields: dict[str, str]) -> str:
     return text
 
 
+def as_text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise invalid_request(f"In messages, {name} must be a string.", "messages")
+    return value
+
+
+def as_list(value: Any, name: str) -> list[Json]:
+    if not _are_objects(value := value or []):
+        raise invalid_request(f"{name} must be a list of objects.", "messages")
+    return list(value)
+
+
 def function_of(entry: Any, param: str) -> Json:
     """The `function` of a tool (for `param` "tools") or of a tool call (for "messages")."""
     is_function = isinstance(entry, dict) and entry.get("type", "function") == "function"
@@ -74,10 +114,7 @@ def function_of(entry: Any, param: str) -> Json:
 
 
 def tool_calls_of(message: Json) -> list[Json]:
-    calls = message.get("tool_calls") or []
-    if not _are_objects(calls):
-        raise invalid_request("tool_calls must be a list of objects.", "messages")
-    return calls
+    return as_list(message.get("tool_calls"), "tool_calls")
 
 
 def parse_arguments(arguments: Any) -> Any:

@@ -100,6 +100,10 @@ def _to_json(
     return _concat(limit.step() or chunk for chunk in encoder.iterencode(value))
 
 
+def strftime_now(format: str) -> str:
+    return datetime.now().strftime(format)
+
+
 def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -134,9 +138,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 _SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols])
 _SANDBOX.filters.update(tojson=_to_json, _step=_CpuLimit.step, _bounded=_bounded)
-_SANDBOX.globals.update(
-    raise_exception=_raise_exception, strftime_now=lambda format: datetime.now().strftime(format)
-)
+_SANDBOX.globals.update(raise_exception=_raise_exception, strftime_now=strftime_now)
 
 
 def parse(source: str) -> nodes.Template:

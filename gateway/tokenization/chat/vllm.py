@@ -8,7 +8,6 @@ from gateway.tokenization.chat import request
 from gateway.tokenization.chat.content_format import vllm_passes_parts
 from gateway.tokenization.chat.request import Json, Prompt
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
-from gateway.tokenization.media import without_media
 
 _TEXT_FIELDS = {
     "text": "text",
@@ -28,30 +27,23 @@ _END_MARK = "CONTINUE_FINAL_MESSAGE_TAG"
 
 
 def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
-    request.require_messages(query)
-    request.require_generation_prompt_off(query)
-    options = _options(query)
+    options = template_options(query)
     template = templates.default if options["tools"] is None else templates.tool_use
-    messages, media = _messages(query.messages, template)
-    variables = {**template.named_tokens, **options, "messages": messages}
-    if query.continue_final_message:
-        return Prompt([_render_open_ended(template, variables)], media=media)
-    return Prompt([template.render(variables)], media=media)
-
-
-def _messages(given: list[Json], template: ChatTemplate) -> tuple[list[Json], int]:
-    """The messages as the template gets them, and how many media parts were left out."""
     as_parts = template.analysis(vllm_passes_parts)
-    given, media = without_media(given)
-    messages = [_message(message, as_parts) for message in given]
+    messages = [shape_message(message, as_parts) for message in query.messages]
     if "developer" in [m["role"] for m in messages] and not template.analysis(_knows_developer):
         messages = _developer_as_system(messages)
-    return messages, media
+    variables = {**template.named_tokens, **options, "messages": messages}
+    if query.continue_final_message:
+        return Prompt([_render_open_ended(template, variables)])
+    return Prompt([template.render(variables)])
 
 
-def _options(query: ChatQuery) -> Json:
+def template_options(query: ChatQuery) -> Json:
     """The template's variables, other than its messages and special tokens."""
-    tools = [_tool(tool) for tool in query.tools] if query.tools else None
+    request.require_messages(query)
+    request.require_generation_prompt_off(query)
+    tools = [shape_tool(tool) for tool in query.tools] if query.tools else None
     options: Json = {"tools": tools, "documents": None}
     kwargs = query.chat_template_kwargs or {}
     if kwargs:
@@ -82,7 +74,7 @@ def _documents(documents: Any) -> Any:
     raise invalid_request("documents must be a list of objects whose values are strings.", "documents")
 
 
-def _tool(tool: Json) -> Json:
+def shape_tool(tool: Json) -> Json:
     given = request.function_of(tool, "tools")
     description, parameters = given.get("description"), given.get("parameters")
     if not isinstance(description, str | None) or not isinstance(parameters, dict | None):
@@ -99,7 +91,7 @@ def _tool(tool: Json) -> Json:
     return shaped
 
 
-def _message(given: Json, as_parts: bool) -> Json:
+def shape_message(given: Json, as_parts: bool) -> Json:
     role = given["role"]
     message = {"role": role, "content": _content(given, as_parts)}
     if len(given) == 2 and "content" in given:
@@ -107,10 +99,7 @@ def _message(given: Json, as_parts: bool) -> Json:
     if role == "assistant":
         if calls := request.tool_calls_of(given):
             message["tool_calls"] = [_tool_call(call) for call in calls]
-        reasoning = given.get("reasoning")
-        if reasoning is None:
-            reasoning = given.get("reasoning_content")
-        if reasoning is not None:
+        if (reasoning := reasoning_of(given)) is not None:
             message = {"thinking": reasoning, **message, "reasoning": reasoning}
             message["reasoning_content"] = reasoning
     elif role == "tool" and given.get("tool_call_id") is not None:
@@ -121,6 +110,10 @@ def _message(given: Json, as_parts: bool) -> Json:
     if role == "developer" and given.get("tools") is not None:
         message["tools"] = given["tools"]
     return message
+
+
+def reasoning_of(message: Json) -> Any:
+    return message.get("reasoning_content") if message.get("reasoning") is None else message["reasoning"]
 
 
 def _content(message: Json, as_parts: bool) -> str | list[Json]:
@@ -139,11 +132,13 @@ def _content(message: Json, as_parts: bool) -> str | list[Json]:
         parts = _without_billing_header(parts)
     if as_parts and (role != "tool" or any(part["type"] != "text" for part in parts)):
         return parts
-    texts = [part["text"] if "text" in part else part["name"] for part in parts]
+    texts = [str(part.get("text", part.get("name", ""))) for part in parts]
     return "\n".join(texts if as_parts else filter(None, texts))
 
 
 def _part(part: Json) -> Json:
+    if part.get("type") == "image":
+        return part
     text = request.text_of(part, _TEXT_FIELDS)
     if part["type"] == "tool_reference":
         return {"type": "tool_reference", "name": text}
@@ -168,13 +163,18 @@ def _tool_call(call: Json) -> Json:
         isinstance(value, str) for value in (call.get("id"), call.get("type"), function.get("arguments"))
     ):
         raise invalid_request("A tool call needs an id, a type, and its arguments as a string.", "messages")
-    try:
-        arguments = request.parse_arguments(function["arguments"])
-    except GatewayError:
-        arguments = None
+    arguments = arguments_of(function)
     shaped = {"arguments": None, "name": None, **function}
     shaped["arguments"] = arguments if isinstance(arguments, dict) else {}
     return {"id": None, "function": None, "type": None, **call} | {"function": shaped}
+
+
+def arguments_of(function: Json) -> Any:
+    """None if they are not JSON."""
+    try:
+        return request.parse_arguments(function.get("arguments"))
+    except GatewayError:
+        return None
 
 
 def _knows_developer(template: ChatTemplate) -> bool:

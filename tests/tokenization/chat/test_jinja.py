@@ -7,7 +7,7 @@ import random
 import pytest
 
 from gateway.core.errors import GatewayError
-from gateway.tokenization.estimate import MEDIA_TOKENS
+from gateway.tokenization.images.estimates import MOST_TOKENS
 from gateway.tokenization.styles import LLAMACPP, SGLANG, VLLM
 from tests.support.tokenizers import chat_query, hub_tokenizer, with_template
 
@@ -28,7 +28,7 @@ def render(tmp_path):
     def run(template, messages=(HI,), style=VLLM, **fields):
         body = {"messages": list(messages), **fields}
         before = copy.deepcopy(body)
-        text = with_template(template, tmp_path).render(chat_query(body), style)
+        text = with_template(template, tmp_path, style).render(chat_query(body))
         assert body == before, "the request is still to be sent, and must not change"
         return text
 
@@ -42,7 +42,7 @@ def render(tmp_path):
         (LLAMACPP, '{"name": "f", "description": "", "parameters": {"z": "<é&\'>", "a": 1}}'),
         (
             SGLANG,
-            '{"description": null, "name": "f", "parameters": {"z": "<é&\'>", "a": 1}, "strict": false}',
+            '{"parameters": {"z": "<é&\'>", "a": 1}, "name": "f", "description": null}',
         ),
     ],
 )
@@ -130,9 +130,9 @@ def test_continuing_keeps_a_trailing_space_only_if_the_template_does(render):
 
 
 def test_sglang_encodes_a_continued_answer_apart():
-    tokenizer, answer = hub_tokenizer(), {"role": "assistant", "content": "\n\nSo"}
-    opening = tokenizer.tokenize(chat_query({"messages": [HI]}), SGLANG).tokens
-    tokens = tokenizer.tokenize(chat_query({"messages": [HI, answer], **CONTINUE}), SGLANG).tokens
+    tokenizer, answer = hub_tokenizer(style=SGLANG), {"role": "assistant", "content": "\n\nSo"}
+    opening = tokenizer.tokenize(chat_query({"messages": [HI]})).tokens
+    tokens = tokenizer.tokenize(chat_query({"messages": [HI, answer], **CONTINUE})).tokens
     assert tokens[: len(opening)] == opening
     assert tokenizer.detokenize(tokens[len(opening) :]) == "\n\nSo"
 
@@ -166,21 +166,21 @@ def test_llamacpp_turns_thinking_on_for_a_reasoning_template_and_prefills_it_in_
     template = (
         "{% for m in messages %}{{ m.reasoning_content }}{{ m.content }}{% endfor %}{{ enable_thinking }}"
     )
-    tokenizer = with_template(template, tmp_path)
-    assert tokenizer.render(chat_query({"messages": [HI]}), LLAMACPP) == "HiTrue"
-    assert tokenizer.count(chat_query({"messages": [HI]}), LLAMACPP).origin == "local"
-    assert tokenizer.count(chat_query({"messages": [HI, ANSWER]}), LLAMACPP).origin == "estimate"
+    tokenizer = with_template(template, tmp_path, LLAMACPP)
+    assert tokenizer.render(chat_query({"messages": [HI]})) == "HiTrue"
+    assert tokenizer.count(chat_query({"messages": [HI]})).origin == "local"
+    assert tokenizer.count(chat_query({"messages": [HI, ANSWER]})).origin == "estimate"
 
 
 @pytest.mark.parametrize("style", [VLLM, LLAMACPP, SGLANG])
 def test_an_image_makes_the_count_an_estimate(style):
     plain, pictured = (
-        hub_tokenizer().tokenize(chat_query({"messages": [{"role": "user", "content": content}]}), style)
+        hub_tokenizer(style=style).tokenize(chat_query({"messages": [{"role": "user", "content": content}]}))
         for content in (PARTS, [*PARTS, IMAGE])
     )
     assert (pictured.origin, pictured.count, pictured.tokens) == (
         "estimate",
-        plain.count + MEDIA_TOKENS,
+        plain.count + MOST_TOKENS,
         None,
     )
 
@@ -223,7 +223,8 @@ def damage(value, rng):
 
 @pytest.mark.parametrize("template", [LINES + DUMP, LOOPS_OVER_PARTS + DUMP, "{{ messages[1:] }}"])
 def test_damaged_requests_are_counted_or_refused_and_never_crash(tmp_path, template):
-    tokenizer, rng, outcomes = with_template(template, tmp_path), random.Random(1), set()
+    tokenizers = [with_template(template, tmp_path, style) for style in (VLLM, LLAMACPP, SGLANG)]
+    rng, outcomes = random.Random(1), set()
     messages = [
         {"role": "system", "content": PARTS},
         {"role": "developer", "content": "D", "name": "n"},
@@ -236,7 +237,7 @@ def test_damaged_requests_are_counted_or_refused_and_never_crash(tmp_path, templ
         body = {name: [damage(item, rng) for item in items] for name, items in fields.items()}
         body |= {"tool_choice": damage(TOOL, rng), **rng.choice([{}, CONTINUE])}
         try:
-            outcomes.add(tokenizer.count(chat_query(body), rng.choice([VLLM, LLAMACPP, SGLANG])).origin)
+            outcomes.add(rng.choice(tokenizers).count(chat_query(body)).origin)
         except GatewayError as error:
             outcomes.add(error.status)
     assert outcomes - {"estimate"} == {"local", 400}

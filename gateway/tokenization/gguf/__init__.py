@@ -1,0 +1,1 @@
+"""The tokenizer and chat template in a GGUF file, as llama.cpp uses them."""
