@@ -52,12 +52,14 @@ class Tokenize(TokenEndpoint[Texts | Request]):
 
 
 async def tokenize_chat(request: Request, counter: TokenCounter, detail: Detail) -> Tokenized:
-    """These routes promise the engine's tokens, so an estimate that nobody configured is refused."""
+    """These routes promise the engine's ids, so those of a mere transcript are refused."""
     result = await counter.of_chat(request, detail)
     if result.origin != "estimate" or counter.source.only_estimates_chats:
         return result
     if result.tokens is None:
-        raise unsupported("Only an engine can tokenize images or other media, and none did.", "messages")
+        if detail == "render":
+            raise unsupported("Only an engine can render these media, and none did.", "messages")
+        return result
     if counter.source.is_local and not (await counter.info()).get("chat_template"):
         raise unsupported("This model's tokenizer has no chat template. Set `chat_template`.", "messages")
     if request.body.get("chat_template"):

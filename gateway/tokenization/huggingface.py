@@ -14,7 +14,7 @@ from tokenizers import AddedToken, CompiledTokenizer, Tokenizer
 from gateway.core.errors import invalid_request, unsupported
 from gateway.core.tokens import Encoded
 from gateway.tokenization.files import Settings, read_settings
-from gateway.tokenization.gguf.conversion import convert
+from gateway.tokenization.gguf.conversion import add_end_of_sequence, convert
 from gateway.tokenization.gguf.metadata import read_metadata
 from gateway.tokenization.offsets import AddedText, Offsets, align, trim
 from gateway.tokenization.stream import ByteDecoder, ContextDecoder, TokenDecoder
@@ -58,6 +58,10 @@ class HuggingFaceVocabulary(Vocabulary):
             apply_class(
                 spec, chosen, settings.tokenizer, "ByteFallback" not in _component_types(spec.decoder)
             )
+        if engine == "llamacpp":
+            if _component_types(spec.normalizer) == ["NFC"]:
+                spec.normalizer = None
+            add_end_of_sequence(spec)
         vocabulary = cls(name, file, spec, settings)
         bos = vocabulary.special_id(vocabulary.named_tokens.get("bos_token", ""))
         if forces_bos(settings, engine) and bos is not None:

@@ -10,12 +10,15 @@ from importlib.metadata import version
 import jsonschema
 import pytest
 
+from gateway.tokenization.loading import load_tokenizer
 from tests.support.backend import free_port
 from tests.support.engines import LLAMACPP_KEY
+from tests.support.fake_engine import FakeEngine
 from tests.support.gateway import eventually, one_backend, several_backends, write_config
 from tests.support.needs import SMOLLM2
 from tests.support.openai_backend import HI, fails, says, usage
 from tests.support.scheduling import Engine, pool, vllm_metrics
+from tests.support.tokenizers import family
 
 
 @pytest.fixture
@@ -101,7 +104,7 @@ async def test_backend_flags_serve_what_each_engine_lists_and_the_curl_line_work
     curl = shlex.split((await eventually(lambda: re.search("curl .*", running.log.read_text())))[0])
     assert (await running.post(curl[1].removeprefix(running.url), curl[-1].encode())).status == 200
     assert (await running.chat(model="two")).status == 200
-    assert [len(fake.requests) for fake in fakes] == [1, 1]
+    assert [sum("chat" in each.target for each in fake.requests) for fake in fakes] == [1, 1]
 
 
 async def test_an_engine_that_is_down_at_start_is_served_once_it_is_up(backend, gateway_process):
@@ -186,6 +189,35 @@ async def test_check_compares_tokens_with_real_llamacpp(command, llamacpp, tmp_p
     status, output = await command("check", config=config)
     assert status == 1
     assert "differs is at 1, after '<|im_start|>': 4093 'user' in the gateway, 9690 'system' in" in output
+
+
+async def test_check_names_each_probe_that_differs(command, backend):
+    """The engine's template leaves out past reasoning, and its processor takes smaller images."""
+    folder = family("qwen3.5")
+    template = (folder / "chat_template.jinja").read_text().replace("message.reasoning_content", "''")
+    engine = FakeEngine(folder, load_tokenizer(str(folder), template))
+    engine.tokenizer.renderer.image_processor.max_pixels = 2**20
+    config = one_backend((await backend(routes=engine.routes)).url, "vllm", model={"tokenizer": str(folder)})
+    status, output = await command("check", config=config)
+    assert status == 1
+    assert re.findall(r"m on b: for (.*?), .* differs is at \d+", output) == ["a tool history", "an image"]
+    assert "'<|image_pad|>' in the gateway, 151653 '<|vision_end|>' in the backend" in output
+
+
+async def test_check_says_what_auto_finds_and_what_the_engine_has_to_count(command, backend):
+    engine = FakeEngine(family("qwen3"), load_tokenizer(str(family("qwen3"))))
+    plain = engine.routes["/tokenize"]
+    engine.routes["/tokenize"] = lambda exchange: (
+        exchange.reply({"tokens": [1]}) if b"image_url" in exchange.body else plain(exchange)
+    )
+    config = one_backend((await backend(routes=engine.routes)).url, "vllm", model={"tokenizer": "auto"})
+    status, output = await command("check", config=config)
+    assert status == 0 and " equal" in output
+    assert f"auto found {engine.origin}." in output and "the backend is asked to count an image." in output
+
+    engine.origin = "/models/elsewhere"
+    status, output = await command("check", config=config)
+    assert status == 0 and "auto found none, so the backend counts. It names '/models/elsewhere'" in output
 
 
 async def test_tokenize_shows_boundaries_and_keeps_control_characters_harmless(command):

@@ -1,5 +1,7 @@
 """The model folders that the recordings in tests/data/families were made with."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +12,11 @@ HUB_MODELS = {
     "granite-4.0-350m": "ibm-granite/granite-4.0-350m",
     "SmolVLM-256M-Instruct": "HuggingFaceTB/SmolVLM-256M-Instruct",
 }
+
+
+def digest(ids):
+    """How a recording holds a prompt's ids."""
+    return hashlib.sha256(json.dumps(ids, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 @dataclass

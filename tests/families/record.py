@@ -7,16 +7,15 @@ PYTHON has the engine installed, in the version that tests/data/families/README.
 
 import asyncio
 import copy
-import hashlib
 import json
 import os
 import sys
 from types import SimpleNamespace
 
 from tests.families import generated
-from tests.families.catalog import FOLDER, RECORDINGS
+from tests.families.catalog import FOLDER, RECORDINGS, digest
 
-os.environ.update(
+ENVIRONMENT = dict(
     HF_HUB_OFFLINE="1",
     DO_NOT_TRACK="1",
     VLLM_NO_USAGE_STATS="1",
@@ -24,10 +23,6 @@ os.environ.update(
     VLLM_TARGET_DEVICE="cpu",
     CUDA_VISIBLE_DEVICES="",
 )
-
-
-def digest(ids):
-    return hashlib.sha256(json.dumps(ids, separators=(",", ":")).encode()).hexdigest()[:16]
 
 
 async def vllm(folder):
@@ -118,4 +113,5 @@ async def main(engine, *names):
 
 
 if __name__ == "__main__":
+    os.environ.update(ENVIRONMENT)
     asyncio.run(main(*sys.argv[1:]))

@@ -7,8 +7,7 @@ import pytest
 
 from gateway.tokenization.chat import sandbox
 from tests.families import generated
-from tests.families.catalog import RECORDINGS
-from tests.families.record import digest
+from tests.families.catalog import RECORDINGS, digest
 from tests.support.backend import free_port
 from tests.support.tokenizers import family
 

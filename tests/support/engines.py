@@ -14,14 +14,14 @@ LLAMACPP_KEY = "llamacpp-test-key"
 
 
 @contextlib.contextmanager
-def run_llamacpp(*arguments):
+def run_llamacpp(*arguments, pre_tokenizer="smollm"):
     port = free_port()
     command = [
         *[ENGINES / "llamacpp/bin/llama-server", "-m", ENGINES / "model.gguf", "-a", "smollm2"],
         *["--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "2", "--kv-unified", "-t", "1"],
         *["--offline", "--no-ui", "--api-key", LLAMACPP_KEY],
         # Ollama's converter names the wrong pre-tokenizer, which changes most tokenizations.
-        *["--override-kv", "tokenizer.ggml.pre=str:smollm", *arguments],
+        *["--override-kv", f"tokenizer.ggml.pre=str:{pre_tokenizer}", *arguments],
     ]
     with _running(command, {}, f"http://127.0.0.1:{port}", "/health") as url:
         yield url

@@ -70,8 +70,16 @@ def convert(metadata: dict[str, Any]) -> tuple[Tokenizer, Settings]:
             if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
         ]
     )
+    add_end_of_sequence(spec)
     spec.post_processor = _affixes(vocabulary)
     return spec, _settings(vocabulary, metadata)
+
+
+def add_end_of_sequence(spec: Tokenizer) -> None:
+    """llama.cpp takes `</s>` for a special token even where it is a plain word, as in Qwen's vocabulary."""
+    compiled = spec.compile()
+    if (token := compiled.token_to_id("</s>")) is not None and token not in compiled.added_tokens:
+        spec.add_tokens([AddedToken("</s>", special=True, normalized=False)])
 
 
 def _byte_level(vocabulary: _Vocabulary) -> Tokenizer:

@@ -101,7 +101,7 @@ class V41Renderer(Renderer):
             content = "\n\n".join(request.text_of(part, _V41_TEXT_PARTS) for part in content)
         kept = _GROUNDING_TOKENS if given["role"] == "assistant" else ()
         message = {**given, "content": self._escaper.escape(content, kept)}
-        if len(given) > 2:
+        if given.keys() - {"role", "content"}:
             message["reasoning"] = self._escaper.escape(
                 request.as_text(vllm.reasoning_of(given) or "", "reasoning"), kept
             )
