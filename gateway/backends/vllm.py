@@ -107,7 +107,7 @@ class VllmTokenizer(EngineTokenizer):
         window = positive(answer.max_model_len)
         result = from_engine(query, answer.tokens, token_strs=answer.token_strs, max_model_len=window)
         if isinstance(query, ChatQuery):
-            truncate(result, query, self._backend.render_style.truncates)
+            truncate(result, query, None)  # Generation truncates for most models, but not for gpt-oss.
         return result
 
     async def render(self, query: Query, model: str, headers: Headers) -> Tokenized:

@@ -6,12 +6,13 @@ from functools import cache, partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.backends.base import Backend
 from gateway.config.schema import BodyEdits
 from gateway.core.batch import map_bounded
 from gateway.core.errors import GatewayError, invalid_request, unsupported
-from gateway.core.tokens import Origin, PromptQuery, Segment, Tokenized
+from gateway.core.tokens import ChatQuery, Origin, PromptQuery, Query, Segment, Tokenized
 from gateway.counting.prompts import Prompt, Prompts, conversation
 from gateway.counting.trust import CountTrust, kind_of
 from gateway.protocols.openai.client import OpenAIChatClient
@@ -183,7 +184,8 @@ class TokenCounter(Struct):
         async def ask(prompt: Prompt) -> Tokenized:
             if isinstance(prompt, list):
                 return Tokenized(count=len(prompt), origin="local", tokens=prompt)
-            result: Tokenized = await getattr(source, detail)(prompt, self.model, self.headers)
+            query = self._as_generated(prompt) if detail == "count" else prompt
+            result: Tokenized = await getattr(source, detail)(query, self.model, self.headers)
             if prompt is batch[0] and source.is_local:
                 self.local_segments = result.segments
             if source.is_local and result.origin == "local":
@@ -196,6 +198,10 @@ class TokenCounter(Struct):
         if len(batch) > (self.max_remote_prompts or len(batch)):
             raise unsupported("The batch has too many prompts to count with a call for each.")
         return await self._within_timeout(map_bounded(ask, batch))
+
+    def _as_generated(self, query: Query) -> Query:
+        ignored = self.backend.render_style.ignored_by_generation if self.backend else ()
+        return replace(query, **dict.fromkeys(ignored)) if ignored and isinstance(query, ChatQuery) else query
 
     async def _within_timeout(self, call: Awaitable[T]) -> T:
         try:

@@ -39,6 +39,7 @@ class LocalSource(TokenSource):
 
     def __init__(self, tokenizer: TextTokenizer) -> None:
         self.tokenizer = tokenizer
+        self.lacks_chat_format = tokenizer.renderer is None
         self.identity = id(tokenizer)
         self.only_estimates_chats = not tokenizer.vocabulary.takes_templates
 

@@ -56,14 +56,12 @@ async def tokenize_chat(request: Request, counter: TokenCounter, detail: Detail)
     result = await counter.of_chat(request, detail)
     if result.origin != "estimate" or counter.source.only_estimates_chats:
         return result
-    if result.tokens is None:
-        if detail == "render":
-            raise unsupported("Only an engine can render these media, and none did.", "messages")
-        return result
-    if counter.source.is_local and not (await counter.info()).get("chat_template"):
+    if counter.source.lacks_chat_format and result.tokens is not None:
         raise unsupported("This model's tokenizer has no chat template. Set `chat_template`.", "messages")
     if request.body.get("chat_template"):
         raise unsupported("Only an engine runs a request's chat_template, and none did.", "chat_template")
+    if result.tokens is None and detail == "render":
+        raise unsupported("Only an engine can render this chat, and none did.", "messages")
     return result
 
 

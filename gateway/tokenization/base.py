@@ -124,7 +124,7 @@ class TextTokenizer:
         else:
             result.segments = encoded
         if isinstance(query, ChatQuery):
-            truncate(result, query, self.style.truncates)
+            truncate(result, query, prompt.may_be_truncated and self.style.truncates)
         return result
 
     def _encode(

@@ -22,6 +22,8 @@ class TokenSource(ABC):
     """It needs no network, so it is cheap enough to ask before every generation."""
     only_estimates_chats = False
     """It never has a chat template (`characters`, `tiktoken:`), so the operator expects estimates."""
+    lacks_chat_format = False
+    """Its ids for a chat are those of a mere transcript."""
     identity: object = None
     """A JSON value. Sources with the same identity give the same answers, and remote ones share a cache."""
     calls = 0

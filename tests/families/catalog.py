@@ -290,7 +290,7 @@ STAND_INS = {
         None,
         _config(
             "PixtralForConditionalGeneration",
-            "pixtral",
+            "llava",
             text_config={**_WINDOW, "model_type": "mistral", "vocab_size": 131072},
             vision_config={
                 "model_type": "pixtral",

@@ -7,7 +7,7 @@ import random
 
 from PIL import Image
 
-CHATS, IMAGE_CHATS = 120, 30
+CHATS, PLAIN_CHATS, IMAGE_CHATS = 120, 60, 30
 _TEXTS = (
     "Hi",
     "What is 12345 + 678?",
@@ -77,6 +77,10 @@ def image_part(url):
 def requests():
     """By name: chats, and then chats with images."""
     chats = {f"generated/{number}": _chat(random.Random(number)) for number in range(CHATS)}
+    chats |= {
+        f"generated-plain/{number}": _plain(_chat(random.Random(-number - 1000)))
+        for number in range(PLAIN_CHATS)
+    }
     return chats | {
         f"generated-image/{number}": _image_chat(random.Random(number)) for number in range(IMAGE_CHATS)
     }
@@ -108,6 +112,22 @@ def _chat(chance):
     for _ in range(chance.choice([0, 0, 1, 1, 2])):
         body |= chance.choice(_OPTIONS)
     return {"messages": messages, **body}
+
+
+def _plain(chat):
+    """Without what Mistral's format refuses, since it would otherwise serve few of the chats."""
+    messages = [
+        each
+        for at, each in enumerate(chat["messages"])
+        if at == 0 or each["role"] not in ("system", "developer")
+    ]
+    messages = [{name: value for name, value in each.items() if "reasoning" not in name} for each in messages]
+    messages = [{**each, "content": None} if "tool_calls" in each else each for each in messages]
+    return {
+        name: value
+        for name, value in chat.items()
+        if name not in ("chat_template_kwargs", "reasoning_effort")
+    } | {"messages": messages}
 
 
 def _content(chance):

@@ -15,14 +15,14 @@ from types import SimpleNamespace
 from tests.families import generated
 from tests.families.catalog import FOLDER, RECORDINGS, digest
 
-ENVIRONMENT = dict(
-    HF_HUB_OFFLINE="1",
-    DO_NOT_TRACK="1",
-    VLLM_NO_USAGE_STATS="1",
-    VLLM_HOST_IP="127.0.0.1",
-    VLLM_TARGET_DEVICE="cpu",
-    CUDA_VISIBLE_DEVICES="",
-)
+ENVIRONMENT = {
+    "HF_HUB_OFFLINE": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_TARGET_DEVICE": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+}
 
 
 async def vllm(folder):

@@ -22,6 +22,7 @@ from tests.support.tokenizers import chat_query, family, hub_folder
 
 HI = {"messages": [user("Größe 12345?")]}
 AUTO = {"tokenizer": "auto"}
+HUB_PATHS = ("/api/models/acme/model", "/api/models/acme/model/revision/main")
 FOUND, NOT_FOUND = "which agrees with the engine", "are left for"
 
 
@@ -129,7 +130,9 @@ async def test_an_engine_that_scales_images_otherwise_keeps_counting_those(gatew
 async def test_a_repository_out_of_reach_leaves_the_engine_counting_with_one_line(
     gateway_process, backend, tmp_path, status, code, env, cause
 ):
-    hub = await backend(lambda exchange: exchange.reply({}, status, headers={"X-Error-Code": code}))
+    hub = await backend(
+        routes=dict.fromkeys(HUB_PATHS, lambda exchange: exchange.reply({}, status, {"X-Error-Code": code}))
+    )
     engine = await backend(routes=FakeEngine("acme/model", load_tokenizer(str(hub_folder()))).routes)
     env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), **env}
     running = await gateway_process(one_backend(engine.url, "vllm", model=AUTO), env=env)
@@ -139,11 +142,11 @@ async def test_a_repository_out_of_reach_leaves_the_engine_counting_with_one_lin
 
 
 async def test_a_hub_that_hangs_delays_no_request_reload_or_exit(gateway_process, backend, tmp_path):
-    hub = await backend(lambda exchange: asyncio.Event().wait())
+    hub = await backend(routes=dict.fromkeys(HUB_PATHS, lambda exchange: exchange.until_closed()))
     engine = await backend(says(), FakeEngine("acme/model", load_tokenizer(str(hub_folder()))).routes)
     config = one_backend(engine.url, "vllm", model=AUTO)
     running = await gateway_process(config, env={"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")})
-    await eventually(lambda: hub.requests)
+    await eventually(lambda: hub.lookups)
     assert (await running.chat()).status == 200
     write_config(
         running.config_path,

@@ -136,14 +136,35 @@ def test_mistrals_vocabularies_decode_stream_and_give_offsets(name):
     assert (len(spans), spans[0], spans[-1]) == (len(offsets.tokens), (0, 0), (len(text) - 2, len(text)))
 
 
+async def test_sglang_generates_without_the_options_that_its_tokenize_route_takes(gateway, engine):
+    running = await gateway(one_backend(engine.url, "sglang", model={"tokenizer": str(family("llama3.1"))}))
+    plain = counted(await running.post("/tokenize", HI))
+    for option in (
+        {"add_generation_prompt": False},
+        {"add_generation_prompt": True, "add_special_tokens": True},
+    ):
+        assert counted(await running.post("/tokenize", {**HI, **option})) != plain
+    for option in ({"add_generation_prompt": False}, {"add_special_tokens": True}):
+        running = await gateway(
+            one_backend(engine.url, "sglang", model={"tokenizer": str(family("llama3.1"))})
+        )
+        assert counted(await running.chat(**HI, **option)) == plain
+
+
 async def test_vllm_is_asked_for_past_reasoning_under_the_name_that_it_reads(gateway, engine):
     await (await gateway(one_backend(engine.url, "vllm"))).post("/tokenize", AGENT)
     assert engine.requests[-1].json["messages"][1]["reasoning"] == "I should call the tool."
 
 
-@pytest.mark.parametrize(("type", "expected"), [("vllm", ("engine", 2)), ("openai", ("estimate", 3))])
-async def test_only_vllm_is_known_to_truncate(gateway, engine, type, expected):
-    running = await gateway(one_backend(engine.url, type))
+@pytest.mark.parametrize(
+    ("type", "tokenizer", "expected"),
+    [("vllm", True, ("local", 2)), ("openai", True, ("estimate", 3)), ("vllm", False, ("estimate", 3))],
+)
+async def test_a_count_is_truncated_only_where_that_is_certain(gateway, engine, type, tokenizer, expected):
+    running = await gateway(
+        one_backend(engine.url, type, model={"tokenizer": str(hub_folder()) if tokenizer else None})
+    )
+    assert counted(await running.post("/tokenize", {**HI, "truncate_prompt_tokens": 99}))[0] != "estimate"
     assert counted(await running.post("/tokenize", {**HI, "truncate_prompt_tokens": 2})) == expected
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from gateway.tokenization.chat import sandbox
+from gateway.tokenization.styles import SGLANG
 from tests.families import generated
 from tests.families.catalog import RECORDINGS, digest
 from tests.support.backend import free_port
@@ -47,7 +48,9 @@ def named_cases(engine, name):
 def generated_cases(engine, name, requests):
     for request, answer in json.loads((RECORDINGS / engine / f"{name}.generated.json").read_bytes()).items():
         count, sha256 = answer.split()
-        yield request, "/tokenize", requests[request], int(count), sha256
+        ignored = SGLANG.ignored_by_generation if engine == "sglang" else ()
+        body = {name: value for name, value in requests[request].items() if name not in ignored}
+        yield request, "/tokenize", body, int(count), sha256
 
 
 @pytest.fixture(scope="module")

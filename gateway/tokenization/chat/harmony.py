@@ -59,7 +59,11 @@ class HarmonyRenderer(Renderer):
             for text in self._message(message, names, index > answered)
         ]
         parts = self._escaper.parts("".join([*texts, "<|start|>assistant"]))
-        return Prompt([Segment(self._opening(instructions, query)), *parts], takes_special_tokens=False)
+        return Prompt(
+            [Segment(self._opening(instructions, query)), *parts],
+            takes_special_tokens=False,
+            may_be_truncated=False,
+        )
 
     def _message(self, message: Json, names: dict[str, str], keeps_reasoning: bool) -> Iterator[str]:
         role, escape = message["role"], self._escaper.escape
@@ -71,7 +75,7 @@ class HarmonyRenderer(Renderer):
         elif role == "tool":
             name = escape(names.get(str(message.get("tool_call_id")), ""))
             yield _entry(
-                f"functions.{name} to=assistant<|channel|>commentary", escape(_joined(message) or "")
+                f"functions.{name}<|channel|>commentary to=assistant", escape(_joined(message) or "")
             )
         elif role == "assistant":
             yield from self._assistant(message, keeps_reasoning)

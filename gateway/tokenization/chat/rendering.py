@@ -32,7 +32,7 @@ def render_chat(
         if query.chat_template_kwargs and not query.extra.get("chat_template"):
             message = "chat_template_kwargs needs a chat template, and this tokenizer has none."
             raise unsupported(message, "chat_template_kwargs")
-        return _as_transcript(query, media)
+        return Prompt([transcript(query)], exact=False, left_out=media)
 
     is_exact = renderer.is_exact and not _brings_own_prompt(query)
     if media and is_exact and engine == "vllm" and renderer.image_processor and _can_be_placed(media, query):
@@ -56,7 +56,7 @@ def render_chat(
 
 
 def _as_transcript(query: ChatQuery, media: list[Json]) -> Prompt:
-    return Prompt([transcript(query)], exact=False, left_out=media)
+    return Prompt([transcript(query)], exact=False, has_ids=False, left_out=media)
 
 
 def _brings_own_prompt(query: ChatQuery) -> bool:

@@ -30,8 +30,9 @@ class Prompt(Struct):
     exact: bool = True
     takes_special_tokens: bool | None = None
     """Whether the tokenizer's own are added, for a format that does not leave it to the request."""
+    may_be_truncated: bool = True
     has_ids: bool = True
-    """False if the number of an image's tokens is a guess."""
+    """False if the parts only stand in for the prompt, or an image's size is a guess."""
     left_out: list[Json] = []
     """The images, sounds and files that the parts lack."""
 

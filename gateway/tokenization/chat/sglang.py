@@ -158,11 +158,12 @@ def take_final_answer(messages: list[Json], query: ChatQuery) -> str:
     """
     final = messages[-1]
     is_answer = final["role"] == "assistant" and isinstance(final["content"], str)
-    if query.continue_final_message:
-        if not is_answer:
-            message = "SGLang can continue only an assistant's message whose content is a string."
-            raise unsupported(message, "continue_final_message")
+    if query.continue_final_message and is_answer:
         return str(messages.pop()["content"])
+    # Generation passes over the option, but a token route is not to ignore what it is asked.
+    if query.continue_final_message and query.add_generation_prompt is not None:
+        message = "SGLang can continue only an assistant's message whose content is a string."
+        raise unsupported(message, "continue_final_message")
     if is_answer and query.add_generation_prompt is None and "reasoning_content" not in final:
         messages[-1] = {"role": "user", "content": final["content"]}
     return ""
