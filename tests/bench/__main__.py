@@ -47,7 +47,7 @@ SCENARIOS = {
     )
 } | fleet.SCENARIOS
 SECONDS_PER_ROUND = 150
-FLEET_SECONDS = 1800
+LONG_SECONDS = 1800
 """A scenario that takes longer is stuck."""
 
 
@@ -125,7 +125,7 @@ async def measure(options: argparse.Namespace) -> int:
         bench.effort = QUICK if options.quick else 1
         seconds = SECONDS_PER_ROUND * (bench.rounds + 1) + bench.soak_seconds * (name == "soak")
         try:
-            async with asyncio.timeout(FLEET_SECONDS if name in fleet.SCENARIOS else seconds):
+            async with asyncio.timeout(LONG_SECONDS if name in (*fleet.SCENARIOS, "tokenize") else seconds):
                 result = done[name] = await scenario(bench)
         except* (Failure, OSError) as errors:
             print(f"{name} FAILED: {errors.exceptions[0]!r}. Logs are in {CACHE / 'run'}\n", file=sys.stderr)

@@ -140,7 +140,8 @@ class Client:
 def _is_right(chat: Chat, body: bytes) -> bool:
     if chat.path == TOKENIZE:
         answer = decode(body)
-        return answer["count"] == len(answer["tokens"]) == chat.tokens
+        # Each family has a vocabulary of its own, so the count is known only roughly.
+        return 0.5 * chat.tokens < answer["count"] == len(answer["tokens"])
     if not chat.events:
         return decode(body)["choices"][0]["message"]["content"] == chat.answer()
     *events, last = [line[5:] for line in body.split(b"\n") if line.startswith(b"data:")]

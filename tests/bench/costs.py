@@ -27,11 +27,22 @@ from tests.bench.proxies import (
     Proxy,
     gateway,
     indexing,
+    tokenizing,
     vllm_render,
     vllm_version,
 )
 from tests.bench.results import CPU, EVENT_CPU, MEMORY, Figures, Result, Target, ratios
+from tests.families.catalog import FOLDER
 
+RENDERED_FAMILIES = (
+    "smollm2",
+    "qwen3",
+    "gpt-oss",
+    "deepseek-v3.2",
+    "deepseek-v4",
+    "deepseek-v4.1",
+    "mistral-nemo",
+)
 SMALL, LARGE = KB, 128 * KB
 RATES = {SMALL: 400, LARGE: 100}
 STREAMS, EVENTS_PER_SECOND = 200, 50
@@ -173,15 +184,19 @@ async def limits(bench: Bench) -> Result:
 
 
 async def tokenize(bench: Bench) -> Result:
-    """/tokenize on a 128 KB chat, against a vLLM render server. Needs --vllm."""
-    vllm = vllm_render(bench.vllm)
+    """/tokenize on a 128 KB chat for each renderer, against vLLM. Needs --vllm."""
 
     async def trial(running: Running) -> dict:
-        return {CPU: await cpu_per_request(running, bench.chats(LARGE, 3, path=TOKENIZE), 4)}
+        return {CPU: await cpu_per_request(running, bench.chats(LARGE, 2, path=TOKENIZE), 4)}
 
-    figures = await bench.compare([COUNTING, vllm], trial)
+    figures, targets = {}, []
+    for name in RENDERED_FAMILIES:
+        ours, vllm = tokenizing(FOLDER / name), vllm_render(bench.vllm, FOLDER / name)
+        pair = await bench.compare([ours, vllm], trial)
+        figures |= {f"{name}: {proxy}": row for proxy, row in pair.items()}
+        targets.append(Target(f"{name}: CPU, times vLLM's", ratios(pair, CPU, ours.name, vllm.name), 0.1))
     method = f"`/tokenize` on new 128 KB chats, 4 at a time, against vLLM {vllm_version(bench.vllm)}."
-    return Result(method, figures, [_times(figures, CPU, COUNTING, vllm, 1 / 20)])
+    return Result(method, figures, targets)
 
 
 async def _chats(bench: Bench, size: int, ours: Proxy, peers, limit: float) -> Result:

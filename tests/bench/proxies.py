@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from tests.bench.chats import CHAT, MODEL, TOKENIZE, TOKENIZER
 from tests.bench.client import KEY
 from tests.bench.process import CACHE, ROOT, free_port
@@ -75,9 +73,19 @@ def indexing(replicas: list[str]) -> tuple[Proxy, Proxy]:
     return Proxy("gateway indexing", command, counts=True), cache_aware
 
 
-def vllm_render(executable: Path) -> Proxy:
+def tokenizing(folder: Path) -> Proxy:
     def command(port: int, backend: str) -> list:
-        folder = Path(hf_hub_download(TOKENIZER, "config.json")).parent
+        config = {
+            "server": {"port": port, "access_log": False},
+            "models": {MODEL: {"tokenizer": str(folder)}},
+        }
+        return [sys.executable, "-m", "gateway", "serve", "--config", write("gateway tokenizing", config)]
+
+    return Proxy("gateway", command, path=TOKENIZE)
+
+
+def vllm_render(executable: Path, folder: Path) -> Proxy:
+    def command(port: int, backend: str) -> list:
         options = f"--served-model-name {MODEL} --max-tokenize-tokens 1000000 --uvicorn-log-level warning"
         return [executable, "launch", "render", folder, *_address(port), *options.split()]
 

@@ -194,7 +194,15 @@ async def test_a_hosted_models_image_follows_its_makers_formula(gateway, engine,
 def test_kimi_has_the_tokens_of_transformers():
     """The figures are from `Kimi_K25ImageProcessor` of transformers 5.25.1."""
     processor = find_processor("kimi_k25", {"size": {"max_height": 512, "max_width": 512}})
-    expected = {}
+    expected = {
+        (1, 1): 1,
+        (29, 57): 6,
+        (640, 480): 414,
+        (1170, 2532): 3822,
+        (1920, 1080): 2691,
+        (4032, 3024): 4144,
+        (9000, 200): 1536,
+    }
     assert {size: approximate_length(processor.expand(Size(*size))) for size in expected} == expected
 
 
