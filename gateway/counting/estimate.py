@@ -9,6 +9,7 @@ from typing import Any
 
 from gateway.protocols.payload import Payload
 from gateway.tokenization.estimate import estimate_media
+from gateway.tokenization.images.estimates import has_formula
 from gateway.tokenization.media import is_image, is_media
 from gateway.wire.json_object import JsonObject
 
@@ -43,7 +44,8 @@ _IDS = re.compile(rb"\[[\s\[]*\d")
 def estimate_body(payload: Payload) -> int:
     """For a relayed request it reads what the backend is sent, and otherwise what the client sent."""
     is_relayed = payload.codec.api is payload.request.api
-    return estimate_request(payload.body if is_relayed else payload.request.body, payload.model)
+    model = payload.model if has_formula(payload.model) else payload.codec.model_family or payload.model
+    return estimate_request(payload.body if is_relayed else payload.request.body, model)
 
 
 def estimate_request(body: JsonObject, model: str = "") -> int:

@@ -41,6 +41,8 @@ class BackendCodec(ABC):
     """The JSON paths of the output token maximum. The first one present in a body applies."""
     usage_per_choice = False
     """The backend reports usage for each choice of a stream, and for one choice of a plain answer."""
+    model_family = ""
+    """What its models are taken to be if their names do not tell, for estimates of images."""
     retry_rewrites: RetryRewrites = ()
     framer: Callable[[], Framer] = SseFramer
 

@@ -68,7 +68,7 @@ async def test_prompts_single_and_batched_go_there_and_back(gateway):
             "invalid_request",
             "continue_final_message",
         ),
-        ("/tokenize", {"messages": IMAGE}, "unsupported", "messages"),
+        ("/v1/chat/completions/render", {"messages": IMAGE}, "unsupported", "messages"),
         ("/tokenize", {"messages": HI, "model": "gpt2"}, "unsupported", "messages"),
         ("/tokenize", {"messages": HI, "chat_template": "{{ 1 }}"}, "unsupported", "chat_template"),
         ("/v1/completions/render", {"prompt": ""}, "invalid_request", "prompt"),

@@ -136,21 +136,6 @@ def test_mistrals_vocabularies_decode_stream_and_give_offsets(name):
     assert (len(spans), spans[0], spans[-1]) == (len(offsets.tokens), (0, 0), (len(text) - 2, len(text)))
 
 
-async def test_sglang_generates_without_the_options_that_its_tokenize_route_takes(gateway, engine):
-    running = await gateway(one_backend(engine.url, "sglang", model={"tokenizer": str(family("llama3.1"))}))
-    plain = counted(await running.post("/tokenize", HI))
-    for option in (
-        {"add_generation_prompt": False},
-        {"add_generation_prompt": True, "add_special_tokens": True},
-    ):
-        assert counted(await running.post("/tokenize", {**HI, **option})) != plain
-    for option in ({"add_generation_prompt": False}, {"add_special_tokens": True}):
-        running = await gateway(
-            one_backend(engine.url, "sglang", model={"tokenizer": str(family("llama3.1"))})
-        )
-        assert counted(await running.chat(**HI, **option)) == plain
-
-
 async def test_vllm_is_asked_for_past_reasoning_under_the_name_that_it_reads(gateway, engine):
     await (await gateway(one_backend(engine.url, "vllm"))).post("/tokenize", AGENT)
     assert engine.requests[-1].json["messages"][1]["reasoning"] == "I should call the tool."

@@ -6,13 +6,13 @@ from datetime import datetime
 import pytest
 
 from gateway.tokenization.chat import sandbox
-from gateway.tokenization.styles import SGLANG
 from tests.families import generated
 from tests.families.catalog import RECORDINGS, digest
 from tests.support.backend import free_port
 from tests.support.tokenizers import family
 
 NAMED = {each["name"]: each for each in json.loads((RECORDINGS / "requests.json").read_bytes())}
+GENERATE = "/v1/chat/completions"
 COUNT_ROUTES = {"messages": "/v1/messages/count_tokens", "responses": "/v1/responses/input_tokens"}
 PAIRS = sorted(
     {
@@ -48,9 +48,9 @@ def named_cases(engine, name):
 def generated_cases(engine, name, requests):
     for request, answer in json.loads((RECORDINGS / engine / f"{name}.generated.json").read_bytes()).items():
         count, sha256 = answer.split()
-        ignored = SGLANG.ignored_by_generation if engine == "sglang" else ()
-        body = {name: value for name, value in requests[request].items() if name not in ignored}
-        yield request, "/tokenize", body, int(count), sha256
+        # SGLang's generation ignores this option, but a token route honours it.
+        is_generated = engine == "sglang" and "add_generation_prompt" in requests[request]
+        yield request, GENERATE if is_generated else "/tokenize", requests[request], int(count), sha256
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ async def faults(running, cases):
     found = {}
     for request, route, body, count, sha256 in cases:
         answer = await running.post(route, {"model": "m", **body})
-        if answer.status != 200:
+        if answer.status != (502 if route == GENERATE else 200):
             found[request] = f"{answer.status}: {answer.error['message']}"
         elif answer.headers["x-gateway-token-source"] != "local":
             found[request] = "not exact"

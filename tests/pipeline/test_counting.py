@@ -257,7 +257,7 @@ async def test_prompts_chats_and_tools_each_have_their_own_verdict(backend, gate
     assert await sources_after(99, HI_TOKENS, HI_TOKENS) == ["estimate", "local", "local"]
     assert await sources_after(2, 99, HI_TOKENS) == ["local", "estimate", "estimate"]
     (target,) = (await running.get("/ui/status")).json["models"][0]["targets"]
-    assert target["tokens"]["distrusted"] == ["chats", "chats with tools"]
+    assert target["tokens"]["distrusted"] == ["chats", "chats with images", "chats with tools"]
 
 
 async def test_completions_do_not_vouch_for_a_wrong_template_on_real_llamacpp(llamacpp, gateway, tmp_path):

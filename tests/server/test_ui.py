@@ -288,5 +288,5 @@ async def test_the_status_follows_traffic_health_and_trust(gateway, backend, vis
     await expect(page.locator("#backends")).to_contain_text("after a 429")
     await expect(page.locator("#traffic")).to_contain_text("2 of 3")
     await expect(page.locator("#models")).to_contain_text("local, not trusted")
-    await expect(page.locator("#models")).to_contain_text("for chats, chats with tools")
+    await expect(page.locator("#models")).to_contain_text("for chats, chats with images, chats with tools")
     await expect(page.locator("#models td[rowspan]")).to_have_text(["4", "0", "4,000", "2,000", "$4.00"])

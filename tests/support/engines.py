@@ -55,6 +55,10 @@ def _running(command, env, url, health_path):
             yield url
         finally:
             process.terminate()
+            try:
+                process.wait(3)
+            except subprocess.TimeoutExpired:
+                process.kill()  # llama.cpp never exits if it is asked for its metrics as it stops.
 
 
 def _answers(url):

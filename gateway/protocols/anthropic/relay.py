@@ -17,6 +17,7 @@ from gateway.wire.frames import Frame, Framer
 
 
 class MessagesRelay(Relay):
+    model_family = "claude"
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
     retry_rewrites = RELAYED

@@ -9,6 +9,7 @@ from gateway.protocols.request import Api
 
 
 class AnthropicTranslator(Translator):
+    model_family = "claude"
     api = Api.MESSAGES
     max_tokens_paths = (("max_tokens",),)
     retry_rewrites = TRANSLATED

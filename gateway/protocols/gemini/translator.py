@@ -22,6 +22,7 @@ def _drop_budget_0(body: JsonObject) -> JsonObject:
 
 
 class GeminiTranslator(Translator):
+    model_family = "gemini"
     max_tokens_paths = (("generationConfig", "maxOutputTokens"),)
     retry_rewrites = (
         RetryRewrite(r"only works in thinking mode|not support setting thinking_budget to 0", _drop_budget_0),

@@ -6,16 +6,17 @@ Hosted models are known by their names, and follow the formulas in their makers'
 import math
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
-from gateway.tokenization.images.header import Size, size_of
+from gateway.tokenization.images.header import Size, is_inline, size_of
 
 LEAST_TOKENS = 3400
 """Families that cut tiles enlarge even a small image, to as many as 13 tiles of 256 tokens."""
 MOST_TOKENS = 16_384
 """Qwen-VL's limit, which is the highest among open models."""
-_UNKNOWN_SIZES = (Size(4096, 4096), Size(2048, 768))
+_USUAL_SIZE = Size(1024, 1024)
+_COSTLY_SIZES = (Size(4096, 4096), Size(2048, 768))
 
 _Formula: TypeAlias = Callable[[Size], int]
 
@@ -58,7 +59,19 @@ _FORMULAS: tuple[tuple[str, _Formula], ...] = (
 )
 
 
+def has_formula(model: str) -> bool:
+    return _formula_for(model) is not _open_model
+
+
 def estimate_image(part: dict[str, Any], model: str) -> int:
     """`detail: low` is passed over, because not every model honours it."""
-    formula = next((each for name, each in _FORMULAS if re.search(name, model, re.IGNORECASE)), _open_model)
-    return formula(size) if (size := size_of(part)) else max(map(formula, _UNKNOWN_SIZES))
+    formula = _formula_for(model)
+    if size := size_of(part):
+        return formula(size)
+    # An image that is in the request and cannot be read will most likely be refused.
+    return formula(_USUAL_SIZE) if is_inline(part) else max(map(formula, _COSTLY_SIZES))
+
+
+@lru_cache(256)
+def _formula_for(model: str) -> _Formula:
+    return next((each for name, each in _FORMULAS if re.search(name, model, re.IGNORECASE)), _open_model)

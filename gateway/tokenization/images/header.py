@@ -23,15 +23,18 @@ def source_of(part: dict[str, Any]) -> str:
     return ""
 
 
+def is_inline(part: dict[str, Any]) -> bool:
+    source = source_of(part)
+    return source.startswith("data:") if "image_url" in part else bool(source)
+
+
 def size_of(part: dict[str, Any]) -> Size | None:
     """Upright, as engines turn it. None for an image by URL, and for one that cannot be read."""
     import imagesize
 
-    start = source_of(part)[:_HEADER_CHARACTERS]
-    if start.startswith("data:"):
-        start = start.partition(";base64,")[2]
-    elif "image_url" in part:
+    if not is_inline(part):
         return None
+    start = source_of(part)[:_HEADER_CHARACTERS].rpartition(";base64,")[2]
     try:
         size = Size(*imagesize.get(io.BytesIO(binascii.a2b_base64(start[: len(start) // 4 * 4]))))
     except ValueError:

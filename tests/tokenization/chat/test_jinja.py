@@ -7,7 +7,6 @@ import random
 import pytest
 
 from gateway.core.errors import GatewayError
-from gateway.tokenization.images.estimates import MOST_TOKENS
 from gateway.tokenization.styles import LLAMACPP, SGLANG, VLLM
 from tests.support.tokenizers import chat_query, hub_tokenizer, with_template
 
@@ -180,7 +179,7 @@ def test_an_image_makes_the_count_an_estimate(style):
     )
     assert (pictured.origin, pictured.count, pictured.tokens) == (
         "estimate",
-        plain.count + MOST_TOKENS,
+        plain.count + 4096,
         None,
     )
 
