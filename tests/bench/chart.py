@@ -22,7 +22,7 @@ _PROXIES = {
 _WORKLOADS = {
     "fleet-conversations": "Conversations",
     "fleet-agents": "Agents",
-    "fleet-two-gateways": "Agents, two routers",
+    "fleet-two-gateways": "Two routers",
     "fleet-documents": "Documents",
 }
 _OURS, _THEIRS, _TEXT = "#2f81f7", "#9aa4af", "#737d88"

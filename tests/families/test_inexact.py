@@ -75,6 +75,7 @@ async def test_a_model_with_a_renderer_of_its_own_is_counted_by_the_engine(
         ("vllm", "qwen3", {**HI, "kv_transfer_params": {"prompt_token_ids": [1]}}),
         ("vllm", "qwen3", {"messages": [user([{"type": "new_kind", "new": "Hi"}])]}),
         ("sglang", "qwen3", {**HI, "input_ids": [1]}),
+        ("sglang", "gpt-oss", AGENT),
         ("sglang", "qwen3", tool({"type": "dict"})),
         ("sglang", "qwen3", tool({"properties": {"a": {"$defs": {"b": {}}, "$ref": "#/$defs/b"}}})),
     ],

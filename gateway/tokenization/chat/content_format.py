@@ -1,4 +1,4 @@
-"""Whether a template wants a message's content as a list of parts, judged by the loops in its source."""
+"""What a template wants of a message, such as its content as a list of parts, judged by its source."""
 
 from jinja2 import nodes
 
@@ -33,6 +33,13 @@ def sglang_passes_parts(template: ChatTemplate) -> bool:
         return True
     loops = sandbox.parse(template.source).find_all(nodes.For)
     return any(_content_owner(loop.iter) in ("message", "msg", "m") for loop in loops)
+
+
+def reads_thinking(template: ChatTemplate) -> bool:
+    """True if it may look for a message's reasoning under the name `thinking`."""
+    tree = sandbox.parse(template.source)
+    attributes = (node.attr for node in tree.find_all(nodes.Getattr))
+    return "thinking" in (*attributes, *(node.value for node in tree.find_all(nodes.Const)))
 
 
 def _aliases(tree: nodes.Template, name: str) -> set[str]:

@@ -8,9 +8,9 @@ import msgspec
 from gateway.core.errors import GatewayError, invalid_request, unsupported
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import request
-from gateway.tokenization.chat.content_format import sglang_passes_parts
+from gateway.tokenization.chat.content_format import reads_thinking, sglang_passes_parts
 from gateway.tokenization.chat.request import Json, Prompt
-from gateway.tokenization.chat.template import ChatTemplates
+from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
 
 _TEXT_FIELDS = {"text": "text", "input_text": "text"}
 _REASONING_PARTS = ("thinking", "reasoning")
@@ -42,10 +42,27 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
         if not tools:
             raise
         # SGLang tries again with bare functions, which some templates expect.
-        text = template.render({**variables, "tools": [tool["function"] for tool in tools]})
+        variables["tools"] = [tool["function"] for tool in tools]
+        text = template.render(variables)
     # Whether a template is given the response format depends on the server's reasoning parser.
     may_print_format = "response_format" in query.extra and "response_format" in template.source
-    return Prompt([text, prefill], exact=is_reproduced(query) and not may_print_format)
+    is_certain = not may_print_format and _is_same_with_thinking(template, variables, text)
+    return Prompt([text, prefill], exact=is_certain and is_reproduced(query))
+
+
+def _is_same_with_thinking(template: ChatTemplate, variables: Json, text: str) -> bool:
+    """transformers 5.25 copies `reasoning_content` to `thinking`, and 5.19 does not. SGLang runs on both."""
+    messages = variables["messages"]
+    if not template.analysis(reads_thinking) or not any("reasoning_content" in each for each in messages):
+        return True
+    copies = [
+        {"thinking": each["reasoning_content"], **each} if "reasoning_content" in each else each
+        for each in messages
+    ]
+    try:
+        return template.render({**variables, "messages": copies}) == text
+    except GatewayError:
+        return False
 
 
 def is_reproduced(query: ChatQuery) -> bool:
