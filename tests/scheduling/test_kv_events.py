@@ -103,7 +103,8 @@ def subscribe(engines, gateway, tokenizer, publisher):
             "replay_port": publisher.replay_port if replays else None,
         }
         running = await gateway(config)
-        await publishing.report(vllm_metrics(running=1))
+        # Two, because one is taken for the gateway's own if the report coincides with a request.
+        await publishing.report(vllm_metrics(running=2))
         await publisher.socket.recv()
         # A request that fails leaves nothing in the index, so asking does not change the answer.
         publishing.fake.handler = other.fake.handler = lambda exchange: exchange.reply({}, 400)
