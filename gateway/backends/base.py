@@ -14,7 +14,7 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.tokenization.source import Headers as Headers
 from gateway.tokenization.source import TokenSource
-from gateway.tokenization.styles import UNKNOWN, RenderStyle
+from gateway.tokenization.styles import UNPROVEN, RenderStyle
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
@@ -37,7 +37,7 @@ class Backend(ABC):
     """Its `gen_ai.provider.name`."""
     codecs: Mapping[Api, BackendCodec]
     """The client APIs that it serves. Backends that encode alike share the same codec objects."""
-    render_style: RenderStyle = UNKNOWN
+    render_style: RenderStyle = UNPROVEN
     tokenizer: TokenSource | None = None
     """The server's own tokenizer, if it can be asked."""
     always_tokenizes = False

@@ -14,7 +14,7 @@ from gateway.protocols.openai.hosted import HOSTED_CODECS
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.relay import ResponsesRelay
-from gateway.tokenization.styles import UNKNOWN
+from gateway.tokenization.styles import UNPROVEN
 from gateway.wire.http import HttpClient
 
 _COMPATIBLE_CODECS = ENGINE_CODECS | {Api.RESPONSES: ResponsesRelay()}
@@ -34,7 +34,7 @@ class OpenAI(OpenAICompatible):
         self.api_path = self.client.base_path or "/v1"
         self.health_path = f"{self.api_path}/models"
         if f".{self.client.server.host}".endswith(".api.openai.com"):
-            self.codecs, self.render_style = OPENAI_CODECS, UNKNOWN
+            self.codecs, self.render_style = OPENAI_CODECS, UNPROVEN
         else:
             self.codecs = _COMPATIBLE_CODECS
             # vLLM always keeps special tokens, but servers that copy its routes drop them by default.

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from gateway.backends.base import ModelInfo
 from gateway.backends.detect import detect
 from gateway.backends.registry import create_backend
-from gateway.config.defaults import flag_tokenizer
+from gateway.config.defaults import default_tokenizer
 from gateway.config.loading import build_config, load_config
 from gateway.config.schema import Config
 from gateway.core.errors import GatewayError, SetupError
@@ -74,7 +74,8 @@ class BackendFlags(ConfigSource):
         if self._path is not None:
             return load_config(self._path, flags, backends, served)
         targets = {
-            name: {"backend": name, "tokenizer": flag_tokenizer(it["type"])} for name, it in backends.items()
+            name: {"backend": name, "tokenizer": default_tokenizer(it["type"])}
+            for name, it in backends.items()
         }
         models = {name: {"targets": [targets[each] for each in it]} for name, it in served.items()}
         data = {"backends": backends, "models": models}

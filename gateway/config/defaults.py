@@ -69,7 +69,7 @@ def with_targets(config: Config, served: Mapping[str, list[str]]) -> Config:
             TargetSettings(
                 backend=it,
                 priority=first,
-                tokenizer=None if model.tokenizer else flag_tokenizer(config.backends[it].type),
+                tokenizer=None if model.tokenizer else default_tokenizer(config.backends[it].type),
             )
             for it in backends
             if it not in known and it in config.backends
@@ -78,7 +78,7 @@ def with_targets(config: Config, served: Mapping[str, list[str]]) -> Config:
     return config.model_copy(update={"models": models, "default_model": _default_model(config)})
 
 
-def flag_tokenizer(backend_type: str) -> str | None:
+def default_tokenizer(backend_type: str) -> str | None:
     """The `tokenizer` of a target that `--backend` adds."""
     return AUTO if backend_type in ("vllm", "sglang", "llamacpp") else None
 

@@ -63,6 +63,8 @@ class ChatQuery(Struct, kw_only=True):
     `documents`, `response_format`, `chat_template`."""
     size: int = 0
     """The bytes of the request, as a measure of what work on it costs."""
+    is_stand_in: bool = False
+    """The engine gets this conversation in another API and makes its own chat of it, which may differ."""
 
 
 Query: TypeAlias = PromptQuery | ChatQuery

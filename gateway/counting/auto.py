@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from os.path import exists, isabs
 from pathlib import Path
@@ -16,6 +16,7 @@ from gateway.core.errors import GatewayError, SetupError
 from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.counting.local import LocalSource
 from gateway.counting.probes import IMAGE_PROBE, describe_difference, probes
+from gateway.counting.trust import PromptKind, kind_of
 from gateway.protocols.openai.queries import chat_query
 from gateway.tokenization.loading import load_tokenizer
 from gateway.tokenization.source import TokenSource
@@ -24,7 +25,8 @@ from gateway.wire.json_object import JsonObject
 T = TypeVar("T")
 
 TIMEOUT = 30.0
-"""For each call to the engine."""
+"""Seconds that each call to the engine may take."""
+_DOWN_STATUSES = (502, 503, 504)
 _TEXT = PromptQuery(prompt="Größe 1234567?\n\n123  def f(x): return x['a'] # DON'T cafe\u0301 你好，世界 🙂 ")
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*?)(?:-gguf)?(?::[\w.-]+)?", re.IGNORECASE)
 """A repository of GGUF files has no tokenizer.json, but is usually named after one that has."""
@@ -36,7 +38,16 @@ class Learned:
     name: str
     """The repository or path that it was loaded from."""
     source: LocalSource
+    unproven: set[PromptKind]
+    """The kinds of chats that could not be compared, because one side did not count them."""
     images_differ: bool
+
+
+@dataclass(slots=True)
+class Comparison:
+    agreed: set[PromptKind] = field(default_factory=set)
+    difference: str | None = None
+    """The first one that was found."""
 
 
 async def learn(backend: Backend, model: str, chat_template: Path | None) -> Learned:
@@ -62,10 +73,11 @@ async def learn(backend: Backend, model: str, chat_template: Path | None) -> Lea
             except SetupError as error:
                 failures.append(f"{error}.")
                 continue
-            if (difference := await find_difference(source, engine, model)) is None:
-                image = chat_query(JsonObject(probes()[IMAGE_PROBE]))
-                return Learned(name, source, await _compare(source, engine, image, model) is not None)
-            failures.append(f"The tokenizer {name!r} is not the engine's: {difference}")
+            if (texts := await compare_texts(source, engine, model)).difference is None:
+                image = await _compare(source, engine, model, {IMAGE_PROBE: _chats()[IMAGE_PROBE]})
+                unproven = set(map(kind_of, _chats().values())) - texts.agreed - image.agreed
+                return Learned(name, source, unproven, image.difference is not None)
+            failures.append(f"The tokenizer {name!r} is not the engine's: {texts.difference}")
     named = ", ".join(repr(origin[:200]) for origin in origins) or "no model"
     raise SetupError(
         failures[0]
@@ -74,32 +86,38 @@ async def learn(backend: Backend, model: str, chat_template: Path | None) -> Lea
     )
 
 
-async def find_difference(source: TokenSource, engine: TokenSource, model: str) -> str | None:
-    """On a text and on the probes without images."""
-    chats = {label: chat_query(JsonObject(body)) for label, body in probes().items() if label != IMAGE_PROBE}
-    queries: dict[str, Query] = {"a text": _TEXT, **chats}
-    for label, query in queries.items():
-        if difference := await _compare(source, engine, query, model):
-            return f"for {label}, {difference}"
-    return None
+async def compare_texts(source: TokenSource, engine: TokenSource, model: str) -> Comparison:
+    """Compare the two on a text, and on every probe but the image."""
+    chats = {label: chat for label, chat in _chats().items() if label != IMAGE_PROBE}
+    return await _compare(source, engine, model, {"a text": _TEXT, **chats})
 
 
-async def _compare(source: TokenSource, engine: TokenSource, query: Query, model: str) -> str | None:
+def _chats() -> dict[str, Query]:
+    return {label: chat_query(JsonObject(body)) for label, body in probes().items()}
+
+
+async def _compare(
+    source: TokenSource, engine: TokenSource, model: str, queries: dict[str, Query]
+) -> Comparison:
     """What the gateway does not count exactly is no difference, since the engine will be asked for that."""
-    if (ours := await _ask(source, query, model)) is None or (
-        theirs := await _ask(engine, query, model)
-    ) is None:
-        return None
-    return await describe_difference(ours, theirs, lambda tokens: source.detokenize(tokens, False, model, {}))
+    found = Comparison()
+    decode = partial(source.detokenize, skip_special_tokens=False, model=model, headers={})
+    for label, query in queries.items():
+        if (ours := await _ask(source, query, model)) and (theirs := await _ask(engine, query, model)):
+            if difference := await describe_difference(ours, theirs, decode):
+                found.difference = f"for {label}, {difference}"
+                break
+            found.agreed.add(kind_of(query))
+    return found
 
 
 async def _ask(source: TokenSource, query: Query, model: str) -> Tokenized | None:
-    """None if it refuses, or only estimates."""
+    """None if it only estimates, refuses the query or fails on it."""
     try:
         async with asyncio.timeout(TIMEOUT):
             result = await source.tokenize(query, model, {})
     except GatewayError as error:
-        if error.status != 400:
+        if error.status in _DOWN_STATUSES or 400 < error.status < 500:
             raise
         return None
     return None if result.origin == "estimate" else result

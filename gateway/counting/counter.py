@@ -188,6 +188,8 @@ class TokenCounter(Struct):
             result: Tokenized = await getattr(source, detail)(query, self.model, self.headers)
             if prompt is batch[0] and source.is_local:
                 self.local_segments = result.segments
+            if isinstance(prompt, ChatQuery) and prompt.is_stand_in:
+                return replace(result, origin="estimate")
             if source.is_local and result.origin == "local":
                 self.local_count, result.origin = result.count, self.local_origin(prompt)
             return result

@@ -4,6 +4,7 @@ import base64
 import struct
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +14,7 @@ from gateway.core.tokens import Tokenized
 IMAGE_PROBE = "an image"
 
 
+@cache
 def _black_png(width: int, height: int) -> str:
     """As a data URL."""
     header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
@@ -37,7 +39,7 @@ def probes() -> dict[str, dict[str, Any]]:
         "function": {"name": "weather", "arguments": '{"city": "Oslo"}'},
     }
     # It is large enough to show a limit on pixels that the engine was started with.
-    image = {"type": "image_url", "image_url": {"url": _black_png(1920, 1080)}}
+    image = {"type": "image_url", "image_url": {"url": _black_png(4032, 3024)}}
     return {
         "one turn": {"messages": [_user("Hello")]},
         "a history": {

@@ -43,4 +43,5 @@ def conversation(request: Request, payload: Payload | None) -> ChatQuery:
         body = request.body if request.api is Api.CHAT else _AS_OPENAI_CHAT.encode(request, "")
     query = chat_query(body)
     query.size = request.body.size
+    query.is_stand_in = payload is not None and payload.codec.api is Api.RESPONSES
     return query

@@ -42,12 +42,18 @@ class CountTrust:
         """The kinds whose local counts are only estimates."""
         self._description = description
         self._disagreeing = frozenset[PromptKind]()
+        self._images_differ = False
         self._matches: dict[PromptKind, deque[bool]] = defaultdict(lambda: deque(maxlen=HISTORY))
 
     def distrust(self, kind: PromptKind) -> None:
         """Until its counts have matched the backend's a few times."""
         self._matches[kind].extend([False] * THRESHOLD)
         self._set_disagreeing(self._disagreeing | {kind})
+
+    def set_images_differ(self, differ: bool) -> None:
+        """The engine shrinks large images. Small ones still match, so matches do not bring trust back."""
+        self._images_differ = differ
+        self._set_disagreeing(self._disagreeing)
 
     def record(self, kind: PromptKind, counted: int, reported: int) -> None:
         is_match, was_disagreeing = counted == reported, kind in self._disagreeing
@@ -72,6 +78,8 @@ class CountTrust:
         self._disagreeing = self.distrusted = kinds
         if "chats" in kinds:
             self.distrusted |= {"chats with tools", "chats with images"}
+        if self._images_differ:
+            self.distrusted |= {"chats with images"}
 
 
 def _disagrees(matches: deque[bool]) -> bool:

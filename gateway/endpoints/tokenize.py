@@ -52,7 +52,7 @@ class Tokenize(TokenEndpoint[Texts | Request]):
 
 
 async def tokenize_chat(request: Request, counter: TokenCounter, detail: Detail) -> Tokenized:
-    """These routes promise the engine's ids, so those of a mere transcript are refused."""
+    """The ids of a mere transcript are refused. With media whose ids are unknown, there is only a count."""
     result = await counter.of_chat(request, detail)
     if result.origin != "estimate" or counter.source.only_estimates_chats:
         return result

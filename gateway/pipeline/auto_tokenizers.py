@@ -74,16 +74,18 @@ class _Learner:
             await asyncio.sleep(pause)
 
     async def _update(self) -> None:
-        from gateway.counting.auto import find_difference, learn
+        from gateway.counting.auto import compare_texts, learn
 
         if self._learned is not None and (engine := self._backend.tokenizer) is not None:
-            if await find_difference(self._learned.source, engine, self._model) is None:
+            if (await compare_texts(self._learned.source, engine, self._model)).difference is None:
                 return
             self._learned = None
             self.serve(self._targets)
         self._learned, self._failure = await learn(self._backend, self._model, self._chat_template), None
         self.serve(self._targets)
         message = "The gateway counts the tokens of %s on %s with %s, which agrees with the engine."
+        if "chats" in self._learned.unproven:
+            message += " No chat could be compared, so chats are estimates until they match its usage."
         logger.info(message, self._model, self._backend.name, self._learned.name)
 
     def _fail(self, reason: str) -> float:
@@ -103,5 +105,6 @@ def adopt(target: Target, learned: Learned | None) -> None:
         target.use_tokenizer(None, None)
         return
     target.use_tokenizer(learned.source, learned.name)
-    if learned.images_differ:
-        target.sources.trust.distrust("chats with images")
+    target.sources.trust.set_images_differ(learned.images_differ)
+    for kind in learned.unproven:
+        target.sources.trust.distrust(kind)

@@ -152,11 +152,24 @@ class Preparer:
             results = await counter.count(prompts, "count", needs_exact if counts_locally else None)
             self._was_costly |= len(results) > 1
             count = await self._total(results, prompts, payload, counter)
+            if count.checkable_as == "chats with images" and window and count.longest >= window:
+                count = await self._confirmed(count, prompts, counter)
             count.segments = counter.local_segments
         except GatewayError:
             count = None
         self._counts[key] = count
         return count
+
+    async def _confirmed(self, count: PromptCount, prompts: Prompts, counter: TokenCounter) -> PromptCount:
+        """An engine may run with a limit on pixels, which a request refused here would never show."""
+        try:
+            (result,) = await counter.ask_backend(prompts, "count")
+        except GatewayError:
+            return count
+        if result.count == count.total:
+            return count
+        counter.sources.trust.set_images_differ(True)
+        return PromptCount(result.count, result.origin, result.count)
 
     async def _total(
         self, results: list[Tokenized], prompts: Prompts, payload: Payload, counter: TokenCounter

@@ -162,7 +162,7 @@ class _ModelBuilder:
             except SetupError as error:
                 raise SetupError(f"The tokenizer of the model {model!r}: {error}") from None
         trust = CountTrust(f"the model {model!r}{where}")
-        if style.is_guess and tokenizer is not None and tokenizer.is_local:
+        if style.must_earn_trust and tokenizer is not None and tokenizer.is_local:
             trust.distrust("chats")
             trust.distrust("chats with tools")
             trust.distrust("chats with images")

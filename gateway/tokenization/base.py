@@ -9,7 +9,7 @@ from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery, PromptQuery, Query, Segment, Tokenized
 from gateway.tokenization import segments, slices
 from gateway.tokenization.chat.rendering import render_chat
-from gateway.tokenization.chat.request import LiteralText, Part, Prompt, Renderer
+from gateway.tokenization.chat.request import LiteralText, Part, RenderedChat, Renderer
 from gateway.tokenization.estimate import estimate_media
 from gateway.tokenization.ids import not_in_vocabulary
 from gateway.tokenization.offsets import Offsets
@@ -100,7 +100,7 @@ class TextTokenizer:
 
     def _tokenize(self, query: Query, model: str, with_ids: bool) -> Tokenized:
         if isinstance(query, PromptQuery):
-            prompt, special, salt = Prompt([query.prompt]), True, None
+            prompt, special, salt = RenderedChat([query.prompt]), True, None
         else:
             prompt = render_chat(query, self.renderer, self.vocabulary, self.style.engine)
             special, salt = self.style.chat_special_tokens, str(query.extra.get("cache_salt"))

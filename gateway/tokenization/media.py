@@ -55,7 +55,7 @@ def is_media(part: object) -> bool:
 
 
 def is_image(part: dict[str, Any]) -> bool:
-    """Of a part that is media."""
+    """`part` is known to be media."""
     return "image" in (part.get("type") or "") or "image_url" in part
 
 

@@ -16,7 +16,7 @@ class RenderStyle:
     """Whether it honours `truncate_prompt_tokens`. None if that is unknown."""
     ignored_by_generation: tuple[str, ...] = ()
     """The options of a chat that only its token routes honour."""
-    is_guess: bool = False
+    must_earn_trust: bool = False
     """The backend renders chats in a way of its own, so a local count has to prove itself first."""
 
 
@@ -29,4 +29,4 @@ LLAMACPP = RenderStyle(
 )
 COMPATIBLE = RenderStyle("vllm")
 """For a server of OpenAI's API, which most often is vLLM or copies it."""
-UNKNOWN = RenderStyle("vllm", is_guess=True)
+UNPROVEN = RenderStyle("vllm", must_earn_trust=True)

@@ -108,6 +108,31 @@ async def test_it_waits_for_the_engine_and_follows_a_change_of_model(gateway, ba
     ).tokens
 
 
+@pytest.mark.parametrize(
+    ("marker", "status", "sources"),
+    [(b'"messages"', 400, ["estimate", "estimate"]), (b'"tools"', 500, ["local", "estimate"])],
+)
+async def test_what_could_not_be_compared_is_not_yet_exact(gateway, backend, caplog, marker, status, sources):
+    caplog.set_level("INFO")
+    engine = FakeEngine(hub_folder(), load_tokenizer(str(hub_folder())))
+    plain = engine.routes["/tokenize"]
+    engine.routes["/tokenize"] = lambda exchange: (
+        exchange.reply({}, status) if marker in exchange.body else plain(exchange)
+    )
+    running = await gateway(one_backend((await backend(says(), engine.routes)).url, "vllm", model=AUTO))
+    await eventually(lambda: FOUND in caplog.text)
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    assert [counted(await running.chat(**more))[0] for more in ({}, {"tools": tools})] == sources
+    assert ("No chat could be compared" in caplog.text) == (status == 400)
+
+
+async def test_every_worker_learns_it(gateway_process, backend):
+    engine = await backend(routes=FakeEngine(hub_folder(), load_tokenizer(str(hub_folder()))).routes)
+    running = await gateway_process({**one_backend(engine.url, "vllm", model=AUTO), "server": {"workers": 2}})
+    await eventually(lambda: running.log.read_text().count(FOUND) == 2)
+    assert counted(await running.post("/tokenize", HI))[0] == "local"
+
+
 async def test_an_engine_that_scales_images_otherwise_keeps_counting_those(gateway, backend):
     engine = FakeEngine(family("qwen3-vl"), load_tokenizer(str(family("qwen3-vl"))))
     plain = engine.routes["/tokenize"]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 import subprocess
 
 import gguf
@@ -146,6 +147,19 @@ def test_a_truncated_file_is_named_as_such(model_file, tmp_path, size):
         (tmp_path / "cut.gguf").write_bytes(whole.read(size))
     with pytest.raises(SetupError, match="truncated or damaged"):
         load_tokenizer(str(tmp_path / "cut.gguf"))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [struct.pack("<Q", 2**40), struct.pack("<QQ1sIIQ", 1, 1, b"a", 9, 6, 2**22)],
+    ids=["entries", "values"],
+)
+def test_an_impossible_count_is_refused_before_anything_is_read(tmp_path, start):
+    with (tmp_path / "huge.gguf").open("wb") as file:
+        file.write(b"GGUF" + struct.pack("<IQ", 3, 0) + start)
+        file.truncate(2**27)
+    with pytest.raises(SetupError, match="truncated or damaged"):
+        load_tokenizer(file.name)
 
 
 @pytest.mark.parametrize(("model", "pre"), [("gpt2", "brand-new"), ("t5", None)])

@@ -1,11 +1,13 @@
 """Images that cannot be counted exactly, and what an exact count of one changes."""
 
 import base64
+import io
 import struct
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from gateway.tokenization.images.header import MAX_PIXELS, Size, size_of
 from gateway.tokenization.images.processors import approximate_length, find_processor
@@ -27,6 +29,18 @@ def declaring(width, height):
     """A PNG's header alone."""
     header = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + b"\x08\0\0\0\0"
     return f"data:image/png;base64,{base64.b64encode(header).decode()}"
+
+
+def data_url(content):
+    return f"data:image/png;base64,{base64.b64encode(content).decode()}"
+
+
+def box(kind, content):
+    return struct.pack(">I", len(content) + 8) + kind + content
+
+
+EXTENTS = bytes(6) + struct.pack(">H", 600) + struct.pack(">HHH", 1, 0, 65535) * 600
+COSTLY_AVIF = box(b"ftyp", b"avif" + bytes(4) + b"avif") + box(b"meta", bytes(4) + box(b"iloc", EXTENTS))
 
 
 def counted(answer):
@@ -85,8 +99,10 @@ async def test_a_photo_goes_to_a_window_that_holds_it_from_every_client_api(gate
         declaring(2**31, 2**31),
         declaring(MAX_PIXELS, 2),
         "file:///etc/hostname",
+        data_url(COSTLY_AVIF),
+        data_url(b'<?xml version="1.0"?><svg width="0.001" height="0.001"></svg>'),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 async def test_an_image_that_cannot_be_read_is_an_estimate_that_errs_high(serve, url):
     running = await serve("qwen3-vl", context_window=8192)
@@ -136,6 +152,24 @@ async def test_wrong_counts_of_images_leave_other_chats_trusted(serve):
         "estimate"
     ]
     assert counted(await running.chat())[0] == "local"
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP"])
+@pytest.mark.parametrize(("name", "source"), [("pixtral", "estimate"), ("qwen3-vl", "local")])
+async def test_an_unread_orientation_is_an_estimate_where_it_matters(serve, format, name, source):
+    (exif := Image.Exif())[0x0112] = 6
+    Image.new("RGB", (1000, 300)).save(content := io.BytesIO(), format, exif=exif)
+    assert counted(await (await serve(name)).chat(messages=about(data_url(content.getvalue()))))[0] == source
+
+
+async def test_a_photo_is_served_by_an_engine_with_a_limit_on_pixels(serve, engine):
+    engine.routes["/tokenize"] = lambda exchange: exchange.reply({"count": 986, "tokens": [1] * 986})
+    running, small = await serve("qwen3-vl", context_window=8192), about(declaring(64, 64))
+    assert counted(await running.chat(messages=about(PHOTO))) == ("engine", 986)
+    engine.handler = lambda exchange: exchange.reply(completion("A wall", usage(78, 1)))
+    for _ in range(8):
+        assert counted(await running.chat(messages=small)) == ("estimate", 78)
+    assert counted(await running.chat(messages=about(PHOTO))) == ("engine", 986)
 
 
 async def test_the_render_route_asks_the_engine_for_an_images_features(serve, engine):

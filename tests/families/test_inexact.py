@@ -76,6 +76,10 @@ async def test_a_model_with_a_renderer_of_its_own_is_counted_by_the_engine(
         ("vllm", "qwen3", {"messages": [user([{"type": "new_kind", "new": "Hi"}])]}),
         ("sglang", "qwen3", {**HI, "input_ids": [1]}),
         ("sglang", "gpt-oss", AGENT),
+        *(
+            ("vllm", "gpt-oss", {"messages": [{"role": "system", "content": run * 200_000}, user("Hi")]})
+            for run in ("a", " ", " \n")
+        ),
         ("sglang", "qwen3", tool({"type": "dict"})),
         ("sglang", "qwen3", tool({"properties": {"a": {"$defs": {"b": {}}, "$ref": "#/$defs/b"}}})),
     ],
@@ -84,6 +88,14 @@ async def test_a_field_that_is_not_reproduced_is_counted_by_the_engine(gateway, 
     running = await gateway(one_backend(engine.url, type, model={"tokenizer": str(family(name))}))
     assert counted(await running.post("/tokenize", body)) == ("engine", 3)
     assert (await running.chat(**body)).headers.get("x-gateway-token-source") != "local"
+
+
+async def test_a_relayed_response_is_an_estimate(gateway, engine):
+    """The engine makes its own chat of it."""
+    engine.routes["/v1/responses/input_tokens"] = lambda exchange: exchange.reply({}, 404)
+    running = await gateway(one_backend(engine.url, "openai", model={"tokenizer": str(family("qwen3"))}))
+    for path in ("/v1/responses", "/v1/responses/input_tokens"):
+        assert counted(await running.post(path, {"model": "m", "input": "Hi"}))[0] == "estimate"
 
 
 async def test_a_chat_template_setting_means_that_the_engine_runs_with_jinja(tmp_path):

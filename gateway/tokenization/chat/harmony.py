@@ -4,6 +4,7 @@ The Harmony library writes the opening, with its tools as TypeScript. The other 
 because vLLM departs from the library in a call's header, and because the library encodes ten times slower.
 """
 
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +18,7 @@ from gateway.core.tokens import ChatQuery, Segment
 from gateway.tokenization import budget
 from gateway.tokenization.chat import request, sandbox, vllm
 from gateway.tokenization.chat.escaping import BREAK, Escaper
-from gateway.tokenization.chat.request import Json, NotReproducedError, Prompt, Renderer
+from gateway.tokenization.chat.request import Json, NotReproducedError, RenderedChat, Renderer
 from gateway.tokenization.huggingface import HuggingFaceVocabulary
 from gateway.tokenization.vocabulary import IdArray, check_unicode
 
@@ -25,6 +26,9 @@ _MAX_CACHED_TOKENS = 2**21
 _QUICK_OPENING_BYTES = 2**14
 _MAX_OPENING_BYTES = 2**19
 """The library's regex engine runs out of stack on a word of a million characters."""
+_RUNS = (re.compile(r'(?:\\.|[^ "\\])++'), re.compile(r"(?:\s|\\[nrtfu])++"))
+"""In JSON: characters with no space between them, and white space."""
+_MAX_RUN = 8000
 _INSTRUCTING_ROLES = ("system", "developer")
 
 
@@ -43,7 +47,7 @@ class HarmonyRenderer(Renderer):
         self._openings = LRUCache[int, IdArray](_MAX_CACHED_TOKENS, lambda ids: max(len(ids), 1024))
         self._lock = threading.Lock()
 
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         request.require_messages(query)
         request.require_generation_prompt_off(query)
         messages, instructions = query.messages, None
@@ -59,7 +63,7 @@ class HarmonyRenderer(Renderer):
             for text in self._message(message, names, index > answered)
         ]
         parts = self._escaper.parts("".join([*texts, "<|start|>assistant"]))
-        return Prompt(
+        return RenderedChat(
             [Segment(self._opening(instructions, query)), *parts],
             takes_special_tokens=False,
             may_be_truncated=False,
@@ -122,6 +126,8 @@ class HarmonyRenderer(Renderer):
                 raise NotReproducedError
             if len(encoded) > _QUICK_OPENING_BYTES:
                 budget.leave_event_loop()
+            if _has_long_runs(encoded.decode()):
+                raise NotReproducedError
             ids = IdArray("I", self._render_opening(*inputs))
             with self._lock:
                 self._openings[key] = ids
@@ -145,6 +151,11 @@ class HarmonyRenderer(Renderer):
             return list(self._library.render_conversation(harmony.Conversation.from_messages(messages)))
         except (harmony.HarmonyError, ValueError, RecursionError) as error:
             raise invalid_request(f"Harmony refused this request: {str(error)[:500]}", "tools") from None
+
+
+def _has_long_runs(text: str) -> bool:
+    """The library's time grows with the square of a run's length, and no other thread runs meanwhile."""
+    return sum(len(run) ** 2 for pattern in _RUNS for run in pattern.findall(text)) > _MAX_RUN**2
 
 
 def _entry(header: str, text: str, end: str = "<|end|>") -> str:

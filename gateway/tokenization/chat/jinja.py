@@ -2,7 +2,7 @@
 
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import llamacpp, sglang, vllm
-from gateway.tokenization.chat.request import Prompt, Renderer
+from gateway.tokenization.chat.request import RenderedChat, Renderer
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
 from gateway.tokenization.huggingface import HuggingFaceVocabulary
 from gateway.tokenization.images.processors import find_processor
@@ -27,5 +27,5 @@ class JinjaRenderer(Renderer):
         self._templates = ChatTemplates(default, tool_use)
         self._render = _ENGINES[engine]
 
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         return self._render(self._templates, query)

@@ -9,13 +9,13 @@ from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import request
 from gateway.tokenization.chat.llamacpp_capabilities import Capabilities, probe
-from gateway.tokenization.chat.request import Json, Prompt
+from gateway.tokenization.chat.request import Json, RenderedChat
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
 
 _TEXT_FIELDS = {"text": "text"}
 
 
-def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
+def render(templates: ChatTemplates, query: ChatQuery) -> RenderedChat:
     request.require_generation_prompt_off(query)
     template = templates.tool_use if query.tools else templates.default
     caps = template.analysis(probe)
@@ -37,7 +37,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
         text = template.render({**variables, "add_generation_prompt": True})
     if template.tokenizer_adds_bos:
         text = text.removeprefix(template.named_tokens["bos_token"])
-    return Prompt([text], exact=_is_exact(caps, given, final))
+    return RenderedChat([text], exact=_is_exact(caps, given, final))
 
 
 def _render_continuing(template: ChatTemplate, variables: Json, final: Json) -> str:

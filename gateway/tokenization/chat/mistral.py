@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import msgspec
 import numpy
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.image import ImageEncoding
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery, Segment
+from gateway.tokenization import budget
 from gateway.tokenization.chat import request, sglang, vllm
-from gateway.tokenization.chat.request import Json, NotReproducedError, Part, Prompt, Renderer
+from gateway.tokenization.chat.request import Json, NotReproducedError, Part, RenderedChat, Renderer
 from gateway.tokenization.images.processors import TekkenPixtral
 from gateway.tokenization.mistral import MistralVocabulary
 from gateway.tokenization.styles import Engine
@@ -18,6 +20,8 @@ from gateway.tokenization.vocabulary import IdArray, Vocabulary
 _ID_LENGTH = 9
 _MAX_BYTES = 2**22
 """The library takes seconds and much memory for a larger chat, which no window of Mistral's holds."""
+_QUICK_SCHEMA_BYTES = 1024
+"""The library validates every schema, which can take 10 ms for each kilobyte."""
 _IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 
@@ -44,13 +48,15 @@ class MistralRenderer(Renderer):
             )
         self._takes_settings = getattr(instruct.tokenizer, "model_settings_builder", None) is not None
 
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         request.require_messages(query)
         if query.size > _MAX_BYTES:
             raise NotReproducedError
+        if len(msgspec.json.encode([query.tools, query.extra.get("response_format")])) > _QUICK_SCHEMA_BYTES:
+            budget.leave_event_loop()
         return self._render_as_vllm(query) if self._engine == "vllm" else self._render_as_sglang(query)
 
-    def _render_as_vllm(self, query: ChatQuery) -> Prompt:
+    def _render_as_vllm(self, query: ChatQuery) -> RenderedChat:
         request.require_generation_prompt_off(query)
         parts = self._encode(
             list(map(_vllm_message, query.messages)),
@@ -59,9 +65,9 @@ class MistralRenderer(Renderer):
             continue_final_message=bool(query.continue_final_message),
             reasoning_effort=query.extra.get("reasoning_effort"),
         )
-        return Prompt(parts, takes_special_tokens=False)
+        return RenderedChat(parts, takes_special_tokens=False)
 
-    def _render_as_sglang(self, query: ChatQuery) -> Prompt:
+    def _render_as_sglang(self, query: ChatQuery) -> RenderedChat:
         messages = [sglang.shape_message(message, as_parts=True) for message in query.messages]
         prefill = sglang.take_final_answer(messages, query)
         messages = [message for message in messages if not _is_empty_answer(message)]
@@ -69,7 +75,7 @@ class MistralRenderer(Renderer):
         parts = self._encode(messages, tools or [], query, reasoning_effort=effort)
         # SGLang gives a model with an effort setting a default of its own.
         is_exact = sglang.is_reproduced(query) and not (self._takes_settings and effort is None)
-        return Prompt([*parts, prefill], exact=is_exact, takes_special_tokens=False)
+        return RenderedChat([*parts, prefill], exact=is_exact, takes_special_tokens=False)
 
     def _encode(
         self, messages: list[Json], tools: list[Json], query: ChatQuery, **options: Any

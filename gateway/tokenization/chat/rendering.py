@@ -8,7 +8,7 @@ from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization import budget
 from gateway.tokenization.chat import request
-from gateway.tokenization.chat.request import Json, NotReproducedError, Prompt, Renderer
+from gateway.tokenization.chat.request import Json, NotReproducedError, RenderedChat, Renderer
 from gateway.tokenization.estimate import transcript
 from gateway.tokenization.images.placing import place_images
 from gateway.tokenization.media import is_plain_image, media_parts, with_placeholders, without_media
@@ -23,7 +23,7 @@ _IMAGE_OPTIONS = ("mm_processor_kwargs", "media_io_kwargs")
 
 def render_chat(
     query: ChatQuery, renderer: Renderer | None, vocabulary: Vocabulary, engine: Engine
-) -> Prompt:
+) -> RenderedChat:
     request.check_chat(query)
     if len(media := media_parts(query.messages)) > _QUICK_MEDIA:
         budget.leave_event_loop()
@@ -32,7 +32,7 @@ def render_chat(
         if query.chat_template_kwargs and not query.extra.get("chat_template"):
             message = "chat_template_kwargs needs a chat template, and this tokenizer has none."
             raise unsupported(message, "chat_template_kwargs")
-        return Prompt([transcript(query)], exact=False, left_out=media)
+        return RenderedChat([transcript(query)], exact=False, left_out=media)
 
     is_exact = renderer.is_exact and not _brings_own_prompt(query)
     if media and is_exact and engine == "vllm" and renderer.image_processor and _can_be_placed(media, query):
@@ -55,8 +55,8 @@ def render_chat(
     return prompt
 
 
-def _as_transcript(query: ChatQuery, media: list[Json]) -> Prompt:
-    return Prompt([transcript(query)], exact=False, has_ids=False, left_out=media)
+def _as_transcript(query: ChatQuery, media: list[Json]) -> RenderedChat:
+    return RenderedChat([transcript(query)], exact=False, has_ids=False, left_out=media)
 
 
 def _brings_own_prompt(query: ChatQuery) -> bool:

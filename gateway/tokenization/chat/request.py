@@ -22,7 +22,7 @@ class LiteralText(str):
 Part: TypeAlias = str | Segment
 
 
-class Prompt(Struct):
+class RenderedChat(Struct):
     """A rendered chat."""
 
     parts: list[Part]
@@ -49,7 +49,7 @@ class Renderer(ABC):
     is_exact = True
 
     @abstractmethod
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         """The chat has no media, except for parts of the type `image` if there is an `image_processor`.
 
         Each of those becomes the processor's placeholder. A chat that the engine would refuse may raise a

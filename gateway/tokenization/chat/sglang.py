@@ -9,7 +9,7 @@ from gateway.core.errors import GatewayError, invalid_request, unsupported
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import request
 from gateway.tokenization.chat.content_format import reads_thinking, sglang_passes_parts
-from gateway.tokenization.chat.request import Json, Prompt
+from gateway.tokenization.chat.request import Json, RenderedChat
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
 
 _TEXT_FIELDS = {"text": "text", "input_text": "text"}
@@ -19,7 +19,7 @@ _STANDARD_TYPE = '"(?:object|array|string|number|integer|boolean|null)"'
 _OTHER_TYPE = re.compile(rf'"type":(?:(?!{_STANDARD_TYPE})"|\[(?!(?:{_STANDARD_TYPE},?)+\]))'.encode())
 
 
-def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
+def render(templates: ChatTemplates, query: ChatQuery) -> RenderedChat:
     request.require_messages(query)
     template, tools, options = templates.default, shape_tools(query), template_options(query)
     as_parts = template.analysis(sglang_passes_parts)
@@ -47,7 +47,7 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
     # Whether a template is given the response format depends on the server's reasoning parser.
     may_print_format = "response_format" in query.extra and "response_format" in template.source
     is_certain = not may_print_format and _is_same_with_thinking(template, variables, text)
-    return Prompt([text, prefill], exact=is_certain and is_reproduced(query))
+    return RenderedChat([text, prefill], exact=is_certain and is_reproduced(query))
 
 
 def _is_same_with_thinking(template: ChatTemplate, variables: Json, text: str) -> bool:

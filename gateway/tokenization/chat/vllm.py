@@ -6,7 +6,7 @@ from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery
 from gateway.tokenization.chat import request
 from gateway.tokenization.chat.content_format import vllm_passes_parts
-from gateway.tokenization.chat.request import Json, Prompt
+from gateway.tokenization.chat.request import Json, RenderedChat
 from gateway.tokenization.chat.template import ChatTemplate, ChatTemplates
 
 _TEXT_FIELDS = {
@@ -26,7 +26,7 @@ _END_MARK = "CONTINUE_FINAL_MESSAGE_TAG"
 """Templates can measure or search their text, so the mark has to be the one that transformers uses."""
 
 
-def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
+def render(templates: ChatTemplates, query: ChatQuery) -> RenderedChat:
     options = template_options(query)
     template = templates.default if options["tools"] is None else templates.tool_use
     as_parts = template.analysis(vllm_passes_parts)
@@ -35,8 +35,8 @@ def render(templates: ChatTemplates, query: ChatQuery) -> Prompt:
         messages = _developer_as_system(messages)
     variables = {**template.named_tokens, **options, "messages": messages}
     if query.continue_final_message:
-        return Prompt([_render_open_ended(template, variables)])
-    return Prompt([template.render(variables)])
+        return RenderedChat([_render_open_ended(template, variables)])
+    return RenderedChat([template.render(variables)])
 
 
 def template_options(query: ChatQuery) -> Json:

@@ -2,12 +2,16 @@
 
 import binascii
 import io
+import re
 from typing import Any, NamedTuple
 
 MAX_PIXELS = 178_956_970
 """Engines refuse a larger image, as Pillow takes it for a decompression bomb."""
 _HEADER_CHARACTERS = 2**19
 """Of base64. A JPEG's size can come after a thumbnail and a colour profile."""
+_COMMON_FORMAT = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8|GIF8[79]a|RIFF....WEBP|BM", re.DOTALL)
+"""The library reads more, but a few hundred bytes of AVIF can cost it seconds."""
+_WEBP_HAS_METADATA = 0b1100
 
 
 class Size(NamedTuple):
@@ -29,14 +33,26 @@ def is_inline(part: dict[str, Any]) -> bool:
 
 
 def size_of(part: dict[str, Any]) -> Size | None:
-    """Upright, as engines turn it. None for an image by URL, and for one that cannot be read."""
+    """A JPEG's is upright, as engines turn it. None for an image by URL, and for one that cannot be read."""
     import imagesize
 
-    if not is_inline(part):
+    if not _COMMON_FORMAT.match(header := _header(part)):
         return None
-    start = source_of(part)[:_HEADER_CHARACTERS].rpartition(";base64,")[2]
-    try:
-        size = Size(*imagesize.get(io.BytesIO(binascii.a2b_base64(start[: len(start) // 4 * 4]))))
-    except ValueError:
-        return None
+    size = Size(*imagesize.get(io.BytesIO(header)))
     return size if min(size) > 0 and size.width * size.height <= MAX_PIXELS else None
+
+
+def may_be_turned(part: dict[str, Any]) -> bool:
+    """Whether it may have an orientation that `size_of` does not read: in XMP, or in a PNG or WebP."""
+    header = _header(part)
+    if header[12:16] == b"VP8X":
+        return int.from_bytes(header[20:21]) & _WEBP_HAS_METADATA != 0
+    return b"tiff:Orientation" in header or (header.startswith(b"\x89PNG") and b"eXIf" in header)
+
+
+def _header(part: dict[str, Any]) -> bytes:
+    start = source_of(part)[:_HEADER_CHARACTERS].rpartition(";base64,")[2] if is_inline(part) else ""
+    try:
+        return binascii.a2b_base64(start[: len(start) // 4 * 4])
+    except ValueError:
+        return b""

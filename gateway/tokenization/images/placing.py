@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any
 
 from gateway.core.tokens import Segment
-from gateway.tokenization.chat.request import NotReproducedError, Part, Prompt
-from gateway.tokenization.images.header import size_of, source_of
+from gateway.tokenization.chat.request import NotReproducedError, Part, RenderedChat
+from gateway.tokenization.images.header import Size, may_be_turned, size_of, source_of
 from gateway.tokenization.images.processors import ImageProcessor, Run
 from gateway.tokenization.vocabulary import Vocabulary
 
@@ -28,8 +28,8 @@ class _Repeated:
 
 
 def place_images(
-    prompt: Prompt, images: list[dict[str, Any]], processor: ImageProcessor, vocabulary: Vocabulary
-) -> Prompt:
+    prompt: RenderedChat, images: list[dict[str, Any]], processor: ImageProcessor, vocabulary: Vocabulary
+) -> RenderedChat:
     """An image of unknown size takes the most tokens that one can, and makes the prompt an estimate."""
     pieces = [piece for part in prompt.parts for piece in _split(part, processor.placeholder)]
     places = [position for position, piece in enumerate(pieces) if piece is None]
@@ -42,6 +42,8 @@ def place_images(
         placed[position] = [_ids(each, vocabulary) if isinstance(each, Run) else each for each in expansion]
         next(each for each in placed[position] if isinstance(each, Segment)).salt = source_of(image)
         prompt.has_ids &= size is not None
+        if size and expansion != processor.expand(Size(size.height, size.width)):
+            prompt.exact &= not may_be_turned(image)
         prompt.exact &= size is not None and processor.is_exact_between(
             str(pieces[position - 1]), str(pieces[position + 1])
         )

@@ -45,7 +45,7 @@ class ImageProcessor(Struct, kw_only=True):
 
 
 def approximate_length(expansion: Expansion) -> int:
-    """It errs high: a token has at least one character, and those of these texts have four on average."""
+    """Its texts are short separators, so they are guessed at four characters a token."""
     return sum(each.times if isinstance(each, Run) else len(each) // 4 + 1 for each in expansion)
 
 

@@ -14,13 +14,13 @@ from gateway.tokenization.chat.deepseek.dsml import (
     Dsml,
     functions_of,
 )
-from gateway.tokenization.chat.request import Json, NotReproducedError, Prompt, Renderer
+from gateway.tokenization.chat.request import Json, NotReproducedError, RenderedChat, Renderer
 
 _DSML = Dsml("v32_tools", "｜DSML｜", "function_calls")
 
 
 class V32Renderer(Renderer):
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         options = vllm.template_options(query)
         messages = [vllm.shape_message(message, as_parts=False) for message in query.messages]
         if options["tools"]:
@@ -31,11 +31,11 @@ class V32Renderer(Renderer):
             texts.append(ASSISTANT + (THINK if thinks else END_THINK))
         elif texts[-1].startswith(ASSISTANT) and not options["add_generation_prompt"]:
             texts.pop()
-        return Prompt(["".join(texts)])
+        return RenderedChat(["".join(texts)])
 
 
 class SglangV32Renderer(Renderer):
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         request.require_messages(query)
         messages = [sglang.shape_message(message, as_parts=False) for message in query.messages]
         prefill = sglang.take_final_answer(messages, query)
@@ -44,7 +44,7 @@ class SglangV32Renderer(Renderer):
         if tools := sglang.shape_tools(query, all_if_named=True):
             messages[0]["tools"] = tools
         text = "".join([BOS, *_render(messages, bool(sglang.template_options(query).get("thinking")), False)])
-        return Prompt([text, prefill], exact=sglang.is_reproduced(query), takes_special_tokens=True)
+        return RenderedChat([text, prefill], exact=sglang.is_reproduced(query), takes_special_tokens=True)
 
 
 def _render(messages: list[Json], thinks: bool, continues: bool) -> Iterator[str]:

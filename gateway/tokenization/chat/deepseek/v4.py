@@ -10,7 +10,7 @@ from gateway.tokenization.chat import request, vllm
 from gateway.tokenization.chat.deepseek import dsml
 from gateway.tokenization.chat.deepseek.dsml import ASSISTANT, BOS, END_THINK, EOS, SYSTEM, THINK, USER, Dsml
 from gateway.tokenization.chat.escaping import Escaper
-from gateway.tokenization.chat.request import Json, NotReproducedError, Prompt, Renderer
+from gateway.tokenization.chat.request import Json, NotReproducedError, RenderedChat, Renderer
 from gateway.tokenization.huggingface import HuggingFaceVocabulary
 
 _V4 = Dsml("v4_tools", "｜DSML｜", "tool_calls")
@@ -32,7 +32,7 @@ class _Turn:
 
 
 class V4Renderer(Renderer):
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         options = vllm.template_options(query)
         turns = _turns(list(map(_v4_message, query.messages)), dsml.functions_of(options["tools"]))
         thinks = _thinks(options)
@@ -46,14 +46,14 @@ class V4Renderer(Renderer):
             texts.append(_body(turn, _V4, index > reasons_from) + (EOS if turn.role == "assistant" else ""))
             if turn.role != "assistant" and _is_answered_next(turns, index):
                 texts.append(ASSISTANT + (THINK if index >= reasons_from else END_THINK))
-        return Prompt(["".join(texts)])
+        return RenderedChat(["".join(texts)])
 
 
 class V41Renderer(Renderer):
     def __init__(self, vocabulary: HuggingFaceVocabulary) -> None:
         self._escaper = Escaper(vocabulary)
 
-    def render(self, query: ChatQuery) -> Prompt:
+    def render(self, query: ChatQuery) -> RenderedChat:
         options = vllm.template_options(query)
         functions = dsml.functions_of(options["tools"])
         if any("defer_loading" in function for function in functions):
@@ -88,7 +88,7 @@ class V41Renderer(Renderer):
                 opens = (opens or turn.role == "assistant") and options["add_generation_prompt"]
             if opens:
                 texts.append(ASSISTANT + (THINK if index >= reasons_from else END_THINK))
-        return Prompt(self._escaper.parts("".join(texts)), takes_special_tokens=False)
+        return RenderedChat(self._escaper.parts("".join(texts)), takes_special_tokens=False)
 
     def _message(self, given: Json) -> Json:
         """vLLM gives this encoder the client's own messages, not those that it shapes for templates."""
