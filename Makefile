@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: .venv/for-run ## Serve the built-in model, or BACKEND=http://localhost:8000
 	$(BIN)/gateway serve --backend $(BACKEND) $(ARGS)
 
-test: .venv/for-development ## Tests that need a real engine are skipped or a model's files are skipped until `make engines families`
+test: .venv/for-development ## Tests that need a real engine or a model's files are skipped until `make engines families`
 	$(BIN)/pytest --numprocesses 2 --dist loadscope $(ARGS)
 
 lint: .venv/for-development
