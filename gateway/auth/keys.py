@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from urllib.parse import quote
 
@@ -51,6 +51,9 @@ class Keyring:
 
     def __bool__(self) -> bool:
         return bool(self._keys)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._keys.values())
 
     def authenticate(self, secret: str | None) -> Key | None:
         """The key with this secret, or None when the gateway has no keys."""

@@ -8,7 +8,8 @@ from gateway.backends.base import Headers, ModelInfo
 from gateway.backends.client import ApiProfile, path_segment
 from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, unsupported
+from gateway.core.retry import is_missing_route
 from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.anthropic.relay import MessagesRelay
@@ -60,7 +61,14 @@ class Anthropic(HttpBackend):
 
     async def count(self, payload: Payload, headers: Headers) -> Tokenized:
         path = f"{self._root}/messages/count_tokens"
-        response = await self.post(path, payload, self._headers(payload, headers), count_body)
+        try:
+            response = await self.post(path, payload, self._headers(payload, headers), count_body)
+        except GatewayError as error:
+            if not is_missing_route(error):
+                raise
+            raise unsupported(
+                f"The backend {self.name!r} has no route that counts tokens. Set `tokenizer`."
+            ) from None
         return read_count(payload, await response.read())
 
     async def models(self) -> list[ModelInfo] | None:

@@ -4,10 +4,9 @@ from urllib.parse import quote
 
 from gateway.backends.client import ApiProfile, path_segment
 from gateway.backends.credentials import azure_credentials
-from gateway.backends.openai import OPENAI_CODECS, OpenAI
-from gateway.backends.openai_compatible import ROUTES, is_missing_route
+from gateway.backends.openai import OpenAI
+from gateway.backends.openai_compatible import ROUTES
 from gateway.config.schema import AzureSettings
-from gateway.core.errors import GatewayError
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.wire.http import HttpClient
@@ -15,6 +14,7 @@ from gateway.wire.http import HttpClient
 
 class Azure(OpenAI):
     provider = "azure.ai.openai"
+    is_hosted = True
     profile = ApiProfile(
         key_header="api-key",
         request_id_headers=("x-request-id", "apim-request-id"),
@@ -23,7 +23,6 @@ class Azure(OpenAI):
 
     def __init__(self, name: str, settings: AzureSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self.codecs, self.tokenizer = OPENAI_CODECS, None
         self.root = self.root.removesuffix("/openai") + "/openai"
         version = settings.api_version or "v1"
         self._version_query = (
@@ -49,6 +48,3 @@ class Azure(OpenAI):
 
     async def model(self, name: str) -> None:
         return None
-
-    def _lacks_count_route(self, error: GatewayError) -> bool:
-        return is_missing_route(error) and error.code != "DeploymentNotFound" and error.param is None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from gateway.backends.engine_metrics import EngineLoad, MetricNames
+from gateway.backends.repairer import Repairer
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.tokens import Tokenized
@@ -52,6 +53,7 @@ class Backend(ABC):
     def __init__(self, name: str, settings: BackendSettings) -> None:
         self.name = name
         self.settings = settings
+        self.repairer = Repairer()
 
     async def start(self) -> None:  # noqa: B027
         """Load what it needs before serving. It does not fail because a server is down."""
@@ -64,12 +66,14 @@ class Backend(ABC):
         if codec is None:
             api = request.api.name.lower()
             raise unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {api}.")
-        payload = Payload(request, codec, model, codec.encode(request, model))
-        return payload if edits is None else payload.with_body(_apply_edits(payload, edits))
+        return self.repairer.prepare(edited_payload(codec, request, model, edits))
 
     @abstractmethod
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        """A 200 whose body the payload's codec can read. Any other outcome is raised."""
+        """A 200 whose body the payload's codec can read. Any other outcome is raised.
+
+        Call it through `repairer.call`, so that a refusal is repaired. The same goes for `count`.
+        """
 
     def can_count(self, payload: Payload) -> bool:
         """Whether the provider has a count API for this payload."""
@@ -104,6 +108,12 @@ class Backend(ABC):
     def redact(self, error: GatewayError) -> GatewayError:
         """Remove the backend's secrets from an error that may quote them."""
         return error
+
+
+def edited_payload(codec: BackendCodec, request: Request, model: str, edits: BodyEdits | None) -> Payload:
+    payload = codec.payload(request, model)
+    payload.edits = edits
+    return payload if edits is None else payload.with_body(_apply_edits(payload, edits))
 
 
 def _apply_edits(payload: Payload, edits: BodyEdits) -> JsonObject:

@@ -1,13 +1,15 @@
 """Amazon Bedrock: any model through Converse, or Claude in its own format."""
 
+import os
 from abc import abstractmethod
 from base64 import b64encode
+from collections.abc import Awaitable
 from functools import partial
 
 import msgspec
 
 from gateway.backends.base import Headers
-from gateway.backends.betas import for_bedrock, without_anthropic_headers
+from gateway.backends.betas import BetaFlags, without_anthropic_headers
 from gateway.backends.client import ApiProfile, decode_answer, path_segment
 from gateway.backends.credentials import aws_credentials
 from gateway.backends.http_backend import HttpBackend
@@ -21,7 +23,7 @@ from gateway.protocols.bedrock.embeddings import bedrock_embedder
 from gateway.protocols.bedrock.errors import read_bedrock_error
 from gateway.protocols.bedrock.invoke import InvokeRelay, InvokeTranslator
 from gateway.protocols.bedrock.models import foundation_model
-from gateway.protocols.bedrock.translator import ConverseTranslator
+from gateway.protocols.bedrock.translator import ConverseTranslator, PlainCallTranslator
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import CHAT_APIS, Api
@@ -31,6 +33,14 @@ from gateway.wire.json_object import JsonObject
 
 _CLAUDE_VERSION = "bedrock-2023-05-31"
 """Every model accepts it. Only recent ones accept the version that a client's header may name."""
+_DOMAINS = {
+    "cn": "amazonaws.com.cn",
+    "eusc": "amazonaws.eu",
+    "us-iso": "c2s.ic.gov",
+    "us-isob": "sc2s.sgov.gov",
+}
+_DOMAINS |= {"eu-isoe": "cloud.adc-e.uk", "us-isof": "csp.hci.ic.gov"}
+"""By a region's prefix, for the partitions other than AWS's main one."""
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
 
@@ -42,9 +52,11 @@ class _Bedrock(HttpBackend):
     provider = "aws.bedrock"
 
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
-        domain = "amazonaws.com.cn" if settings.region.startswith("cn-") else "amazonaws.com"
+        found = (domain for prefix, domain in _DOMAINS.items() if settings.region.startswith(f"{prefix}-"))
+        domain = next(found, "amazonaws.com")
         self.profile = ApiProfile(
             f"https://bedrock-runtime.{settings.region}.{domain}",
+            default_key=os.environ.get("AWS_BEARER_TOKEN_BEDROCK", "").strip(),
             request_id_headers=("x-amzn-requestid",),
             read_error=_read_error,
             credentials=partial(aws_credentials, settings.region),
@@ -56,9 +68,8 @@ class _Bedrock(HttpBackend):
 
     async def count(self, payload: Payload, headers: Headers) -> Tokenized:
         path = self._model_path(foundation_model(payload.model), "count-tokens")
-        make_body = partial(self._count_body, headers)
         try:
-            response = await self.post(path, payload, without_anthropic_headers(headers), make_body)
+            response = await self._post_count(path, payload, headers)
         except GatewayError as error:
             if error.status == 400 and "support counting tokens" in error.message:
                 message = f"Bedrock cannot count tokens for {payload.model[:200]!r}. Set `tokenizer`."
@@ -68,7 +79,7 @@ class _Bedrock(HttpBackend):
         return Tokenized(count=answer.input_tokens, origin="provider")
 
     @abstractmethod
-    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject: ...
+    async def _post_count(self, path: str, payload: Payload, headers: Headers) -> HttpResponse: ...
 
     def _model_path(self, model: str, action: str) -> str:
         return f"{self.client.base_path}/model/{path_segment(model)}/{action}"
@@ -80,14 +91,14 @@ class Converse(_Bedrock):
     def path(self, payload: Payload) -> str:
         if isinstance(payload.codec, Embeddings):
             return self._model_path(payload.model, payload.codec.embedder_of(payload.model).action)
-        return self._model_path(payload.model, "converse-stream" if payload.request.stream else "converse")
+        streams = payload.request.stream and not isinstance(payload.codec, PlainCallTranslator)
+        return self._model_path(payload.model, "converse-stream" if streams else "converse")
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         return await super().generate(payload, without_anthropic_headers(headers))
 
-    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject:
-        counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
-        return JsonObject({"input": {"converse": counted}})
+    async def _post_count(self, path: str, payload: Payload, headers: Headers) -> HttpResponse:
+        return await self.post(path, payload, without_anthropic_headers(headers), _converse_count_body)
 
 
 class ClaudeOnBedrock(_Bedrock):
@@ -95,29 +106,49 @@ class ClaudeOnBedrock(_Bedrock):
 
     def __init__(self, name: str, settings: BedrockSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self._betas = self.client.headers.pop("anthropic-beta", "")
+        configured = self.client.headers.pop("anthropic-beta", "")
+        self._betas = BetaFlags(configured, partial(self._invoke, {}), self.repairer)
 
     def path(self, payload: Payload) -> str:
         action = "invoke-with-response-stream" if payload.request.stream else "invoke"
         return self._model_path(payload.model, action)
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        make_body = partial(self._invoke_body, headers)
+        return await self._betas.send(partial(self._invoke, headers), payload, headers)
+
+    async def _invoke(self, headers: Headers, payload: Payload, betas: list[str]) -> HttpResponse:
+        make_body = partial(_invoke_body, betas)
         return await self.post(self.path(payload), payload, without_anthropic_headers(headers), make_body)
 
-    def _count_body(self, headers: Headers, payload: Payload) -> JsonObject:
-        body = count_body(payload).changed({"max_tokens": _min_max_tokens(payload.body)})
-        encoded = b64encode(bytes(self._invoke_body(headers, payload, body))).decode()
-        return JsonObject({"input": {"invokeModel": {"body": encoded}}})
+    async def _post_count(self, path: str, payload: Payload, headers: Headers) -> HttpResponse:
+        def send(payload: Payload, betas: list[str]) -> Awaitable[HttpResponse]:
+            return self.post(
+                path, payload, without_anthropic_headers(headers), partial(_invoke_count_body, betas)
+            )
 
-    def _invoke_body(self, headers: Headers, payload: Payload, body: JsonObject | None = None) -> JsonObject:
-        """Bedrock takes the model and streaming from the path, and the version and betas from the body."""
-        stated = payload.body.get("anthropic_beta")
-        betas = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
-        betas = list(dict.fromkeys(betas + for_bedrock(headers, self._betas)))
-        version = payload.body.get("anthropic_version") or _CLAUDE_VERSION
-        added = without_none(anthropic_version=version, anthropic_beta=betas or None)
-        return (body or payload.body).changed(added, without=("model", "stream"))
+        return await self._betas.send(send, payload, headers)
+
+
+def _converse_count_body(payload: Payload) -> JsonObject:
+    counted = {name: payload.body.raw(name) for name in _COUNTED if name in payload.body}
+    return JsonObject({"input": {"converse": counted}})
+
+
+def _invoke_count_body(betas: list[str], payload: Payload) -> JsonObject:
+    body = count_body(payload).changed({"max_tokens": _min_max_tokens(payload.body)})
+    encoded = b64encode(bytes(_invoke_body(betas, payload, body))).decode()
+    return JsonObject({"input": {"invokeModel": {"body": encoded}}})
+
+
+def _invoke_body(betas: list[str], payload: Payload, body: JsonObject | None = None) -> JsonObject:
+    """Bedrock takes the model and streaming from the path, and the version and betas from the body."""
+    stated = payload.body.get("anthropic_beta")
+    in_body = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
+    version = payload.body.get("anthropic_version") or _CLAUDE_VERSION
+    added = without_none(
+        anthropic_version=version, anthropic_beta=list(dict.fromkeys(in_body + betas)) or None
+    )
+    return (body or payload.body).changed(added, without=("model", "stream"))
 
 
 def _read_error(response: HttpResponse, body: bytes) -> GatewayError:

@@ -1,6 +1,7 @@
 """Calls to one backend's HTTP API: its URL, headers, credentials and errors."""
 
 import math
+import re
 import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
@@ -20,8 +21,10 @@ from gateway.wire.http import HttpClient, HttpRequest, HttpResponse, Server, Tim
 T = TypeVar("T")
 
 _MAX_ERROR_BODY = 2**20
+_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]{1,20})?")
+_FLAGS = {"true": True, "false": False}
 _MIN_SECRET_LENGTH = 8
-"""For header values only. `X-Team: search` is no secret, and redacting it would garble messages."""
+"""A shorter header value, as in `X-Team: search`, is no secret. A shorter key is redacted only as a word."""
 
 
 class ApiProfile(NamedTuple):
@@ -30,6 +33,8 @@ class ApiProfile(NamedTuple):
     default_url: str | None = None
     key_header: str = "authorization"
     """Where `api_key` is sent. In `authorization` it is a bearer token."""
+    default_key: str | None = None
+    """It is used where there is no `api_key`."""
     request_id_headers: tuple[str, ...] = ("x-request-id", "request-id")
     read_error: Callable[[HttpResponse, bytes], GatewayError] = lambda r, body: read_error(r.status, body)
     credentials: Callable[[float], CredentialCache] | None = None
@@ -38,6 +43,7 @@ class ApiProfile(NamedTuple):
 
 class ApiClient:
     def __init__(self, settings: BackendSettings, profile: ApiProfile, http: HttpClient) -> None:
+        api_key = settings.api_key.get_secret_value() if settings.api_key else ""
         if (address := settings.url or profile.default_url) is None:
             raise SetupError(f"A backend of type {settings.type} needs a url.")
         url = URL(address)
@@ -54,14 +60,14 @@ class ApiClient:
         configured = {name.lower(): value.get_secret_value() for name, value in settings.headers.items()}
         words = [word for value in configured.values() for word in (value, value.rpartition(" ")[2])]
         self._secrets = [word for word in (*words, self.base_query) if len(word) >= _MIN_SECRET_LENGTH]
-        if settings.api_key and (key := settings.api_key.get_secret_value()):
+        if key := api_key or profile.default_key:
             self._secrets.insert(0, key)
             is_bearer = profile.key_header == "authorization"
             self.headers[profile.key_header] = f"Bearer {key}" if is_bearer else key
         self.headers |= configured
 
         self._credentials: CredentialCache | None = None
-        if profile.credentials and self.headers.keys().isdisjoint(("authorization", "api-key")):
+        if profile.credentials and self.headers.keys().isdisjoint(("authorization", profile.key_header)):
             self._credentials = profile.credentials(min(FETCH_TIMEOUT, self.timeouts.first_byte))
 
     async def send(
@@ -95,9 +101,10 @@ class ApiClient:
 
     def redact(self, error: GatewayError) -> GatewayError:
         for secret in (*self._secrets, *(self._credentials.secrets if self._credentials else ())):
+            pattern = re.escape(secret) if len(secret) >= _MIN_SECRET_LENGTH else _as_word(secret)
             for field in ("message", "code", "type", "param"):
-                if text := getattr(error, field):
-                    setattr(error, field, text.replace(secret, "[redacted]"))
+                if (text := getattr(error, field)) and secret in text:
+                    setattr(error, field, re.sub(pattern, "[redacted]", text))
         error.message = error.message[:MAX_MESSAGE]
         error.args = (error.message,)
         return error
@@ -113,6 +120,9 @@ class ApiClient:
         error = self._profile.read_error(response, body)
         if (wait := _retry_after(response.headers.get("retry-after", ""))) is not None:
             error.retry_after = wait
+        if _NUMBER.fullmatch(milliseconds := response.headers.get("retry-after-ms", "").strip()):
+            error.retry_after, error.headers["retry-after-ms"] = float(milliseconds) / 1000, milliseconds
+        error.should_retry = _FLAGS.get(response.headers.get("x-should-retry", "").strip().lower())
         if request_id := self.request_id(response):
             error.headers["x-gateway-backend-request-id"] = request_id
         return error
@@ -130,6 +140,10 @@ def path_segment(model: str) -> str:
     if model in (".", ".."):
         raise invalid_request(f"{model!r} is not a model name.", "model")
     return quote(model, safe="")
+
+
+def _as_word(text: str) -> str:
+    return rf"(?<![\w-]){re.escape(text)}(?![\w-])"
 
 
 def _retry_after(value: str) -> float | None:

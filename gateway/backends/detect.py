@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from gateway.backends.openai import OpenAI
-from gateway.config.schema import BackendSettings, TimeoutSettings
+from gateway.config.schema import OpenAISettings, TimeoutSettings
 from gateway.core.errors import GatewayError
 from gateway.wire.http import HttpClient
 
@@ -21,7 +21,7 @@ _UNIQUE_ROUTES = (
 async def detect(url: str, http: HttpClient, api_key: str | None = None) -> str:
     """The backend type that suits a server. One that cannot be reached is a `GatewayError`."""
     key = SecretStr(api_key) if api_key else None
-    server = OpenAI(url, BackendSettings(type="openai", url=url, api_key=key, timeouts=_TIMEOUTS), http)
+    server = OpenAI(url, OpenAISettings(type="openai", url=url, api_key=key, timeouts=_TIMEOUTS), http)
     if server.tokenizer is None:  # OpenAI itself.
         return "openai"
     match await _get(server, server.route("/models")):

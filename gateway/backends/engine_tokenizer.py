@@ -10,8 +10,9 @@ from cachetools import TTLCache
 from msgspec import Meta, Struct
 
 from gateway.backends.base import Headers
-from gateway.backends.openai_compatible import OpenAICompatible, is_missing_route
+from gateway.backends.openai_compatible import OpenAICompatible
 from gateway.core.errors import GatewayError, bad_backend_response, unsupported
+from gateway.core.retry import is_missing_route
 from gateway.core.tokens import ChatQuery, Query, Tokenized
 from gateway.tokenization.media import has_media
 from gateway.tokenization.source import TokenSource

@@ -1,6 +1,5 @@
 """What all servers of OpenAI's API have in common, self-hosted or not."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ from gateway.backends.engine_metrics import MAX_METRICS, EngineLoad, read_load
 from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError
+from gateway.core.retry import is_missing_route
 from gateway.protocols.codec import BackendCodec
 from gateway.protocols.openai.relay import OpenAIRelay
-from gateway.protocols.openai.translator import OpenAIChatTranslator
+from gateway.protocols.openai.translator import WHEN_STOP_IS_REFUSED, OpenAIChatTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.tokenization.styles import COMPATIBLE
@@ -30,7 +30,6 @@ ROUTES: Mapping[Api | None, str] = {
     Api.EMBEDDINGS: "/embeddings",
     Api.RESPONSES: "/responses",
 }
-_UNKNOWN_MODEL = re.compile(r"\bmodel\b.{0,300}\b(not exist|not found)|\b(unknown|no such) model\b", re.I)
 
 
 class _Meta(Struct):
@@ -40,13 +39,24 @@ class _Meta(Struct):
 class _Model(Struct):
     id: str
     max_model_len: Any = None
+    context_length: Any = None
+    context_window: Any = None
+    max_context_length: Any = None
     meta: _Meta | None = None
     parent: Any = None
     root: Any = None
 
+    def window(self) -> int | None:
+        stated = (self.max_model_len, self.meta and self.meta.n_ctx, self.context_length, self.context_window)
+        return next(filter(None, map(positive, (*stated, self.max_context_length))), None)
+
 
 class _Models(Struct):
     data: list[_Model]
+
+
+_ModelList: Any = _Models | list[_Model]
+"""Together answers with the bare list."""
 
 
 class OpenAICompatible(HttpBackend):
@@ -64,6 +74,7 @@ class OpenAICompatible(HttpBackend):
         self.root = self.client.base_path.removesuffix("/v1")
         self.api_path = f"{self.root}/v1"
         self.health_path = f"{self.root}/health"
+        self.repairer.rules = (WHEN_STOP_IS_REFUSED,)
 
     def route(self, route: str) -> str:
         """The full path of one of OpenAI's routes, such as `/models`."""
@@ -84,20 +95,21 @@ class OpenAICompatible(HttpBackend):
 
     async def models(self) -> list[ModelInfo] | None:
         try:
-            listed = await self.client.call(self.route("/models"), _Models)
+            answer: _Models | list[_Model] = await self.client.call(self.route("/models"), _ModelList)
         except GatewayError as error:
             if is_missing_route(error):
                 return None
             raise
-        roots = {model.id: model.root for model in listed.data if isinstance(model.root, str)}
+        listed = answer if isinstance(answer, list) else answer.data
+        roots = {model.id: model.root for model in listed if isinstance(model.root, str)}
         return [
             ModelInfo(
                 model.id,
-                positive(model.max_model_len) or positive(model.meta and model.meta.n_ctx),
+                model.window(),
                 is_adapter=bool(model.parent),
                 origin=roots.get(str(model.parent or model.id)),
             )
-            for model in listed.data
+            for model in listed
         ]
 
     async def model(self, name: str) -> ModelInfo | None:
@@ -111,15 +123,6 @@ class OpenAICompatible(HttpBackend):
             return await super().load()
         response = await self.client.send("GET", f"{self.root}/metrics")
         return read_load(await response.read(MAX_METRICS), self.metric_names)
-
-
-def is_missing_route(error: GatewayError) -> bool:
-    return error.fault == "status" and error.status in (404, 405) and not is_missing_model(error)
-
-
-def is_missing_model(error: GatewayError) -> bool:
-    named = error.param == "model" or error.code == "model_not_found"
-    return error.status == 404 and (named or _UNKNOWN_MODEL.search(error.message) is not None)
 
 
 def positive(value: Any) -> int | None:

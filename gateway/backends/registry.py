@@ -4,10 +4,12 @@ from pkgutil import resolve_name
 
 from gateway.backends.base import Backend
 from gateway.config.schema import BackendSettings
+from gateway.config.vendors import VENDORS
 from gateway.wire.http import HttpClient
 
 _ADAPTERS = {
     "openai": "openai:OpenAI",
+    **dict.fromkeys(VENDORS, "vendor:Vendor"),
     "vllm": "vllm:Vllm",
     "sglang": "sglang:Sglang",
     "llamacpp": "llamacpp:LlamaCpp",

@@ -1,8 +1,12 @@
 """Google's Vertex AI: Gemini, or Claude in its own format."""
 
+import re
+from collections.abc import Awaitable
+from functools import partial
+
 from gateway.backends.anthropic import CLAUDE_CODECS
 from gateway.backends.base import Headers
-from gateway.backends.betas import for_vertex, without_anthropic_headers
+from gateway.backends.betas import BetaFlags, without_anthropic_headers
 from gateway.backends.client import ApiProfile, path_segment
 from gateway.backends.credentials import google_credentials
 from gateway.backends.gemini import Gemini, gemini_method, read_gemini_count, with_version
@@ -20,6 +24,12 @@ from gateway.wire.json_object import JsonObject
 
 _CLAUDE_VERSION = "vertex-2023-10-16"
 _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
+_ID = r"\w[\w.@-]*"
+_RESOURCE = re.compile(
+    rf"(?P<project>projects/{_ID}/locations/{_ID}/)?((endpoints|models)/{_ID}|publishers/{_ID}/models/{_ID})",
+    re.ASCII,
+)
+"""A model's full name, as Google's SDK takes it. A tuned model is served by an endpoint."""
 
 
 class _Vertex(HttpBackend):
@@ -28,19 +38,27 @@ class _Vertex(HttpBackend):
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
         url, read_error = f"https://{_host(settings.region)}", Gemini.profile.read_error
-        self.profile = ApiProfile(url, read_error=read_error, credentials=google_credentials)
+        if settings.google_api_key:
+            key = settings.google_api_key.get_secret_value()
+            self.profile = ApiProfile(url, "x-goog-api-key", key, read_error=read_error)
+        else:
+            self.profile = ApiProfile(url, read_error=read_error, credentials=google_credentials)
         super().__init__(name, settings, http)
-        location = f"projects/{path_segment(settings.project)}/locations/{path_segment(settings.region)}"
-        self._models_path = (
-            f"{with_version(self.client.base_path, 'v1')}/{location}/publishers/{self.publisher}/models"
-        )
+        self._root = self._location = with_version(self.client.base_path, "v1")
+        if settings.project:
+            self._location += (
+                f"/projects/{path_segment(settings.project)}/locations/{path_segment(settings.region)}"
+            )
 
     def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS
 
     def _model_path(self, model: str, method: str) -> str:
+        if resource := _RESOURCE.fullmatch(model):
+            return f"{self._root if resource['project'] else self._location}/{model}:{method}"
         # The "@" before a version is legal in a segment, and the SDKs send it as it is.
-        return f"{self._models_path}/{path_segment(model).replace('%40', '@')}:{method}"
+        name = path_segment(model).replace("%40", "@")
+        return f"{self._location}/publishers/{self.publisher}/models/{name}:{method}"
 
 
 class GeminiOnVertex(_Vertex):
@@ -63,24 +81,28 @@ class ClaudeOnVertex(_Vertex):
 
     def __init__(self, name: str, settings: VertexSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)
-        self._betas = self.client.headers.pop("anthropic-beta", "")
+        configured = self.client.headers.pop("anthropic-beta", "")
+        self._betas = BetaFlags(configured, partial(self._predict, {}), self.repairer)
 
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, "streamRawPredict" if payload.request.stream else "rawPredict")
 
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
-        return await self.post(self.path(payload), payload, self._headers(headers), _claude_body)
+        return await self._betas.send(partial(self._predict, headers), payload, headers)
 
     async def count(self, payload: Payload, headers: Headers) -> Tokenized:
-        path = self._model_path("count-tokens", "rawPredict")
-        response = await self.post(path, payload, self._headers(headers), _claude_count_body)
-        return read_count(payload, await response.read())
+        def send(payload: Payload, betas: list[str]) -> Awaitable[HttpResponse]:
+            path = self._model_path("count-tokens", "rawPredict")
+            return self.post(path, payload, _with_betas(headers, betas), _claude_count_body)
 
-    def _headers(self, headers: Headers) -> Headers:
-        sent = without_anthropic_headers(headers)
-        if betas := for_vertex(headers, self._betas):
-            sent["anthropic-beta"] = ",".join(betas)
-        return sent
+        return read_count(payload, await (await self._betas.send(send, payload, headers)).read())
+
+    async def _predict(self, headers: Headers, payload: Payload, betas: list[str]) -> HttpResponse:
+        return await self.post(self.path(payload), payload, _with_betas(headers, betas), _claude_body)
+
+
+def _with_betas(headers: Headers, betas: list[str]) -> Headers:
+    return without_anthropic_headers(headers) | ({"anthropic-beta": ",".join(betas)} if betas else {})
 
 
 def _gemini_count_body(payload: Payload) -> JsonObject:

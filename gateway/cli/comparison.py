@@ -70,7 +70,8 @@ async def _backend_tokens(
             raise
     # It cannot count, so generate one token and read the usage.
     try:
-        usage = payload.codec.reply(payload, await (await backend.generate(payload, {})).read()).usage
+        payload, response = await backend.repairer.call(backend.generate, payload, {})
+        usage = payload.codec.reply(payload, await response.read()).usage
     except MALFORMED as error:
         raise malformed_answer(error) from None
     return Tokenized(count=usage.input, origin="engine") if usage and usage.input is not None else None

@@ -8,6 +8,7 @@ from gateway.backends.base import Backend
 from gateway.cli.comparison import compare_probes
 from gateway.config.defaults import AUTO, first_priority
 from gateway.config.schema import Config, TargetSettings
+from gateway.config.vendors import PRICE_SOURCES
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import is_pattern
 from gateway.core.tokens import PromptQuery
@@ -87,6 +88,7 @@ async def examine(model: Model, target: Target | None) -> Report:
     backend, name = target.pool.backend, target.model_for(model.name)
     fault = await _try_tokenizer(target.sources.tokenizer, name)
     report = Report(model.name, backend.name, counts=fault or Finding())
+    report.notes += await _price_notes(target, name)
     try:
         async with asyncio.timeout(TIMEOUT):
             await _inspect_backend(report, backend, name, target.settings.context_window)
@@ -108,6 +110,16 @@ async def examine(model: Model, target: Target | None) -> Report:
         else:
             report.reachable = Finding("no", False, error.message)
     return report
+
+
+async def _price_notes(target: Target, name: str) -> list[str]:
+    """An engine has a price only if its operator wants one, so that is worth no note."""
+    if target.pool.backend.settings.type not in PRICE_SOURCES or is_pattern(name):
+        return []
+    if not target.pricing.is_loaded:
+        await target.pricing.load()
+    note = f"{name!r} has no listed price, so no key with a budget is sent there. Set `price`."
+    return [note] if target.pricing.rates(name) is None else []
 
 
 async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | None:

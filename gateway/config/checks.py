@@ -9,7 +9,15 @@ from yarl import URL
 from gateway.config import values
 from gateway.config.defaults import AUTO, first_priority, is_hugging_face
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
-from gateway.config.schema import BackendSettings, Config, KeySettings, ModelSettings
+from gateway.config.schema import (
+    BackendSettings,
+    Config,
+    KeySettings,
+    ModelSettings,
+    TargetSettings,
+    VertexSettings,
+)
+from gateway.config.vendors import PRICE_SOURCES
 from gateway.core.hosts import is_loopback
 from gateway.core.patterns import is_pattern, matches
 
@@ -84,6 +92,8 @@ class _Checks:
     def _backend(self, backend: BackendSettings, loc: Location) -> None:
         if backend.url is None and backend.type in _NEED_URL:
             self._add((*loc, "url"), f"is required for the type {backend.type}")
+        if isinstance(backend, VertexSettings):
+            self._vertex(backend, loc)
         if backend.type == "embedded":
             for setting in ("url", "api_key", "api_key_file", "headers", "discover", "kv_events"):
                 if getattr(backend, setting):
@@ -98,6 +108,12 @@ class _Checks:
                 self._add((*loc, "max_concurrent"), message)
             if backend.limits and any(value for _, value in backend.limits):
                 self._add((*loc, "limits"), message)
+
+    def _vertex(self, backend: VertexSettings, loc: Location) -> None:
+        if not backend.google_api_key and not self._is_set(backend.project, (*loc, "project")):
+            self._add((*loc, "project"), "is required")
+        if backend.google_api_key and (backend.api_key or backend.api_key_file):
+            self._add((*loc, "google_api_key"), "cannot be set together with api_key")
 
     def _drain(self, backend: BackendSettings, loc: Location) -> None:
         if isinstance(backend.drain, bool) or self._is_set(backend.discover, (*loc, "discover")):
@@ -215,20 +231,24 @@ class _Checks:
             if key.budget:
                 self._add((*loc, "budget"), "needs a `store`, so that spending survives a restart")
         if key.budget and (unpriced := self._unpriced(key)):
-            self._add((*loc, "budget"), f"needs a price on every target that the key may use: {unpriced}")
+            self._add(
+                (*loc, "budget"), f"needs a price on a target of each model that the key may use: {unpriced}"
+            )
 
     def _unpriced(self, key: KeySettings) -> str:
+        """The targets of each model that the key could never be served by."""
         models, missing = self._config.models, []
         allowed = ["*"] if key.models is None else key.models
         for name in dict.fromkeys(name for entry in allowed for name in _matching_models(entry, models)):
-            model = models[name]
-            priced = self._is_set(model.price, ("models", name, "price"))
-            for index, target in enumerate(model.targets):
-                loc = ("models", name, "targets", index)
-                inherited = priced and target.priority == first_priority(model)
-                if not inherited and not self._is_set(target.price, (*loc, "price")):
-                    missing.append(f"{format_location(loc)} ({target.backend})")
+            targets = {("models", name, "targets", at): each for at, each in enumerate(models[name].targets)}
+            is_priced = self._is_set(models[name].price, ("models", name, "price"))
+            if not is_priced and not any(self._may_be_priced(each, loc) for loc, each in targets.items()):
+                missing += [f"{format_location(loc)} ({each.backend})" for loc, each in targets.items()]
         return ", ".join(missing)
+
+    def _may_be_priced(self, target: TargetSettings, loc: Location) -> bool:
+        backend = self._config.backends.get(target.backend)
+        return self._is_set(target.price, (*loc, "price")) or backend is None or backend.type in PRICE_SOURCES
 
 
 def _matching_models(wanted: str, models: Collection[str]) -> list[str]:

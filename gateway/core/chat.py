@@ -12,8 +12,11 @@ from gateway.core.usage import Usage
 CacheControl: TypeAlias = dict[str, Any]
 """Anthropic's `cache_control`: the prompt up to and including this part may be cached."""
 
-Issuer: TypeAlias = Literal["anthropic", "gemini", "vertex", "bedrock"]
-"""The provider that can verify a signature. For Claude it is `anthropic` on every host."""
+Issuer: TypeAlias = Literal["anthropic", "gemini", "vertex", "bedrock", "chat", "responses"]
+"""The provider that can verify a signature. For Claude it is `anthropic` on every host. `chat` and
+`responses` stand for any server of those APIs, and the signature's value names the model."""
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 ToolMode: TypeAlias = Literal["auto", "required", "none"]
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls", "content_filter"]
@@ -128,6 +131,9 @@ class Chat(Struct, kw_only=True):
     thinking: Thinking | None = None
     output: JsonOutput | None = None
     user: str | None = None
+    cache_key: str | None = None
+    """OpenAI's `prompt_cache_key`."""
+    cache_salt: str | None = None
     prefill: bool = False
     """The last message is the assistant's, and the answer continues it."""
 

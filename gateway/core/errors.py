@@ -37,6 +37,8 @@ class GatewayError(Exception):
         self.type = type
         """The backend's own name for the error. Without one, the name is derived from the status."""
         self.retry_after = retry_after
+        self.should_retry: bool | None = None
+        """The backend's own advice, in `x-should-retry`."""
         self.fault: Fault = fault
         self.headers: dict[str, str] = {}
         """Further headers for the client, such as the state of its limits."""

@@ -8,7 +8,7 @@ TOKEN_TYPES = ("input", "output", "cached_input", "cache_write", "reasoning")
 class Usage(Struct, gc=False):
     """The tokens that a request used. None means unknown, which is not zero.
 
-    `input` includes both cache counts, and `output` includes `reasoning`.
+    `input` includes both cache counts, which never overlap, and `output` includes `reasoning`.
     """
 
     input: int | None = None
@@ -18,6 +18,8 @@ class Usage(Struct, gc=False):
     reasoning: int | None = None
     estimated: bool = False
     """The backend did not report all of it, and the gateway filled in the rest."""
+    cache_write_1h: int | None = None
+    """The part of `cache_write` that is kept for an hour, and costs more."""
 
     @property
     def total(self) -> int:

@@ -108,7 +108,8 @@ class TokenCounter(Struct):
                 _refuse_engine_options(payload.request.body)
             try:
                 self._called_provider = True
-                return [await self._within_timeout(self.backend.count(payload, self.headers))]
+                counting = self.backend.repairer.call(self.backend.count, payload, self.headers)
+                return [(await self._within_timeout(counting))[1]]
             except GatewayError as error:
                 # A server that only imitates a provider may lack its count route, and have /tokenize.
                 if not error.is_unsupported or self.engine is None:
@@ -131,7 +132,20 @@ class TokenCounter(Struct):
             # A tokenizer takes an OpenAI chat as it is, with options that no provider's format has.
             return [conversation(request, None if self._translates_chat(request) else payload())]
 
-        prompts = Prompts(request.body.size, queries, payload)
+        prompts, backend = Prompts(request.body.size, queries, payload), self.backend
+        if (
+            request.api is Api.CHAT
+            or backend is None
+            or not backend.is_engine
+            or not (sent := await prompts.payload())
+        ):
+            return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
+        # A translation that the template refuses is repaired for generating, so it is repaired here too.
+        return (await backend.repairer.call(partial(self._of_payload, detail), sent, self.headers))[1]
+
+    async def _of_payload(self, detail: Detail, payload: Payload, headers: Headers) -> Tokenized:
+        request = payload.request
+        prompts = Prompts(request.body.size, lambda: [conversation(request, payload)], lambda: payload)
         return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
 
     async def detokenize(self, batch: list[list[int]], skip_special_tokens: bool) -> list[str]:

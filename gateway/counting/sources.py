@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.backends.base import Backend
-from gateway.backends.openai_compatible import is_missing_model
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.extras import require_extra
+from gateway.core.retry import is_missing_model
 from gateway.counting.cache import AnswerCache, CachedSource
 from gateway.tokenization.source import TokenSource
 from gateway.tokenization.styles import RenderStyle

@@ -5,8 +5,7 @@ from math import inf
 from msgspec import Struct
 
 from gateway.auth.keys import Key
-from gateway.config.schema import Price
-from gateway.limits.price import highest_cost
+from gateway.limits.price import Rates, highest_cost
 
 DEFAULT_OUTPUT = 1024
 """Reserved for each choice of a request that names no maximum."""
@@ -25,7 +24,7 @@ class UsageEstimate(Struct, frozen=True, gc=False):
     max_output: int | None = 0
     """For each choice. None when the request has no maximum."""
     choices: int = 1
-    price: Price | None = None
+    price: Rates | None = None
     min_prompt: int = 0
     """The part of a guessed prompt that was counted exactly."""
 
@@ -61,7 +60,7 @@ def to_reserve(key: Key, estimate: UsageEstimate) -> ReserveRequest:
     return request
 
 
-def longest_prompt(key: Key, price: Price | None) -> float:
+def longest_prompt(key: Key, price: Rates | None) -> float:
     """The tokens that would take up the key's whole token limit, or its whole budget."""
     limit = key.limits.tokens_per_minute or inf
     if key.budget is None or price is None or not (usd_per_token := highest_cost(price, 1, 0)):

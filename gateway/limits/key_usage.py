@@ -130,7 +130,7 @@ class KeyUsage:
             wait, code, message = max(self._exceeded_limits(key, request, now))
             error = GatewayError(429, message, code=code, retry_after=max(_round_up(wait), 1))
             if code == "budget_exceeded":
-                error.headers["x-should-retry"] = "false"  # SDKs would sleep for Retry-After, which is days.
+                error.should_retry = False  # SDKs would sleep for Retry-After, which is days.
         error.headers |= self.status(now).headers(key)
         return error
 

@@ -1,24 +1,47 @@
 """What tokens cost, in USD."""
 
+from typing import NamedTuple
+
 from gateway.config.schema import Price
 from gateway.core.usage import Usage
 
 _MILLION = 1_000_000
 
 
-def cost(price: Price, usage: Usage) -> float:
-    """Cache reads and writes without a price of their own cost as much as other input."""
+class Rates(NamedTuple):
+    """USD per million tokens."""
+
+    input: float
+    output: float
+    cached_input: float
+    cache_write: float
+    cache_write_1h: float
+
+    @classmethod
+    def of(cls, price: Price) -> "Rates":
+        """The cache costs as much as other input where it has no price, and twice that for an hour."""
+        return cls(
+            price.input,
+            price.output,
+            price.input if price.cached_input is None else price.cached_input,
+            price.input if price.cache_write is None else price.cache_write,
+            2 * price.input if price.cache_write_1h is None else price.cache_write_1h,
+        )
+
+
+def cost(rates: Rates, usage: Usage) -> float:
     cached, written = usage.cached_input or 0, usage.cache_write or 0
-    fresh = max((usage.input or 0) - cached - written, 0)
+    for_an_hour = min(usage.cache_write_1h or 0, written)
     return (
-        fresh * price.input
-        + cached * (price.input if price.cached_input is None else price.cached_input)
-        + written * (price.input if price.cache_write is None else price.cache_write)
-        + (usage.output or 0) * price.output
+        max((usage.input or 0) - cached - written, 0) * rates.input
+        + cached * rates.cached_input
+        + (written - for_an_hour) * rates.cache_write
+        + for_an_hour * rates.cache_write_1h
+        + (usage.output or 0) * rates.output
     ) / _MILLION
 
 
-def highest_cost(price: Price, prompt: int, output: int) -> float:
+def highest_cost(rates: Rates, prompt: int, output: int) -> float:
     """The most that these tokens can cost, whatever the backend's cache does with the prompt."""
-    dearest_input = max(price.input, price.cached_input or 0, price.cache_write or 0)
-    return (prompt * dearest_input + output * price.output) / _MILLION
+    dearest_input = max(rates.input, rates.cached_input, rates.cache_write, rates.cache_write_1h)
+    return (prompt * dearest_input + output * rates.output) / _MILLION

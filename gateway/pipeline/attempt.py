@@ -42,6 +42,7 @@ class Attempt(Struct):
     """Output of the stream that the client has not been sent."""
     first_token: float | None = None
     response_model: str | None = None
+    stored_id: str | None = None
     reported: Usage | None = None
     """What the backend reported for a whole answer."""
     usage: Usage | None = None

@@ -3,22 +3,27 @@
 import asyncio
 from functools import partial
 
+from msgspec.structs import replace
+
 from gateway.core.errors import GatewayError, drained, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import GenerationEndpoint, ParsedRequest
-from gateway.limits.price import cost
 from gateway.pipeline import usage
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import Handler
-from gateway.pipeline.preparation import PreparedGeneration, Preparer
+from gateway.pipeline.preparation import PreparedGeneration, Preparer, PromptCount
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
-from gateway.protocols.request import Request
+from gateway.protocols.payload import Payload
+from gateway.protocols.repairs import MAX_OUTPUT_TOKENS
+from gateway.protocols.request import Api, Request
+from gateway.routing import stored_responses
 from gateway.routing.candidate import Candidate, generation_candidates
 from gateway.routing.catalog import Model
 from gateway.routing.retry_plan import Balancer, RetryPlan
 from gateway.scheduling.balance import by_prefix, least_busy, weighted
+from gateway.tokenization.source import SOURCE_HEADER
 from gateway.wire.http import HttpResponse
 
 
@@ -41,6 +46,11 @@ class GenerationHandler(Handler[PreparedGeneration]):
         if not model.targets:
             raise unsupported("This model has no targets, so it serves only the token routes.", "model")
         candidates = generation_candidates(model.targets_for(context.downstream.headers), self._parsed.model)
+        if (
+            self._endpoint.api is Api.RESPONSES
+            and type(id := self._parsed.body.get(stored_responses.FIELD)) is str
+        ):
+            candidates = context.snapshot.stored_responses.candidates_for(id, candidates)
         # A request that already waits may go on waiting, in case the maintenance ends in time.
         if candidates[0].capacity.is_drained and (context.ticket is None or context.ticket.waited is None):
             raise drained()
@@ -55,7 +65,11 @@ class GenerationHandler(Handler[PreparedGeneration]):
         attempt.headers.update(prepared.headers)
         attempt.begin_call(candidate, context.metrics)
         try:
-            response = await backend.generate(payload, context.upstream_headers)
+            payload, response = await backend.repairer.call(
+                backend.generate, payload, context.upstream_headers
+            )
+            if payload.repairs:
+                prepared = _record_repairs(candidate, prepared, payload, attempt)
             if request_id := backend.request_id(response):
                 attempt.headers["x-gateway-backend-request-id"] = request_id
             if payload.request.stream:
@@ -68,6 +82,8 @@ class GenerationHandler(Handler[PreparedGeneration]):
                 await self._complete_usage(candidate, prepared, attempt)
             raise
         attempt.end_call(None, context.metrics)
+        if attempt.stored_id is not None and payload.body.get("store") is not False:
+            context.snapshot.stored_responses.remember(attempt.stored_id, candidate)
         await self._complete_usage(candidate, prepared, attempt)
         return unsent
 
@@ -82,7 +98,11 @@ class GenerationHandler(Handler[PreparedGeneration]):
                 attempt.response_model = attempt.codec.model
                 attempt.usage = usage.of_stream(prepared, attempt.codec)
             raise
-        attempt.response_model, attempt.reported = codec.model, codec.usage
+        attempt.response_model, attempt.reported, attempt.stored_id = (
+            codec.model,
+            codec.usage,
+            codec.stored_id,
+        )
         attempt.usage = usage.of_stream(prepared, codec)
         return unsent
 
@@ -99,7 +119,11 @@ class GenerationHandler(Handler[PreparedGeneration]):
         except MALFORMED as error:
             raise malformed_answer(error) from None
         attempt.headers["content-type"] = _content_type(response, "application/json")
-        attempt.response_model, attempt.reported = reply.model, reply.usage
+        attempt.response_model, attempt.reported, attempt.stored_id = (
+            reply.model,
+            reply.usage,
+            reply.stored_id,
+        )
         attempt.usage = usage.of_answer(self._endpoint, prepared, reply)
         return reply.body
 
@@ -112,8 +136,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
             self._check_local_count(candidate, prepared, attempt.reported.input)
         if attempt.usage is None or attempt.usage.input is None:
             attempt.usage = usage.with_prompt(attempt.usage, await self._preparer.prompt_tokens(prepared))
-        if (price := candidate.target.settings.price) is not None:
-            attempt.cost = cost(price, attempt.usage)
+        attempt.cost = candidate.target.pricing.cost(prepared.payload, attempt.response_model, attempt.usage)
 
     def _check_local_count(self, candidate: Candidate, prepared: PreparedGeneration, reported: int) -> None:
         if prepared.count is not None and (kind := prepared.count.checkable_as) is not None:
@@ -125,6 +148,20 @@ class GenerationHandler(Handler[PreparedGeneration]):
         if (name := self._model.settings.balance) == "prefix":
             return partial(by_prefix, affinity=self._endpoint.affinity(self._parsed.body))
         return least_busy if name == "least_busy" else weighted
+
+
+def _record_repairs(
+    candidate: Candidate, prepared: PreparedGeneration, sent: Payload, attempt: Attempt
+) -> PreparedGeneration:
+    """Returns the request as it was sent. A count from before a repair is only an estimate of it."""
+    for name in set(sent.repairs):
+        candidate.backend.repairer.count(name)
+    if MAX_OUTPUT_TOKENS in sent.repairs:
+        attempt.headers["x-gateway-max-tokens"] = str(sent.max_tokens)
+    if sent is prepared.payload or prepared.count is None:
+        return replace(prepared, payload=sent)
+    attempt.headers[SOURCE_HEADER] = "estimate"
+    return replace(prepared, payload=sent, count=PromptCount(prepared.count.total, "estimate"))
 
 
 def _content_type(response: HttpResponse, expected: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec import Struct, field
 
-from gateway.core.errors import GatewayError, context_length_exceeded
+from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.core.tokens import Origin, Segment, Tokenized
 from gateway.counting.counter import TokenCounter
@@ -16,6 +16,7 @@ from gateway.counting.prompts import Prompts
 from gateway.counting.trust import PromptKind, kind_of
 from gateway.endpoints.base import GenerationEndpoint
 from gateway.limits.estimate import UsageEstimate, longest_prompt
+from gateway.limits.price import Rates
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import PreparedRequest
 from gateway.pipeline.hashing import hash_prompt
@@ -78,6 +79,9 @@ class Preparer:
         self._request = request
         self._model = model
         self._is_metered = context.key is not None and context.key.meters_tokens
+        self._has_budget = context.key is not None and context.key.budget is not None
+        request.clamps_max_tokens = model.settings.clamp_max_tokens
+        request.caches_prompts = model.settings.cache_prompts
         self._was_costly = request.body.size >= COSTLY_BODY
         self._payloads: dict[str, Payload] = {}
         self._counts: dict[object, PromptCount | None] = {}
@@ -85,10 +89,14 @@ class Preparer:
 
     async def prepare(self, candidate: Candidate) -> PreparedGeneration:
         request, target = self._request, candidate.target
-        if (payload := self._payloads.get(target.payload_key)) is None:
+        if not target.pricing.is_loaded:
+            await target.pricing.load()
+        if self._has_budget and target.pricing.rates(candidate.model) is None:
+            raise _unpriced(candidate)
+        if (payload := self._payloads.get(payload_key := target.payload_key)) is None:
             arguments = (request, candidate.model, target.settings.body)
             payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
-            self._payloads[target.payload_key] = payload
+            self._payloads[payload_key] = payload
         if self._is_metered:
             await offload_if_large(request.body.size, self._endpoint.check_meterable, payload)
 
@@ -101,6 +109,8 @@ class Preparer:
             prepared.headers = {"x-gateway-prompt-tokens": str(count.total), SOURCE_HEADER: count.origin}
         if window is not None:
             _fit(prepared, window, self._model.settings.clamp_max_tokens)
+        if (cap := target.settings.max_output_tokens) is not None:
+            _cap(prepared, cap)
         if self._is_metered:
             prepared.estimate = await self._estimate_usage(prepared, candidate)
         if self._model.settings.balance == "tokens":
@@ -200,7 +210,7 @@ class Preparer:
         if self._is_metered and local is None and candidate.target.sources.tokenizer is not None:
             return True  # The operator named a tokenizer, so limits use it.
         engine_can_count = candidate.backend.always_tokenizes
-        limit = longest_prompt(key, candidate.target.settings.price) if key else math.inf
+        limit = longest_prompt(key, self._rates(candidate, payload, size)) if key else math.inf
         if engine_can_count and size * NEGLIGIBLE_SHARE >= limit:
             return True  # The call is cheap, and the prompt is a noticeable part of the limit.
 
@@ -220,7 +230,7 @@ class Preparer:
     async def _estimate_usage(self, prepared: PreparedGeneration, candidate: Candidate) -> UsageEstimate:
         prompt, choices = await self.prompt_tokens(prepared), self._request.choices
         max_output = prepared.payload.max_tokens if choices else 0
-        is_exact, price = prepared.exact_tokens is not None, candidate.target.settings.price
+        is_exact, price = prepared.exact_tokens is not None, self._rates(candidate, prepared.payload, prompt)
         exact_part = prepared.count.exact_part if prepared.count else 0
         if others := self._context.other_max_tokens:  # Each other model may read and answer the prompt too.
             prompt *= 1 + len(others)
@@ -228,8 +238,28 @@ class Preparer:
                 max_output += sum(maximum or max_output for maximum in others)
         return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part)
 
+    def _rates(self, candidate: Candidate, payload: Payload, prompt: int) -> Rates | None:
+        return candidate.target.pricing.highest_rates(payload, prompt) if self._has_budget else None
+
 
 _NO_USAGE = UsageEstimate()
+
+
+def _unpriced(candidate: Candidate) -> GatewayError:
+    target = f"{candidate.model[:200]!r} on the backend {candidate.backend.name!r}"
+    return unsupported(
+        f"This key has a budget, and the gateway has no price for {target}. Set `price`.", "model"
+    )
+
+
+def _cap(prepared: PreparedGeneration, cap: int) -> None:
+    """A target whose model can generate all of the client's maximum is preferred."""
+    payload = prepared.payload
+    if (payload.max_tokens or 0) > cap:
+        prepared.max_tokens_overflows |= payload.request.maximum() < math.inf
+        prepared.payload = payload.capped_at(cap)
+        if prepared.payload is not payload:
+            prepared.headers["x-gateway-max-tokens"] = str(cap)
 
 
 def _fit(prepared: PreparedGeneration, window: int, may_clamp: bool) -> None:

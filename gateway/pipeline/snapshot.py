@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from gateway.auth.keys import Keyring
+from gateway.auth.keys import Key, Keyring
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.defaults import AUTO
@@ -22,6 +24,7 @@ from gateway.limits.limiter import Limiter
 from gateway.pipeline.auto_tokenizers import AutoTokenizers
 from gateway.routing.catalog import Catalog, Model, Target
 from gateway.routing.pool import Pool
+from gateway.routing.stored_responses import StoredResponses
 from gateway.scheduling.engine_signals import EngineSignals
 from gateway.scheduling.scheduler import Scheduler
 from gateway.telemetry.metrics import Metrics
@@ -31,6 +34,8 @@ from gateway.wire.client import create_client
 if TYPE_CHECKING:
     from gateway.scheduling.sharing import Sharing
 
+MAX_EXPECTED_USAGE = 5000
+"""The pairs of a key and a model whose metrics are there before their first request."""
 WINDOW_LOOKUP_TIMEOUT = 2.0
 """Seconds that a start waits for engines to report their context windows. Slower ones report later."""
 
@@ -44,6 +49,7 @@ class Snapshot:
     scheduler: Scheduler
     pools: dict[str, Pool]
     token_sources: TokenSources
+    stored_responses: StoredResponses
 
     async def close(self, successor: Snapshot | None = None) -> None:
         """Free what the next snapshot, if there is one, has not taken over."""
@@ -64,6 +70,7 @@ class Snapshots:
         self._limiters: dict[StoreSettings | None, Limiter] = {}
         self._scheduler = Scheduler(metrics)
         self._auto_tokenizers = AutoTokenizers()
+        self._stored_responses = StoredResponses()
         self._sharing: Sharing | None = None
         self._shared_through: StoreSettings | None = None
 
@@ -78,7 +85,14 @@ class Snapshots:
         catalog = Catalog(models, config.default_model)
         limiter = self._limiters[config.store]
         return Snapshot(
-            config, Keyring(config.keys), catalog, limiter, self._scheduler, pools, builder.sources
+            config,
+            Keyring(config.keys),
+            catalog,
+            limiter,
+            self._scheduler,
+            pools,
+            builder.sources,
+            self._stored_responses,
         )
 
     async def activate(self, snapshot: Snapshot) -> None:
@@ -87,6 +101,9 @@ class Snapshots:
         for pool in snapshot.pools.values():
             pool.watch(_signals_for(pool, snapshot.catalog.models))
         self._auto_tokenizers.follow(snapshot.catalog.models)
+        for key, model in islice(_keys_and_models(snapshot), MAX_EXPECTED_USAGE):
+            is_priced = any(target.pricing.has_source for target in model.targets)
+            self._metrics.expect_usage(key.name if key else None, model.name, is_priced)
         self._scheduler.expects_peers = config.server.workers > 1 or config.store is not None
         self._scheduler.wake()
         await self._share(
@@ -167,6 +184,15 @@ class _ModelBuilder:
             trust.distrust("chats with tools")
             trust.distrust("chats with images")
         return TargetSources(tokenizer, self.sources.of_backend, trust)
+
+
+def _keys_and_models(snapshot: Snapshot) -> Iterator[tuple[Key | None, Model]]:
+    """Each key with each model that it may use. New keys tend to be last in the file, so those come first."""
+    keys: list[Key | None] = [*snapshot.keyring] or [None]
+    for key in reversed(keys):
+        for model in snapshot.catalog.models:
+            if model.targets and (key is None or is_pattern(model.name) or key.may_use(model.name)):
+                yield key, model
 
 
 def _signals_for(pool: Pool, models: list[Model]) -> EngineSignals:

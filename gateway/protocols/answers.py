@@ -1,6 +1,6 @@
 """Helpers that the answer readers of several backends share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
@@ -50,6 +50,22 @@ class CallBlocks:
     def stop(self, block: int) -> list[Event]:
         call = self._open.pop(block, None)
         return [call] if call and call.arguments else []
+
+
+def events_of(answer: Answer) -> Iterator[Event]:
+    """The stream that `answer_from` would collect into this answer."""
+    yield Start(answer.id, answer.model)
+    calls = 0
+    for part in answer.parts:
+        if isinstance(part, ToolCall):
+            yield ToolCallStart(calls, part.id, part.name, part.signature)
+            yield ToolCallDelta(calls, part.arguments)
+            calls += 1
+        elif part.text:
+            yield TextDelta(part.text) if isinstance(part, Text) else ReasoningDelta(part.text)
+        if isinstance(part, Reasoning) and part.signature:
+            yield ReasoningSignature(part.signature, part.redacted)
+    yield Finish(answer.finish, answer.stop_sequence, answer.usage)
 
 
 def answer_from(events: Iterable[Event]) -> Answer:

@@ -1,7 +1,7 @@
 """Codecs, which relay a request to a backend or translate it, and do the same for the answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,10 +9,13 @@ import msgspec
 from gateway.core.chat import Answer, Chat, ToolCall
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.usage import Usage
+from gateway.protocols.answers import answer_from, events_of
+from gateway.protocols.cache_marks import with_cache_marks
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.payload import Payload
+from gateway.protocols.repairs import Rule
 from gateway.protocols.request import Api, Request
-from gateway.protocols.retry_rewrites import RetryRewrites
+from gateway.protocols.stops import StopCutter, checked_stops
 from gateway.protocols.stream import StreamCodec, StreamReader, TranslatedStream
 from gateway.protocols.tool_names import renamed, short_names, with_short_names
 from gateway.protocols.values import Json
@@ -30,6 +33,8 @@ class Reply(msgspec.Struct, gc=False):
     body: bytes
     model: str | None
     usage: Usage | None
+    stored_id: str | None = None
+    """Set if the backend may keep the answer under this id."""
 
 
 class BackendCodec(ABC):
@@ -43,8 +48,11 @@ class BackendCodec(ABC):
     """The backend reports usage for each choice of a stream, and for one choice of a plain answer."""
     model_family = ""
     """What its models are taken to be if their names do not tell, for estimates of images."""
-    retry_rewrites: RetryRewrites = ()
+    repair_rules: Sequence[Rule] = ()
     framer: Callable[[], Framer] = SseFramer
+
+    def payload(self, request: Request, model: str) -> Payload:
+        return Payload(request, self, model, self.encode(request, model))
 
     def refit(self, payload: Payload) -> JsonObject:
         """Adjust the fields that depend on the token maximum, which the gateway may have lowered."""
@@ -62,6 +70,7 @@ class BackendCodec(ABC):
 
 
 class _RelayedAnswer(msgspec.Struct, gc=False):
+    id: Any = None
     model: Any = None
     usage: Any = None
     error: Any = None
@@ -78,15 +87,14 @@ def decode_relayed(data: bytes, into: type[T]) -> T:
 class Relay(BackendCodec):
     """For a backend that speaks the client's API. Its answers are inspected but not changed."""
 
+    stores_answers = False
+
     @abstractmethod
     def clean_history(self, body: JsonObject) -> JsonObject:
         """Remove the signatures that the gateway added to earlier, translated answers."""
 
     @abstractmethod
     def read_usage(self, usage: Any) -> Usage | None: ...
-
-    def read_failure(self, error: Any) -> GatewayError:
-        return error_from_json({"error": error})
 
     def encode(self, request: Request, model: str) -> JsonObject:
         body = self.clean_history(request.body)
@@ -95,8 +103,13 @@ class Relay(BackendCodec):
     def reply(self, payload: Payload, body: bytes) -> Reply:
         answer = decode_relayed(body, _RelayedAnswer)
         if answer.error:
-            raise self.read_failure(answer.error)
-        return Reply(body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage))
+            raise error_from_json({"error": answer.error})
+        reply = Reply(
+            body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage)
+        )
+        if self.stores_answers and type(answer.id) is str:
+            reply.stored_id = answer.id
+        return reply
 
 
 class Translator(BackendCodec):
@@ -106,6 +119,9 @@ class Translator(BackendCodec):
     """If it cannot and the client allows only one call, the gateway drops the later calls."""
     limits_tool_names = False
     """Long tool names are shortened in the request and restored in the answer."""
+    takes_stops = True
+    """If its API has no stop sequences, the gateway cuts the answer."""
+    takes_cache_marks = False
     stream_reader: Callable[[str], StreamReader]
     """Makes the reader of one stream, given the requested model."""
 
@@ -120,8 +136,16 @@ class Translator(BackendCodec):
     def read_answer(self, answer: Json, model: str) -> Answer:
         """`model` is the requested model, for a backend that does not name one."""
 
+    def payload(self, request: Request, model: str) -> Payload:
+        payload = super().payload(request, model)
+        if not self.takes_stops:
+            payload.stops = checked_stops(request.chat().stop)
+        return payload
+
     def encode(self, request: Request, model: str) -> JsonObject:
         chat = request.chat()
+        if self.takes_cache_marks and (request.caches_prompts or chat.cache_key):
+            chat = with_cache_marks(chat)
         if chat.tool_choice and chat.tool_choice.mode == "required" and not chat.tools:
             raise invalid_request("tool_choice demands a tool call, but there are no tools.", "tool_choice")
         if self.limits_tool_names:
@@ -138,6 +162,8 @@ class Translator(BackendCodec):
         if value.get("error"):
             raise error_from_json(value)
         answer = self.read_answer(value, payload.model)
+        if payload.stops:
+            answer = answer_from(StopCutter(payload.stops).cut(events_of(answer)))
         if self._drops_later_calls(payload):
             first = next((part for part in answer.parts if isinstance(part, ToolCall)), None)
             answer.parts = [part for part in answer.parts if part is first or not isinstance(part, ToolCall)]
@@ -151,6 +177,7 @@ class Translator(BackendCodec):
         stream = TranslatedStream(self.framer(), self.stream_reader(payload.model), writer)
         stream.first_call_only = self._drops_later_calls(payload)
         stream.tool_names = self._long_names(payload)
+        stream.cutter = StopCutter(payload.stops) if payload.stops else None
         return stream
 
     def _drops_later_calls(self, payload: Payload) -> bool:

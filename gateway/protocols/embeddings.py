@@ -1,5 +1,6 @@
 """Translates OpenAI's embeddings API for providers that have their own."""
 
+import math
 import struct
 from abc import ABC, abstractmethod
 from base64 import b64encode
@@ -46,6 +47,8 @@ class Embedder(ABC):
     """The last segment of the URL path."""
     batch_size: int
     texts_field: str
+    shortens_by_cutting = False
+    """With `dimensions` it returns the start of the full vector, whose length is below 1."""
 
     @abstractmethod
     def write(self, query: EmbeddingQuery) -> Json:
@@ -122,6 +125,8 @@ class Batches:
         if wanted is not None and len(vector) != wanted:
             message = f"The model gave {len(vector)} dimensions when asked for {wanted}."
             raise unsupported(message, "dimensions")
+        if wanted is not None and self._embedder.shortens_by_cutting and (length := math.hypot(*vector)):
+            vector = [value / length for value in vector]
         if self._query.as_base64:
             return b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
         return vector

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError, bad_backend_response
+from gateway.core.wordings import any_of
 from gateway.protocols.values import Json
 
 MAX_MESSAGE = 4000
@@ -15,13 +16,24 @@ MAX_MESSAGE = 4000
 MALFORMED = (msgspec.MsgspecError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """The exceptions that JSON of the wrong shape can cause. Answer readers leave them to the caller."""
 
-_OVERFLOW_NAMES = frozenset({"context_length_exceeded", "exceed_context_size_error"})
-_OVERFLOW_MESSAGE = re.compile(
-    r"maximum context length|maximum model length|prompt is too long|input is too long|too many input tokens"
-    r"|(exceeds?|longer than) the (available |model's )?context (size|length|window|limit)"
-    r"|exceeds the maximum (number of tokens|allowed length)|exceed context limit",
-    re.IGNORECASE,
+_OVERFLOW_NAME = any_of(r"context.(length|window|size).exceeded|exceed.context|prompt.too.long")
+_WINDOW = r"(context[ _](size|length|window|limit)|model('s)? (token limit|max(imum)?.length)|max.seq.len)"
+_PROMPT = r"\b(prompt|inputs?|messages|conversation|context)\b"
+_OVERFLOW_MESSAGE = any_of(
+    r"max(imum)? (context|model|prompt|input) (length|size|window)",
+    rf"{_WINDOW} (is |was |has been )?exceed",
+    rf"(exceed|(longer|larger|greater) than|too (large|long) for|overflow)[^.]{{0,50}}{_WINDOW}",
+    rf"{_PROMPT}( (is|are|was|length|size))* (too long|exceeds? (the )?(max|limit))",
+    rf"{_PROMPT} token(s| count| length)[^.]{{0,40}}(exceed|only supports|too (large|long))",
+    r"too many (input|prompt) tokens|exceeds the maximum (number of tokens|allowed length)",
+    r"reduce the length of the (messages|prompt)|range of input length",
+    r"`inputs` tokens \+ `max_new_tokens` must be",
 )
+_QUOTA = any_of(r"per (min|day)|rate limit")
+_BLAMES_REQUEST = any_of(
+    r"^invalid_|_policy|policy_violation|content_filter|image|unsupported|_mismatch$|bad_?request"
+)
+"""Codes and types, for an error that has no status."""
 STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -33,7 +45,12 @@ STATUS_OF_ERROR_TYPE = {
     "timeout_error": 504,
     "overloaded_error": 529,
 }
-_STATUS_OF_NAME = STATUS_OF_ERROR_TYPE | {"rate_limit_exceeded": 429}
+_STATUS_OF_NAME = STATUS_OF_ERROR_TYPE | {
+    "invalid_api_key": 401,
+    "model_not_found": 404,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+}
 _MARKUP = re.compile(r"<(script|style|head)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 
@@ -59,10 +76,15 @@ def error_from_json(value: Any, status: int | None = None) -> GatewayError:
     fields = _innermost(value)
     code, kind, param = fields.get("code"), fields.get("type") or fields.get("status"), fields.get("param")
     if status is None:
-        status = code if type(code) is int and 400 <= code < 600 else _status_of(code, kind)
+        stated = (
+            int(each)
+            for each in map(str, (code, fields.get("status_code")))
+            if re.fullmatch(r"[45]\d\d", each)
+        )
+        status = next(stated, None) or _status_of(code, kind)
     message = _message_of(fields) or f"The backend answered {_describe(status)} with no message."
     code, kind = _name(code), _name(kind)
-    if code in _OVERFLOW_NAMES or kind in _OVERFLOW_NAMES or _is_overflow(status, message):
+    if _OVERFLOW_NAME.search(f"{code} {kind}") or _is_overflow(status, message):
         status, code = 400, "context_length_exceeded"
     return GatewayError(status, message, code=code, type=kind, param=_name(param), fault="status")
 
@@ -89,11 +111,15 @@ def _name(value: Any) -> str | None:
 
 
 def _status_of(*names: Any) -> int:
-    return next((_STATUS_OF_NAME[name] for name in map(str, names) if name in _STATUS_OF_NAME), 500)
+    for name in map(str, names):
+        if name in _STATUS_OF_NAME or _BLAMES_REQUEST.search(name):
+            return _STATUS_OF_NAME.get(name, 400)
+    return 500
 
 
 def _is_overflow(status: int, message: str) -> bool:
-    return status in (400, 413, 422, 500) and _OVERFLOW_MESSAGE.search(message, 0, MAX_MESSAGE) is not None
+    text = message[:MAX_MESSAGE]
+    return status in (400, 413, 422, 500) and bool(_OVERFLOW_MESSAGE.search(text)) and not _QUOTA.search(text)
 
 
 def _describe(status: int) -> str:

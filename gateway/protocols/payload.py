@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from gateway.config.schema import BodyEdits
 from gateway.protocols.request import Request
 from gateway.wire.json_object import JsonObject
 
@@ -20,6 +22,12 @@ class Payload(Struct):
     codec: BackendCodec
     model: str
     body: JsonObject
+    edits: BodyEdits | None = None
+    """The target's, which `body` already has."""
+    stops: tuple[str, ...] = ()
+    """Stop sequences that the backend is not sent, and that the gateway cuts the answer at."""
+    repairs: tuple[str, ...] = ()
+    """The names of those that it has had."""
     max_tokens: int | None = None
     """The maximum that the backend will read. It is found in `body`."""
 
@@ -34,7 +42,9 @@ class Payload(Struct):
                 break
 
     def with_body(self, body: JsonObject) -> Payload:
-        return self if body is self.body else Payload(self.request, self.codec, self.model, body)
+        if body is self.body:
+            return self
+        return Payload(self.request, self.codec, self.model, body, self.edits, self.stops, self.repairs)
 
     def with_max_tokens(self, maximum: int) -> Payload:
         paths = self.codec.max_tokens_paths
@@ -45,3 +55,11 @@ class Payload(Struct):
                 change = {name: change}
             body = body.merged(change)
         return self.with_body(body)
+
+    def capped_at(self, cap: int) -> Payload:
+        """Lower the maximum to a model's cap, if the model's settings allow that or the client gave none."""
+        if (self.max_tokens or 0) > cap and (
+            self.request.clamps_max_tokens or self.request.maximum() == math.inf
+        ):
+            return self.with_max_tokens(cap)
+        return self

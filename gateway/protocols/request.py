@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 
@@ -40,7 +41,17 @@ class Request(Struct):
     translator: ClientTranslator | None = None
     prompts: int = 1
     """More than 1 for a batch of completions."""
+    clamps_max_tokens: bool = False
+    caches_prompts: bool = False
+    """These two are the model's settings."""
     _chat: Chat | None = None
+
+    def maximum(self) -> float:
+        """The client's own token maximum. Infinite if it gave none."""
+        names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict")
+        return next(
+            (value for value in map(self.body.get, names) if isinstance(value, int | float)), math.inf
+        )
 
     def chat(self) -> Chat:
         """The neutral form. It is made once, and only for a backend that speaks another API."""

@@ -4,9 +4,12 @@ The text names its issuer, and uses only characters that every API allows in an 
 """
 
 from base64 import b64decode, urlsafe_b64encode
-from typing import get_args
+from typing import Any, get_args
+
+import msgspec
 
 from gateway.core.chat import Issuer, Signature
+from gateway.protocols.values import hashed
 
 PREFIX = "gwsig1_"
 MARKER = PREFIX.encode()
@@ -45,6 +48,25 @@ def read_thinking_signature(text: str | None) -> Signature | None:
     if not text:
         return None
     return unpack(text) if is_packed(text) else Signature("anthropic", text)
+
+
+def model_signature(issuer: Issuer, model: str, value: object) -> Signature:
+    """For any JSON that one model wants back. Other servers of the same API would refuse it."""
+    return Signature(issuer, _tag(model) + msgspec.json.encode(value).decode())
+
+
+def read_model_signature(signature: Signature | None, issuer: Issuer, model: str) -> Any:
+    """The JSON, or None if the signature is another model's or is damaged."""
+    if signature is None or signature.issuer != issuer or not signature.value.startswith(tag := _tag(model)):
+        return None
+    try:
+        return msgspec.json.decode(signature.value.removeprefix(tag))
+    except msgspec.DecodeError:
+        return None
+
+
+def _tag(model: str) -> str:
+    return hashed(model)[:8]
 
 
 def call_id_with(id: str, signature: Signature | None) -> str:

@@ -28,6 +28,7 @@ from gateway.core.usage import Usage
 from gateway.protocols.errors import MALFORMED, error_from_json, malformed_answer
 from gateway.protocols.output_size import SIZE_PER_TOKEN, output_size
 from gateway.protocols.request import StreamWriter
+from gateway.protocols.stops import StopCutter
 from gateway.protocols.values import new_id, parse_object
 from gateway.wire.frames import Frame, Framer
 
@@ -40,6 +41,8 @@ class StreamCodec(ABC):
         self.finished = False
         self.error: GatewayError | None = None
         self.model: str | None = None
+        self.stored_id: str | None = None
+        """Set if the backend may keep the answer under this id."""
         self.deltas = 0
         self.size = 0
         """The total `output_size` of the deltas so far."""
@@ -168,6 +171,7 @@ class TranslatedStream(StreamCodec):
         """The client allows one tool call, and the backend could not be told so."""
         self.tool_names: dict[str, str] = {}
         """Maps each shortened tool name back to the client's name."""
+        self.cutter: StopCutter | None = None
         self._unsent = b""
         """The output for the current frame so far. If the rest fails, it is sent before the error."""
 
@@ -186,7 +190,7 @@ class TranslatedStream(StreamCodec):
         return super()._handle_no_data(frame)
 
     def _write(self, events: Iterable[Event]) -> bytes:
-        for event in events:
+        for event in events if self.cutter is None else self.cutter.cut(events):
             if type(event) is TextDelta or type(event) is ReasoningDelta:
                 self.count_output(output_size(event.text))
             elif isinstance(event, (ToolCallStart, ToolCallDelta)):

@@ -1,14 +1,20 @@
 """Builds turns for backends that need separate system text and alternating, non-empty turns."""
 
 from collections.abc import Callable
+from itertools import takewhile
 
 from gateway.core.chat import Message, Text
 from gateway.core.errors import invalid_request, unsupported
 from gateway.protocols.values import Json
 
 
+def opening_of(messages: list[Message]) -> list[Message]:
+    return list(takewhile(lambda message: message.role == "system", messages))
+
+
 def system_text(messages: list[Message]) -> list[Text]:
-    parts = [part for message in messages if message.role == "system" for part in message.parts]
+    """That of the opening system messages."""
+    parts = [part for message in opening_of(messages) for part in message.parts]
     texts = [part for part in parts if isinstance(part, Text)]
     if len(texts) < len(parts):
         raise unsupported("This backend takes only text in a system message.", "messages")
@@ -16,7 +22,7 @@ def system_text(messages: list[Message]) -> list[Text]:
 
 
 def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[Json]]) -> list[Json]:
-    """Returns `{role, content}` objects, without system messages and with same-role neighbours joined."""
+    """Returns `{role, content}` objects for all but the opening. Neighbours of one role are joined."""
     turns: list[Json] = []
     joined = _join_same_role(messages)
     for message in joined:
@@ -35,11 +41,13 @@ def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[
 
 def _join_same_role(messages: list[Message]) -> list[Message]:
     joined: list[Message] = []
-    for message in messages:
-        if joined and joined[-1].role == message.role:
+    for message in messages[len(opening_of(messages)) :]:
+        # Later system text stays in place, as the user's. At the start it would spoil the prompt cache.
+        role = "user" if message.role == "system" else message.role
+        if joined and joined[-1].role == role:
             joined[-1].parts += message.parts
-        elif message.role != "system":
-            joined.append(Message(message.role, message.parts.copy()))
+        else:
+            joined.append(Message(role, message.parts.copy()))
     return joined
 
 

@@ -35,6 +35,15 @@ def parse_object(text: str | bytes) -> Json | None:
         return None
 
 
+def is_cut_off(arguments: str) -> bool:
+    """Whether a call's arguments are the start of a JSON object, and lack its end."""
+    try:
+        _decode_object(arguments)
+    except (ValueError, RecursionError) as error:
+        return "truncated" in str(error) and bool(arguments.strip())
+    return False
+
+
 def arguments_of(call: ToolCall) -> Json:
     """The arguments as an object. Those of a truncated call are wrapped in `INVALID_JSON`."""
     arguments = parse_object(call.arguments.strip() or "{}")
@@ -45,6 +54,11 @@ def arguments_of(call: ToolCall) -> Json:
 def hashed(text: str) -> str:
     """64 hexadecimal digits, used in place of an id or name that a backend would reject."""
     return sha256(text.encode()).hexdigest()
+
+
+def short_id(id: str, length: int) -> str:
+    """An id that a backend with this limit accepts. It is the same on every turn."""
+    return id if len(id) <= length else "call_" + hashed(id)[:32]
 
 
 def common_effort(effort: str) -> str:

@@ -62,10 +62,10 @@ class Candidate:
         return self.not_before if pause is None else max(self.not_before, pause.until)
 
     def rank(self, ignoring_spill: bool = False) -> tuple[object, ...]:
-        """Lower goes first. Being ejected weighs as much as one failure of this request."""
+        """Lower goes first. Being ejected, or unable to serve the model, weighs as much as one failure."""
         failures, room = self.failures, (self.window or 0) if self.is_deferred else 0
         return (
-            failures + self.health.ejected,
+            failures + (self.health.ejected or self.health.is_refusing(self.model)),
             failures,
             self.is_deferred,
             self.is_spilled and not ignoring_spill,
@@ -79,7 +79,8 @@ class Candidate:
         return ours is theirs or (
             ours.payload_key == theirs.payload_key
             and ours.sources.trust.distrusted == theirs.sources.trust.distrusted
-            and ours.settings.price == theirs.settings.price
+            and ours.pricing.charges_like(theirs.pricing)
+            and ours.settings.max_output_tokens == theirs.settings.max_output_tokens
             and self.window == other.window
         )
 

@@ -11,6 +11,7 @@ from gateway.config.schema import ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
 from gateway.core.patterns import best_match, is_pattern
 from gateway.counting.counter import TargetSources
+from gateway.limits.pricing import Pricing
 from gateway.routing.pool import Pool
 from gateway.tokenization.source import TokenSource
 
@@ -26,15 +27,15 @@ class Target:
     tier: tuple[bool, int, bool] = field(init=False)
     """Lower goes first. Targets of one tier share the load."""
 
-    payload_key: str = field(init=False)
-    """Targets with the same key are sent the same payload, and count it alike."""
-
+    pricing: Pricing = field(init=False)
     tokenizer_name: str | None = field(init=False)
     """With `tokenizer: auto`, the one that was learned."""
+    _payload_key: str = field(init=False)
 
     def __post_init__(self) -> None:
         settings = self.settings
         self.tier = (settings.when is None, settings.priority, settings.weight == 0)
+        self.pricing = Pricing(settings.price, self.pool.backend.settings)
         name = None if settings.tokenizer == AUTO else settings.tokenizer
         self.use_tokenizer(self.sources.tokenizer, name or self.pool.backend.own_tokenizer)
 
@@ -44,9 +45,15 @@ class Target:
         # Without a tokenizer of its own, a fallback may have another vocabulary under the same name.
         counting = settings.priority if tokenizer is None else tokenizer.identity
         codecs = [id(codec) for codec in backend.codecs.values()]
-        self.payload_key = repr(
+        self._payload_key = repr(
             (backend.settings.type, codecs, settings.model, settings.body, name, counting)
         )
+
+    @property
+    def payload_key(self) -> str:
+        """Targets with the same key are sent the same payload, and count it alike."""
+        backend = self.pool.backend
+        return self._payload_key + backend.name if backend.repairer.has_learned else self._payload_key
 
     def model_for(self, requested: str) -> str:
         return self.settings.model or requested

@@ -13,6 +13,9 @@ A success clears all three. An ejected replica returns when it answers a probe, 
 failure ejects it again, for twice as long.
 
 A cool-down is separate from all this. The backend asked for it with Retry-After, for one model.
+
+So is a refusal, such as a 402 or a missing model, which no probe would show. Once two clients have met one
+for a model, the replica is that model's last resort for a while.
 """
 
 import asyncio
@@ -22,12 +25,19 @@ from typing import NamedTuple
 FAILURE_THRESHOLD = 3
 LONGEST_COOL_DOWN = 300.0
 """Seconds. The cap bounds the harm of a wrong Retry-After."""
+REFUSAL_PAUSE = 30.0
 _MAX_COOLING_MODELS = 256
 
 
 class CoolDown(NamedTuple):
     until: float
     status: int
+
+
+class Refusal(NamedTuple):
+    first_client: str
+    until: float
+    """0 while only one client has met it."""
 
 
 class Health:
@@ -40,6 +50,8 @@ class Health:
         self.changed = asyncio.Event()
         self.cooling: dict[str, CoolDown] = {}
         """By model, because providers limit each model separately."""
+        self.refusals: dict[str, Refusal] = {}
+        """By model, since its last success."""
         self.suspect_failures = 0
         self._failures = 0
         self._failed_client: str | None = None
@@ -71,6 +83,20 @@ class Health:
         self.suspect_failures += 1
         if self.suspect_failures >= FAILURE_THRESHOLD:
             self.changed.set()
+
+    def record_refusal(self, model: str, client: str) -> bool:
+        """Returns whether it is the one that confirms the refusal."""
+        earlier = self.refusals.pop(model, Refusal(client, 0))
+        is_confirmed = earlier.until > 0 or earlier.first_client != client
+        self.refusals[model] = Refusal(
+            earlier.first_client, monotonic() + REFUSAL_PAUSE if is_confirmed else 0
+        )
+        if len(self.refusals) > _MAX_COOLING_MODELS:
+            del self.refusals[next(iter(self.refusals))]
+        return is_confirmed and not earlier.until
+
+    def is_refusing(self, model: str) -> bool:
+        return model in self.refusals and self.refusals[model].until > monotonic()
 
     def eject(self) -> None:
         if not self.ejected:

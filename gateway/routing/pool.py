@@ -8,6 +8,7 @@ import logging
 import random
 import socket
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import blake2b
 from time import monotonic
 
@@ -56,6 +57,7 @@ class Pool:
         """Never empty, and replaced rather than changed."""
         self.windows = Windows(self._any_replica)
         self._metrics = metrics
+        backend.repairer.count = partial(metrics.repair, backend.name)
         self._watchers: dict[Replica, asyncio.Task[None]] = {}
         self._signals = EngineSignals()
         self._discovery: asyncio.Task[None] | None = None

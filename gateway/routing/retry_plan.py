@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 
 from gateway.core.errors import GatewayError, unsupported
-from gateway.core.retry import LONGEST_WAIT, backoff, is_transient
+from gateway.core.retry import LONGEST_WAIT, backoff, blame
 from gateway.routing.candidate import UNPREPARED, Candidate
+from gateway.routing.stored_responses import is_unknown_id
 from gateway.scheduling.balance import weighted
 
 _LOGGED_PAUSE = 30.0
@@ -111,6 +112,7 @@ class RetryPlan:
 
     def record_success(self, candidate: Candidate) -> None:
         candidate.health.record_success()
+        candidate.health.refusals.pop(candidate.model, None)
         # A peer served the same request, so the earlier failures were the replicas' own.
         for suspect in self._suspects:
             if suspect.health is not candidate.health and suspect.is_peer_of(candidate):
@@ -132,14 +134,18 @@ class RetryPlan:
             return
         elif error.is_overflow:
             self._candidates = [each for each in self._candidates if each.may_hold_more_than(candidate)]
-        elif error.status == 401 and error.fault == "status":
-            pool = candidate.target.pool
-            self._candidates = [each for each in self._candidates if each.target.pool is not pool]
-            error = _auth_failed(candidate, error)
-        elif is_transient(error):
+        elif is_unknown_id(error):
+            # Looking for the account that stored a response costs no attempt.
+            self._candidates = [each for each in self._candidates if each.replica is not candidate.replica]
+            self._keep(error if self._error is None or self._error.fault == "request" else self._error)
+            return
+        elif (blamed := blame(error)) == "request":
+            self._candidates = []
+        elif blamed == "transient":
             self._back_off(candidate, error)
         else:
-            self._candidates = []
+            self._leave(candidate, error, whole_backend=blamed == "account")
+            error = _auth_failed(candidate, error) if error.status == 401 else error
         self._calls_left -= 1
         # If a target that may fit has already failed, that failure is why the request cannot be served.
         if not (error.is_overflow and any(each.failures for each in self._candidates)):
@@ -166,6 +172,19 @@ class RetryPlan:
     def _keep(self, error: GatewayError) -> None:
         # The traceback's frames hold this plan: a cycle that would keep the request's body alive.
         self._error, error.__context__ = error.with_traceback(None), None
+
+    def _leave(self, candidate: Candidate, error: GatewayError, whole_backend: bool) -> None:
+        target = candidate.target
+        self._candidates = [
+            each
+            for each in self._candidates
+            if each.target is not target and not (whole_backend and each.target.pool is target.pool)
+        ]
+        if candidate.health.record_refusal(candidate.model, self._client):
+            message = (
+                "The backend %s answers %d for %r to several clients. It gets them only as a last resort."
+            )
+            logger.warning(message, candidate.replica.name, error.status, candidate.model[:200])
 
     def _back_off(self, candidate: Candidate, error: GatewayError) -> None:
         candidate.failures += 1

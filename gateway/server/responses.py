@@ -18,6 +18,10 @@ def error_response(error: GatewayError, body: bytes, headers: dict[str, str]) ->
     headers = {**headers, **error.headers, "content-type": JSON}
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
+        if "retry-after-ms" in headers:
+            headers["retry-after-ms"] = str(math.ceil(round(1000 * error.retry_after, 3)))
+    if error.should_retry is not None:
+        headers["x-should-retry"] = str(error.should_retry).lower()
     return web.Response(status=error.status, body=body, headers=headers)
 
 

@@ -46,6 +46,7 @@ def _line(record: Record, trace_id: str | None) -> str:
         "usage_estimated": True if record.usage and record.usage.estimated else None,
         "cache_miss": record.cache_miss and str(record.cache_miss),
         "cost_usd": record.cost and round(record.cost, 9),
+        "unpriced": record.is_unpriced or None,
         "trace_id": trace_id,
     }
     return _encode({name: value for name, value in fields.items() if value is not None})

@@ -66,7 +66,21 @@ ESTIMATED_TOKENS = Family(
     "The part of gateway_key_tokens_total that comes from estimated usage.",
     KEY_TOKENS.labels,
 )
-COST = Family("gateway_cost_usd_total", "counter", "Cost at the configured prices.", ("key", "model"))
+COST = Family(
+    "gateway_cost_usd_total", "counter", "Cost at the configured or listed prices.", ("key", "model")
+)
+UNPRICED = Family(
+    "gateway_unpriced_requests_total",
+    "counter",
+    "Requests whose tokens have no price, and so no cost.",
+    COST.labels,
+)
+REPAIRS = Family(
+    "gateway_request_repairs_total",
+    "counter",
+    "Requests that were changed because the model had refused them, or an earlier one like them.",
+    ("backend", "repair"),
+)
 COUNT_CHECKS = Family(
     "gateway_token_count_checks_total",
     "counter",
@@ -100,7 +114,7 @@ RELOAD_SUCCESSFUL = Family(
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
     *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
-    *(CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
+    *(UNPRICED, REPAIRS, CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
 )
 

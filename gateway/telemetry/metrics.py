@@ -62,10 +62,22 @@ class Metrics:
         if record.cost is not None:
             totals[4] += record.cost
             counters[families.COST.name, key, model][0] += record.cost
+        elif record.is_unpriced:
+            counters[families.UNPRICED.name, key, model][0] += 1
         if record.queue_wait is not None:
             self._sample(families.QUEUE_WAIT, (model, str(record.priority)), record.queue_wait)
         if (miss := record.cache_miss) is not None:
             counters[families.CACHE_MISS_TOKENS.name, model, key, miss.reason][0] += miss.lost
+
+    def expect_usage(self, key: str | None, model: str, is_priced: bool) -> None:
+        """Start these series at zero, because `increase()` misses the value that a series begins with."""
+        for token_type in ("input", "output"):
+            self._counters[families.KEY_TOKENS.name, key or ANONYMOUS, model, token_type][0] += 0
+        if is_priced:
+            self._counters[families.COST.name, key or ANONYMOUS, model][0] += 0
+
+    def repair(self, backend: str, name: str) -> None:
+        self._counters[families.REPAIRS.name, backend, name][0] += 1
 
     def attempt(self, backend: str, outcome: str) -> None:
         self._counters[families.ATTEMPTS.name, backend, outcome][0] += 1

@@ -59,3 +59,8 @@ class Record(Struct, kw_only=True):
     """USD, when the target has a price."""
     tokenized: list[Tokenized] | None = None
     """The answers of a token route, one per prompt."""
+
+    @property
+    def is_unpriced(self) -> bool:
+        """It used tokens whose price is unknown, which is not the same as free."""
+        return self.cost is None and self.usage is not None and self.tokenized is None

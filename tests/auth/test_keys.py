@@ -6,7 +6,7 @@ from gateway.auth.keys import Key, Keyring
 from gateway.config.schema import KeySettings, Price
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
-from gateway.limits.price import cost, highest_cost
+from gateway.limits.price import Rates, cost, highest_cost
 
 KEYRING = Keyring(
     {
@@ -58,8 +58,10 @@ def test_only_token_limits_and_budgets_need_a_count(settings, is_limited, meters
 
 def test_each_kind_of_token_has_its_price():
     usage = Usage(input=1000, output=100, cached_input=600, cache_write=300, reasoning=50)
-    price = Price(input=3, output=15, cached_input=0, cache_write=4)
+    price = Rates.of(Price(input=3, output=15, cached_input=0, cache_write=4))
     assert cost(price, usage) == pytest.approx((100 * 3 + 300 * 4 + 100 * 15) / 1e6)
-    assert cost(Price(input=3, output=15), usage) == pytest.approx((1000 * 3 + 100 * 15) / 1e6)
+    assert cost(Rates.of(Price(input=3, output=15)), usage) == pytest.approx((1000 * 3 + 100 * 15) / 1e6)
     assert cost(price, Usage()) == 0
-    assert highest_cost(price, 1000, 100) == cost(price, Usage(input=1000, output=100, cache_write=1000))
+    assert highest_cost(price, 1000, 100) == cost(
+        price, Usage(1000, 100, cache_write=1000, cache_write_1h=1000)
+    )

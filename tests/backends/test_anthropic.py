@@ -37,7 +37,8 @@ def request(api, **fields):
 
 async def generate(anthropic, api=Api.CHAT, headers=None, model="claude", **fields):
     payload = anthropic.encode(request(api, **fields), model)
-    return await (await anthropic.generate(payload, headers or {})).read()
+    _, response = await anthropic.repairer.call(anthropic.generate, payload, headers or {})
+    return await response.read()
 
 
 @pytest.mark.parametrize(("suffix", "prefix"), [("", ""), ("/v1/", ""), ("/anthropic", "/anthropic")])

@@ -66,7 +66,7 @@ async def test_settings_are_carried(sent):
         response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}},
     )
     definition = body.pop("outputConfig")["textFormat"]["structure"]["jsonSchema"]
-    assert json.loads(definition["schema"]) == SCHEMA
+    assert json.loads(definition["schema"]) == SCHEMA | {"additionalProperties": False}
     assert body == {
         "system": [{"text": "Be brief."}],
         "messages": [{"role": "user", "content": [{"text": "Hi"}, {"text": "Hi"}]}],
@@ -364,7 +364,7 @@ async def test_what_is_generated_from_is_counted_on_the_model_behind_the_profile
     answer = await served.post("/tokenize", request)
     generated, counted = fake.requests
     assert counted.path == "/model/anthropic.claude-sonnet-4-5-20250929-v1%3A0/count-tokens"
-    assert counted.json == {"input": {"converse": generated.json}}
+    assert generated.json == counted.json["input"]["converse"] | {"inferenceConfig": {"maxTokens": 8192}}
     assert (answer.json["count"], answer.headers["x-gateway-token-source"]) == (40, "provider")
 
 

@@ -70,15 +70,15 @@ async def test_the_cloud_gets_what_anthropics_own_client_would_send(
 
 
 @both_clouds
-async def test_beta_flags_that_the_cloud_refuses_are_left_out_unless_configured(backend, gateway, name):
+async def test_a_clients_beta_flags_join_the_configured_ones(backend, gateway, name):
     fake, served = await serve(backend, gateway, name, headers={"anthropic-beta": "fast-mode-2026-02-01"})
-    headers = {"anthropic-beta": f"oauth-2025-04-20, {INTERLEAVED},prompt-caching-scope-2026-01-05"}
+    headers = {"anthropic-beta": f"brand-new-2027-01-01, {INTERLEAVED}"}
     await served.post("/v1/messages", {"model": "m", "max_tokens": 9, "messages": HI}, headers=headers)
     sent = fake.requests[0]
     betas = (
         sent.headers["anthropic-beta"].split(",") if name == "vertex-claude" else sent.json["anthropic_beta"]
     )
-    assert betas == [INTERLEAVED, "fast-mode-2026-02-01"]
+    assert betas == ["brand-new-2027-01-01", INTERLEAVED, "fast-mode-2026-02-01"]
     assert ("anthropic-beta" in sent.headers) != ("anthropic_beta" in sent.json)
 
 

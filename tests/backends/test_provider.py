@@ -65,14 +65,14 @@ async def test_reasoning_is_switched_off_only_beside_tools(backend, gateway, fie
     handler = refusing_if(
         lambda body: "tools" in body and body.get("reasoning_effort") != "none", NOT_WITH_TOOLS
     )
-    fake, served = await serve(backend, gateway, "azure", handler)
+    fake, served = await serve(backend, gateway, "azure", handler, apis=["chat"])
     for tools in ([TOOL], [TOOL], []):
         assert (await served.post(MESSAGES, ASK | fields | {"tools": tools})).status == 200
     assert [sent.json.get("reasoning_effort") for sent in fake.requests] == [effort, "none", "none", effort]
 
 
 async def test_a_model_that_cannot_stop_reasoning_is_asked_twice_and_no_more(backend, gateway):
-    fake, served = await serve(backend, gateway, "azure", fails(400, NOT_WITH_TOOLS))
+    fake, served = await serve(backend, gateway, "azure", fails(400, NOT_WITH_TOOLS), apis=["chat"])
     answer = await served.post(MESSAGES, ASK | {"tools": [TOOL]})
     assert (answer.status, answer.error["message"], len(fake.requests)) == (400, NOT_WITH_TOOLS, 2)
 

@@ -1,6 +1,9 @@
 """OpenAI's embeddings API on Gemini, Vertex AI, Bedrock and Ollama."""
 
 import asyncio
+import math
+import struct
+from base64 import b64decode
 
 import openai
 import pytest
@@ -61,11 +64,14 @@ async def test_many_texts_come_back_in_order_in_either_encoding(backend, gateway
     plain = openai.types.CreateEmbeddingResponse.model_validate(
         (await served.post("/v1/embeddings", request)).json
     )
+    # Google's shortened vectors are scaled to a length of 1, as OpenAI's are.
+    lengths = [math.hypot(*vector(n)) if name in ("gemini", "vertex") else 1 for n in range(130)]
+    expected = [pytest.approx([value / lengths[n] for value in vector(n)]) for n in range(130)]
     for answer in (decoded, plain):
-        assert [(item.index, item.embedding) for item in answer.data] == [(n, vector(n)) for n in range(130)]
+        assert [(item.index, item.embedding) for item in answer.data] == list(enumerate(expected))
         assert (answer.model, answer.usage.prompt_tokens, answer.usage.total_tokens) == (model, 260, 260)
     encoded = await served.post("/v1/embeddings", request | {"input": "1", "encoding_format": "base64"})
-    assert encoded.json["data"][0]["embedding"] == "AACAPwAAAD8="
+    assert struct.unpack("<2f", b64decode(encoded.json["data"][0]["embedding"])) == expected[1]
 
 
 @pytest.mark.parametrize(("name", "model"), MODELS[:3])

@@ -49,7 +49,7 @@ def test_example(text, tmp_path, monkeypatch):
         ("server: {port: eighty}", False),
         ("server: {drain: soon}", False),
         ("backends: {a: {type: vlm}}", False),
-        ("backends: {a: {type: vertex}}", False),
+        ("backends: {a: {type: bedrock}}", False),
         ("models: {m: {targets: [{model: a}]}}", False),
     ],
 )

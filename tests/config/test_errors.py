@@ -127,7 +127,7 @@ def test_one_mistake_gives_one_message(refusal, text, message):
 
 @pytest.mark.parametrize(
     ("allowed", "unpriced"),
-    [("claude-4", None), ("claude-4*", None), ("*-4", "*"), ("cl*", "*"), ("gpt", "*"), ("own", "own")],
+    [("claude-4", None), ("claude-4*", None), ("*-4", "*"), ("cl*", "*"), ("gpt", "*"), ("own", None)],
 )
 def test_a_budget_needs_prices_only_where_its_key_can_go(load, refusal, allowed, unpriced):
     text = f"""

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from gateway.config.schema import Price
 from gateway.core.errors import GatewayError
 from gateway.limits.estimate import UsageEstimate
 from gateway.limits.limiter import Limiter
+from gateway.limits.price import Rates
 from gateway.limits.redis_report import ProcessTotals
 from gateway.limits.window import SlidingWindow
 from tests.support.limits import CENT_A_TOKEN, cents, key, refusal, reserve, settle, tokens_left, use
@@ -194,7 +194,7 @@ async def test_the_exact_part_of_a_guess_can_exceed_the_limit(limiter):
 
 async def test_growing_takes_the_difference_or_nothing(limiter):
     team = key(requests_per_minute=99, tokens_per_minute=100, concurrent=3, usd=1)
-    reservation = await reserve(limiter, team, UsageEstimate(20, price=Price(input=1)))
+    reservation = await reserve(limiter, team, UsageEstimate(20, price=Rates(1, 0, 0, 0, 0)))
     await reserve(limiter, team, cents(30))
     await reservation.reserve(UsageEstimate(50))
     assert reservation.headers["x-ratelimit-remaining-tokens"] == "20"
@@ -202,7 +202,7 @@ async def test_growing_takes_the_difference_or_nothing(limiter):
     assert (await refusal(reservation.reserve(UsageEstimate(71)))).code == "rate_limit_exceeded"
     assert (await refusal(reservation.reserve(UsageEstimate(101)))).code == "exceeds_token_limit"
     assert (
-        await refusal(reservation.reserve(UsageEstimate(60, price=Price(input=20_000))))
+        await refusal(reservation.reserve(UsageEstimate(60, price=Rates(20_000, 0, 0, 0, 0))))
     ).code == "budget_exceeded"
     assert await tokens_left(limiter, team) == 20
     await settle(reservation, 5, 0.0)
@@ -250,8 +250,8 @@ async def test_tiny_charges_add_up_beside_a_large_one(limiter):
     await use(limiter, team, usd=5000.0)
     for _ in range(200):
         await use(limiter, team, usd=4e-9)
-    await refusal(reserve(limiter, team, UsageEstimate(1, price=Price(input=0.22))))
-    await reserve(limiter, team, UsageEstimate(1, price=Price(input=0.19)))
+    await refusal(reserve(limiter, team, UsageEstimate(1, price=Rates(0.22, 0, 0, 0, 0))))
+    await reserve(limiter, team, UsageEstimate(1, price=Rates(0.19, 0, 0, 0, 0)))
 
 
 async def test_nonsense_usage_neither_refunds_nor_jams_a_key(limiter, clock):
@@ -264,7 +264,7 @@ async def test_nonsense_usage_neither_refunds_nor_jams_a_key(limiter, clock):
     clock.advance(86400)
     await use(limiter, team, 1, 0.01)
     assert (
-        await refusal(reserve(limiter, team, UsageEstimate(50, price=Price(input=20_000))))
+        await refusal(reserve(limiter, team, UsageEstimate(50, price=Rates(20_000, 0, 0, 0, 0))))
     ).code == "budget_exceeded"
     await reserve(limiter, team, cents(99))
 

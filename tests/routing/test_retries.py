@@ -111,7 +111,7 @@ async def test_a_failure_goes_to_the_fallback(backend, gateway, status):
     )
 
 
-@pytest.mark.parametrize("status", [400, 403, 404, 422, 501])
+@pytest.mark.parametrize("status", [400, 413, 422])
 async def test_a_refusal_is_final(backend, gateway, status):
     fake = await backend(fails(status))
     assert (await (await gateway(several_backends([(fake, {}), (fake, FALLBACK)]))).chat()).status == status

@@ -24,6 +24,7 @@ CALLS = [
     {"type": "tool_use", "id": "toolu_01A", "name": "get_weather", "input": {"city": "Paris"}},
     {"type": "tool_use", "id": "toolu_01B", "name": "get_weather", "input": {"city": "東京"}},
 ]
+TRY_AGAIN = "try-again"
 PREAMBLE = "Let me check."
 FINAL_TEXT = "Sunny in Paris, rain in 東京 ☔."
 USAGE = {
@@ -100,11 +101,22 @@ def _check_thinking(body):
     if thinking["type"] == "enabled":
         require(1024 <= thinking["budget_tokens"] < body.get("max_tokens", 2**31), "budget_tokens")
         if _has_results(body):
-            require("thinking" in _blocks(turns[-2])[0]["type"], "Expected `thinking`, but found `tool_use`")
+            asked = max(
+                at
+                for at, turn in enumerate(turns)
+                if turn["role"] == "user" and not _has_results({"messages": [turn]})
+            )
+            first = _blocks(turns[asked + 1])[0]  # A tool loop is one answer, which thinks at its start.
+            require("thinking" in first["type"], "Expected `thinking`, but found `tool_use`")
 
 
 def _has_results(body):
     return any(block["type"] == "tool_result" for block in _blocks(body["messages"][-1]))
+
+
+def is_answered(last_turn):
+    """Of a turn with tool results. One that says `TRY_AGAIN` makes the loop go on."""
+    return TRY_AGAIN not in json.dumps(last_turn)
 
 
 def message(content="Hello there", stop_reason="end_turn", usage=USAGE, stop_sequence=None):
@@ -161,7 +173,7 @@ def _in_pieces(block):
 
 def tool_loop_answer(body):
     """Thinking and two calls, and `FINAL_TEXT` once their results are in or when there are no tools."""
-    if _has_results(body) or not body.get("tools"):
+    if (_has_results(body) and is_answered(body["messages"][-1])) or not body.get("tools"):
         return message(FINAL_TEXT)
     return message([THINKING, {"type": "text", "text": PREAMBLE}, *CALLS], "tool_use")
 

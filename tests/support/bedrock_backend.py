@@ -15,7 +15,7 @@ from botocore.credentials import Credentials
 from botocore.validate import validate_parameters
 
 from tests.support import anthropic_backend
-from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, SIGNATURE, THOUGHT
+from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, SIGNATURE, THOUGHT, is_answered
 
 EVENT_STREAM = "application/vnd.amazon.eventstream"
 CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -163,7 +163,8 @@ def chunks(anthropic_events):
 
 
 def tool_loop_answer(body):
-    if "toolResult" in body["messages"][-1]["content"][0] or "toolConfig" not in body:
+    last = body["messages"][-1]
+    if ("toolResult" in last["content"][0] and is_answered(last)) or "toolConfig" not in body:
         return response([{"text": FINAL_TEXT}])
     calls = [{"toolUse": {"toolUseId": c["id"], "name": c["name"], "input": c["input"]}} for c in CALLS]
     return response([REASONING, {"text": PREAMBLE}, *calls], "tool_use")

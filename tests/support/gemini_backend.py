@@ -6,7 +6,7 @@ import warnings
 
 from google.genai import types
 
-from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, THOUGHT
+from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, THOUGHT, is_answered
 
 MODEL = "gemini-served"
 SIGNATURE = base64.b64encode(b"\xfb\xff sealed by Gemini").decode()
@@ -83,7 +83,8 @@ def error(code, status, message, *details):
 
 
 def tool_loop_answer(body):
-    if "functionResponse" in body["contents"][-1]["parts"][0] or "tools" not in body:
+    last = body["contents"][-1]
+    if ("functionResponse" in last["parts"][0] and is_answered(last)) or "tools" not in body:
         return response([{"text": FINAL_TEXT}])
     calls = [{"functionCall": {"name": call["name"], "args": call["input"]}} for call in CALLS]
     calls[0]["thoughtSignature"] = SIGNATURE

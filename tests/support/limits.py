@@ -3,11 +3,12 @@
 import pytest
 
 from gateway.auth.keys import Key
-from gateway.config.schema import KeySettings, Price
+from gateway.config.schema import KeySettings
 from gateway.core.errors import GatewayError
 from gateway.limits.estimate import UsageEstimate
+from gateway.limits.price import Rates
 
-CENT_A_TOKEN = Price(input=10_000, output=10_000)
+CENT_A_TOKEN = Rates(10_000, 10_000, 10_000, 10_000, 0)
 
 
 def key(name="team", usd=None, per="month", **limits):

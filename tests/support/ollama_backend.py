@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, THOUGHT
+from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, THOUGHT, is_answered
 
 NDJSON = "application/x-ndjson"
 MODEL = "ollama-served"
@@ -38,7 +38,8 @@ def lines(whole):
 
 
 def tool_loop_answer(body):
-    if body["messages"][-1]["role"] == "tool" or "tools" not in body:
+    last = body["messages"][-1]
+    if (last["role"] == "tool" and is_answered(last)) or "tools" not in body:
         return response(content=FINAL_TEXT)
     calls = [{"function": {"name": call["name"], "arguments": call["input"]}} for call in CALLS]
     return response(thinking=THOUGHT, content=PREAMBLE, tool_calls=calls)

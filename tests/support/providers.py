@@ -11,11 +11,16 @@ from tests.support import bedrock_backend as aws
 from tests.support import gemini_backend as google
 from tests.support import ollama_backend as ollama
 from tests.support import openai_backend as openai
-from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE
+from tests.support.anthropic_backend import CALLS, FINAL_TEXT, PREAMBLE, THOUGHT, is_answered
 from tests.support.backend import SSE, sse
+from tests.support.openai_schema import check_responses_request
+from tests.support.sdk_types import Invalid, require
+from tests.support.vendor_backends import VENDORS, strict
 
 KEY = "provider-key-1234"
 BUSY = "Too busy just now"
+ENCRYPTED = "gAAAAAsealed-by-OpenAI"
+ONLY_RESPONSES = "This model is only supported in v1/responses and not in v1/chat/completions."
 
 
 @dataclass
@@ -53,12 +58,43 @@ async def openai_server(exchange):
     if exchange.path.endswith("/chat/completions"):
         await _chat(exchange)
     elif exchange.path.endswith("/responses"):
-        whole = _response(exchange.json)
+        whole = response(exchange.json)
         await (
-            exchange.stream(_response_events(whole)) if exchange.json.get("stream") else exchange.reply(whole)
+            exchange.stream(response_events(whole)) if exchange.json.get("stream") else exchange.reply(whole)
         )
     else:
         await exchange.reply({"detail": "Not Found"}, 404)
+
+
+async def responses_only(exchange):
+    """A reasoning model that OpenAI serves only on `/v1/responses`."""
+    if not exchange.path.endswith("/responses"):
+        await exchange.reply({"error": {"message": ONLY_RESPONSES, "param": "model"}}, 404)
+        return
+    body = exchange.json
+    try:
+        check_responses_request(body)
+        _check_items(body["input"])
+    except Invalid as refusal:
+        await exchange.reply({"error": {"message": str(refusal)}}, 400)
+        return
+    whole = response(body)
+    if len(whole["output"]) > 1:
+        summary = [{"type": "summary_text", "text": THOUGHT}]
+        whole["output"].insert(
+            0, {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": ENCRYPTED}
+        )
+    await (exchange.stream(response_events(whole)) if body.get("stream") else exchange.reply(whole))
+
+
+def _check_items(items):
+    calls = [item["call_id"] for item in items if item.get("type") == "function_call"]
+    results = [item["call_id"] for item in items if item.get("type") == "function_call_output"]
+    require(calls == results and all(len(id) <= 64 for id in calls), "No tool output found for function call")
+    for item, following in zip(items, [*items[1:], {"role": "user"}], strict=True):
+        if item.get("type") == "reasoning":
+            require(item["encrypted_content"] == ENCRYPTED, "The encrypted content is another's")
+            require(following.get("role") != "user", "The reasoning has no following item")
 
 
 async def _chat(exchange):
@@ -67,7 +103,8 @@ async def _chat(exchange):
         "prompt_tokens_details": {"cached_tokens": 25},
         "completion_tokens_details": {"reasoning_tokens": 12},
     }
-    calls = [] if body["messages"][-1]["role"] == "tool" or not body.get("tools") else CALLS
+    last = body["messages"][-1]
+    calls = [] if (last["role"] == "tool" and is_answered(last)) or not body.get("tools") else CALLS
     text, finish = (PREAMBLE, "tool_calls") if calls else (FINAL_TEXT, "stop")
     written = [
         {"id": c["id"], "type": "function", "function": {"name": c["name"], "arguments": _arguments(c)}}
@@ -89,8 +126,9 @@ async def _chat(exchange):
     await exchange.stream(stream)
 
 
-def _response(body):
-    is_last = body["input"][-1].get("type") == "function_call_output" or not body.get("tools")
+def response(body):
+    last = body["input"][-1] if isinstance(body["input"], list) else {}
+    is_last = (last.get("type") == "function_call_output" and is_answered(last)) or not body.get("tools")
     text = {"type": "output_text", "text": FINAL_TEXT if is_last else PREAMBLE, "annotations": []}
     output = [
         {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [text]}
@@ -121,7 +159,7 @@ def _response(body):
     return whole
 
 
-def _response_events(whole):
+def response_events(whole):
     events = [("created", {"response": whole | {"status": "in_progress", "output": [], "usage": None}})]
     for index, item in enumerate(whole["output"]):
         place = {"output_index": index, "item_id": item["id"]}
@@ -130,6 +168,13 @@ def _response_events(whole):
             events.append(("output_item.added", {"output_index": index, "item": item | {"content": []}}))
             events.append(("content_part.added", place | {"part": part | {"text": ""}}))
             events.append(("output_text.delta", place | {"delta": part["text"], "logprobs": []}))
+        elif item["type"] == "reasoning":
+            place |= {"summary_index": 0}
+            events.append(("output_item.added", {"output_index": index, "item": item | {"summary": []}}))
+            events.append(
+                ("reasoning_summary_part.added", place | {"part": item["summary"][0] | {"text": ""}})
+            )
+            events.append(("reasoning_summary_text.delta", place | {"delta": THOUGHT}))
         else:
             events.append(("output_item.added", {"output_index": index, "item": item | {"arguments": ""}}))
             events.append(("function_call_arguments.delta", place | {"delta": item["arguments"]}))
@@ -163,7 +208,7 @@ def _broken_openai(exchange):
     error = {"message": BUSY, "code": "rate_limit_exceeded", "param": None}
     if exchange.path.endswith("/responses"):
         failure = sse({"type": "error", "sequence_number": 4, **error}, "error")
-        return [*_response_events(_response(exchange.json))[:4], failure]
+        return [*response_events(response(exchange.json))[:4], failure]
     return [*openai.chunks([FINAL_TEXT[:7]])[:2], sse({"error": error})]
 
 
@@ -202,6 +247,16 @@ _BY_AWS = {"handler": aws.bedrock(), "content_type": aws.EVENT_STREAM, "signatur
 FAMILIES = {
     "vllm": Family({"type": "vllm"}, "llama", openai_server, _broken_openai),
     "openai": Family({"type": "openai"}, "gpt-5", openai_server, _broken_openai),
+    "responses": Family(
+        {"type": "openai", "apis": ["responses"]},
+        "gpt-5-pro",
+        responses_only,
+        _broken_openai,
+        signature=ENCRYPTED,
+    ),
+    "mistral": Family(
+        {"type": "mistral"}, "mistral-large", strict(VENDORS["mistral"], openai_server), _broken_openai
+    ),
     "azure": Family({"type": "azure", "api_version": "2024-10-21"}, "prod", openai_server, _broken_openai),
     "anthropic": Family({"type": "anthropic"}, "claude-sonnet-4-5", claude.claude(), **_BY_CLAUDE),
     "gemini": Family({"type": "gemini"}, "gemini-3-pro", **_BY_GEMINI),

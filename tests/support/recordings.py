@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from gateway.backends.registry import create_backend
-from gateway.config.schema import BackendSettings
+from gateway.config.schema import OpenAISettings
 from gateway.wire.client import create_client
 from tests.support.needs import ROOT
 
@@ -73,4 +73,4 @@ def adapter(cleanup, type, url, **settings):
     """A backend adapter on its own, without a gateway."""
     http = create_client()
     cleanup.push_async_callback(http.close)
-    return create_backend("b", BackendSettings(type=type, url=url, **settings), http)
+    return create_backend("b", OpenAISettings(type=type, url=url, **settings), http)

@@ -37,7 +37,7 @@ class KeySettings(Settings):
     limits: LimitSettings | None = None
     """Rate limits, over all of its models."""
     budget: BudgetSettings | None = None
-    """A spending limit. It needs a store, and a price on every target that the key may use."""
+    """A spending limit. It needs a store. The key is never sent to a target that has no price."""
     priority: int = 0
     """When requests wait, a lower priority goes first."""
     weight: Annotated[float, Field(ge=10**-6, le=10**9)] = 1

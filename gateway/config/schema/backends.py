@@ -8,6 +8,11 @@ from pydantic import BeforeValidator, Field
 from gateway.config import values
 from gateway.config.schema.base import Settings
 from gateway.config.values import Duration, PositiveInt
+from gateway.config.vendors import VENDORS, ApiName
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 class TimeoutSettings(Settings):
@@ -59,10 +64,19 @@ class BackendSettings(Settings):
 
 
 class PlainSettings(BackendSettings):
-    type: Literal["openai", "vllm", "sglang", "llamacpp", "ollama", "anthropic", "gemini"]
+    type: Literal["vllm", "sglang", "llamacpp", "ollama", "anthropic", "gemini"]
 
 
-class AzureSettings(BackendSettings):
+class OpenAISettings(BackendSettings):
+    apis: Annotated[list[Annotated[ApiName, BeforeValidator(_lower)]], Field(min_length=1)] | None = None
+    """Which of OpenAI's two APIs it serves. Without this, that is learned for each model."""
+
+
+class CompatibleSettings(OpenAISettings):
+    type: Literal[("openai", *VENDORS)]  # type: ignore[valid-type]
+
+
+class AzureSettings(OpenAISettings):
     type: Literal["azure"]
     api_version: values.UrlComponent | None = None
     """The dated version of Azure's API, such as 2024-10-21."""
@@ -70,8 +84,10 @@ class AzureSettings(BackendSettings):
 
 class VertexSettings(BackendSettings):
     type: Literal["vertex"]
-    project: values.UrlComponent
-    """The Google Cloud project."""
+    project: values.UrlComponent | None = None
+    """The Google Cloud project. It is required, unless there is a google_api_key."""
+    google_api_key: values.HeaderValue | None = None
+    """A Google API key, in place of a bearer token."""
     region: values.UrlComponent = "global"
     """The location, such as us-central1."""
     api: Literal["anthropic"] | None = None
@@ -97,7 +113,7 @@ def _lower_type(data: Any) -> Any:
 
 
 AnyBackendSettings = Annotated[
-    PlainSettings | AzureSettings | VertexSettings | BedrockSettings | EmbeddedSettings,
+    CompatibleSettings | PlainSettings | AzureSettings | VertexSettings | BedrockSettings | EmbeddedSettings,
     Field(discriminator="type"),
     BeforeValidator(_lower_type),
 ]

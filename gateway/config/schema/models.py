@@ -19,6 +19,8 @@ class Price(Settings):
     """USD per million prompt tokens read from a cache. The default is the input price."""
     cache_write: Usd | None = None
     """USD per million prompt tokens written to a cache. The default is the input price."""
+    cache_write_1h: Usd | None = None
+    """USD per million prompt tokens written to a cache for an hour. The default is twice the input price."""
 
 
 class When(Settings):
@@ -45,8 +47,10 @@ class TokenSettings(Settings):
     """A Jinja file, for an engine that runs with another template than the tokenizer's."""
     context_window: PositiveInt | None = None
     """How many tokens fit. Without this, the engine is asked."""
+    max_output_tokens: PositiveInt | None = None
+    """The most tokens that the model generates. Without this, it is learned from a refusal."""
     price: Price | None = None
-    """USD per million tokens, for cost metrics and budgets."""
+    """USD per million tokens, for cost metrics and budgets. The default is the provider's listed price."""
 
 
 class TargetSettings(TokenSettings):
@@ -82,7 +86,9 @@ class ModelSettings(TokenSettings):
     """After loading, the first-priority targets already hold the model's token settings."""
 
     clamp_max_tokens: bool = False
-    """Lower a request's token maximum to what fits the context window."""
+    """Lower a request's token maximum to what fits the context window and max_output_tokens."""
+    cache_prompts: bool = False
+    """Add Claude's cache marks to requests that have none."""
     balance: Literal["weighted", "least_busy", "prefix", "tokens"] = "weighted"
     """How to choose among targets of one priority. For a pool of replicas, use tokens."""
     queue: QueueSettings = QueueSettings()

@@ -9,18 +9,12 @@ from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, 
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
 from gateway.protocols.answers import CallBlocks
-from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
+from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event, second_message_start
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
+from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, object_text
 from gateway.wire.frames import Frame
-
-FINISH_REASONS: dict[str | None, FinishReason] = {
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
 
 
 class _Block(msgspec.Struct, gc=False):
@@ -49,15 +43,12 @@ class _Message(_MessageStart, kw_only=True):
 def read_answer(answer: Json, model: str) -> Answer:
     message = msgspec.convert(answer, _Message)
     parts = [part for part in map(_read_block, message.content) if part is not None]
-    finish, usage = _finish(message.stop_reason), read_usage(message.usage)
+    finish, usage = read_stop_reason(message.stop_reason), read_usage(message.usage)
     return Answer(message.id, message.model or model, parts, finish, message.stop_sequence, usage)
 
 
-def _finish(stop_reason: str | None) -> FinishReason:
-    if stop_reason == "schema_enforcement_failed":
-        # Anthropic says not to use such an answer or run its calls. No finish reason means that.
-        raise bad_backend_response("the model's output did not match the schema that it had to follow")
-    return FINISH_REASONS.get(stop_reason, "stop")
+def read_stop_reason(reason: str | None) -> FinishReason:
+    return "tool_calls" if reason == "tool_use" else read_finish(reason)
 
 
 def _read_block(value: Json) -> Text | Reasoning | ToolCall | None:
@@ -87,6 +78,8 @@ class MessagesReader(StreamReader):
         if not self.started:
             return self._read_first(event)
         match event.type:
+            case "message_start":
+                raise second_message_start()
             case "content_block_delta":
                 return self._read_delta(event.index, event.delta)
             case "content_block_start":
@@ -97,7 +90,9 @@ class MessagesReader(StreamReader):
                 self.usage = self._counts.update(event.usage) if event.usage else self.usage
                 self._stop = event.delta if event.delta.stop_reason else self._stop
             case "message_stop":
-                return (Finish(_finish(self._stop.stop_reason), self._stop.stop_sequence, self.usage),)
+                return (
+                    Finish(read_stop_reason(self._stop.stop_reason), self._stop.stop_sequence, self.usage),
+                )
         return ()
 
     def _read_first(self, event: StreamEvent) -> Iterable[Event]:

@@ -32,6 +32,8 @@ def read_request(body: JsonObject) -> Chat:
         thinking=_thinking(request.child("thinking"), conversation.effort or config.text("effort")),
         output=_output(config.child("format") or request.child("output_format")),
         user=metadata.text("user_id") if metadata else None,
+        cache_key=request.text("prompt_cache_key"),
+        cache_salt=request.text("cache_salt"),
         prefill=_ends_in_prefill(messages),
     )
 

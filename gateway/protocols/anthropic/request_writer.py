@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gateway.core.chat import Chat, Document, Image, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from gateway.core.errors import invalid_request
+from gateway.protocols import schemas
 from gateway.protocols.anthropic.ids import valid_id
 from gateway.protocols.anthropic.thinking import (
     write_effort,
@@ -45,11 +46,12 @@ def _user_id(user: str) -> str:
 
 
 def _tool(tool: Tool) -> Json:
-    schema = tool.parameters or {"properties": {}}
+    schema = schemas.with_object_root(tool.parameters or {"properties": {}})
+    schema = schema if "type" in schema else {"type": "object", **schema}
     optional = {"description": tool.description, "strict": tool.strict, "cache_control": tool.cache}
     return {
         "name": tool.name,
-        "input_schema": schema if "type" in schema else {"type": "object", **schema},
+        "input_schema": schemas.for_claude(schema) if tool.strict else schema,
         **{name: value for name, value in optional.items() if value},
     }
 
@@ -72,7 +74,10 @@ def _output_config(chat: Chat) -> Json:
     if effort := write_effort(chat):
         config["effort"] = effort
     if chat.output:
-        config["format"] = {"type": "json_schema", "schema": required_schema(chat.output, "Claude")}
+        config["format"] = {
+            "type": "json_schema",
+            "schema": schemas.for_claude(required_schema(chat.output, "Claude")),
+        }
     return config
 
 

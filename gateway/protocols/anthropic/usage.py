@@ -23,10 +23,13 @@ def read_usage(usage: Any) -> Usage | None:
         cached_input=read,
         cache_write=written,
         reasoning=count_in(usage.get("output_tokens_details"), "thinking_tokens"),
+        cache_write_1h=_total(
+            "ephemeral_1h_input_tokens", [each.get("cache_creation") for each in (usage, *extra)]
+        ),
     )
 
 
-def _total(name: str, reports: list[Json]) -> int | None:
+def _total(name: str, reports: list[Any]) -> int | None:
     counts = [count for report in reports if (count := count_in(report, name)) is not None]
     return sum(counts) if counts else None
 
@@ -39,10 +42,10 @@ class StreamUsage:
 
     def open(self, usage: Any) -> Usage | None:
         """Read the usage of `message_start`, whose output count is only a placeholder."""
-        return self._merge(usage, _COUNTS[:-1])
+        return self._merge(usage, (*_COUNTS[:-1], "cache_creation"))
 
     def update(self, usage: Any) -> Usage | None:
-        return self._merge(usage, (*_COUNTS, "output_tokens_details", "iterations"))
+        return self._merge(usage, (*_COUNTS, "cache_creation", "output_tokens_details", "iterations"))
 
     def _merge(self, usage: Any, names: tuple[str, ...]) -> Usage | None:
         if isinstance(usage, dict):

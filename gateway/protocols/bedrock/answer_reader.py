@@ -5,27 +5,26 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.chat import Answer, FinishReason, Issuer, Reasoning, Signature, Text, ToolCall
+from gateway.core.chat import Answer, Issuer, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks, ReportedTokens
-from gateway.protocols.anthropic.answer_reader import FINISH_REASONS
+from gateway.protocols.anthropic.answer_reader import read_stop_reason
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.protocols.bedrock.models import issuer_of
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
 
-_FINISH_REASONS: dict[str | None, FinishReason] = {
-    **FINISH_REASONS,
-    "guardrail_intervened": "content_filter",
-    "content_filtered": "content_filter",
-}
-
 
 class _CamelCase(Struct, gc=False, rename="camel"):
     pass
+
+
+class _CacheWrite(_CamelCase):
+    ttl: str = ""
+    input_tokens: ReportedTokens = 0
 
 
 class _Counts(_CamelCase):
@@ -33,10 +32,14 @@ class _Counts(_CamelCase):
     output_tokens: ReportedTokens = 0
     cache_read_input_tokens: ReportedTokens | None = None
     cache_write_input_tokens: ReportedTokens | None = None
+    cache_details: list[_CacheWrite] | None = None
 
     def usage(self) -> Usage:
         read, written = self.cache_read_input_tokens, self.cache_write_input_tokens
-        return Usage(self.input_tokens + (read or 0) + (written or 0), self.output_tokens, read, written)
+        usage = Usage(self.input_tokens + (read or 0) + (written or 0), self.output_tokens, read, written)
+        if self.cache_details:
+            usage.cache_write_1h = sum(each.input_tokens for each in self.cache_details if each.ttl == "1h")
+        return usage
 
 
 class _ToolUse(_CamelCase):
@@ -83,11 +86,13 @@ class _Body(_CamelCase):
     usage: _Counts | None = None
 
     def finish(self) -> Finish:
-        fields = self.additional_model_response_fields
-        sequence = fields.get("stop_sequence") if isinstance(fields, dict) else None
-        sequence = sequence if isinstance(sequence, str) else None
-        usage = self.usage.usage() if self.usage else None
-        return Finish(_FINISH_REASONS.get(self.stop_reason, "stop"), sequence, usage)
+        sequence = None
+        match self.additional_model_response_fields:
+            case {"stop_sequence": str(found)} | {"delta": {"stop_sequence": str(found)}}:
+                sequence = found
+        return Finish(
+            read_stop_reason(self.stop_reason), sequence, self.usage.usage() if self.usage else None
+        )
 
 
 _decode = msgspec.json.Decoder(_Body).decode

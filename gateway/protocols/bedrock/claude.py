@@ -1,6 +1,6 @@
 """Maps a Converse body to Anthropic's field names, so that the rules for Claude apply to both."""
 
-from gateway.protocols.retry_rewrites import Change
+from gateway.protocols.repairs import Change
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 

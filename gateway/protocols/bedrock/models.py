@@ -4,7 +4,8 @@ import re
 
 from gateway.core.chat import Issuer
 
-_REGION_PREFIX = re.compile(r"^(us|us-gov|ca|eu|apac|uk|au|jp|global)\.")
+_REGION_PREFIX = re.compile(r"^([a-z]{2}|us-gov|apac|eusc|global)\.")
+"""A country's code, or one of the larger geographies."""
 _MODEL_ARN = re.compile(r"^arn:[^/]*:(foundation-model|inference-profile)/")
 
 

@@ -21,6 +21,7 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import unsupported
+from gateway.protocols import schemas
 from gateway.protocols.anthropic.thinking import (
     is_on,
     write_effort,
@@ -59,7 +60,7 @@ _DOCUMENT_FORMATS = {
 
 def write_request(chat: Chat, model: str, stream: bool) -> Json:
     is_claude = may_be_claude(model)
-    tool_config = _tool_config(chat, caches=is_claude)  # Amazon's models reject cache points here.
+    tool_config = _tool_config(chat, is_claude)
     # Only Anthropic's and Amazon's models accept cache points, and a tool result's status and images.
     is_full_featured = is_claude or vendor_of(model) == "amazon"
     writer = _BlockWriter(issuer_of(model), caches=is_full_featured, tools=tool_config is not None)
@@ -72,14 +73,17 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
     thinking = write_thinking(chat, as_anthropic(turns)) if is_claude else None
     sampling, max_tokens = write_sampling(chat, thinking), positive_maximum(chat.max_tokens)
     inference = without_none(
-        # Bedrock's own default may be below the thinking budget.
-        maxTokens=write_max_tokens(chat) if is_on(thinking) else max_tokens,
+        # Bedrock's own default for Claude is only 4,096, which may also be below the thinking budget.
+        maxTokens=write_max_tokens(chat)
+        if is_on(thinking) or vendor_of(model) == "anthropic"
+        else max_tokens,
         stopSequences=chat.stop or None,
         temperature=sampling.get("temperature"),
         topP=sampling.get("top_p"),
     )
     output = without_none(
-        textFormat=chat.output and _text_format(chat.output), effort=write_effort(chat) if is_claude else None
+        textFormat=chat.output and _text_format(chat.output, is_claude),
+        effort=write_effort(chat) if is_claude else None,
     )
     for_claude = without_none(thinking=thinking, top_k=sampling.get("top_k")) if is_claude else None
     return without_none(
@@ -89,7 +93,9 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         toolConfig=tool_config,
         outputConfig=output or None,
         additionalModelRequestFields=for_claude or None,
-        additionalModelResponseFieldPaths=["/stop_sequence"] if chat.stop else None,
+        additionalModelResponseFieldPaths=["/delta/stop_sequence" if stream else "/stop_sequence"]
+        if chat.stop
+        else None,
     )
 
 
@@ -117,31 +123,35 @@ def _with_text_for_documents(blocks: list[Json]) -> list[Json]:
     return [*blocks[:first], {"text": "(attached)"}, *blocks[first:]]
 
 
-def _tool_config(chat: Chat, *, caches: bool) -> Json | None:
+def _tool_config(chat: Chat, is_claude: bool) -> Json | None:
     choice = chat.tool_choice or ToolChoice("auto")
     if not chat.tools or choice.mode == "none":  # Converse has no "none", so no tool is offered.
         return None
     tools = []
     for tool in chat.tools:
-        tools.append({"toolSpec": _tool_spec(tool)})
-        if tool.cache and caches:
+        tools.append({"toolSpec": _tool_spec(tool, is_claude)})
+        if tool.cache and is_claude:  # Amazon's models reject cache points here.
             tools.append(_cache_point(tool.cache))
     if choice.mode == "auto":  # It is the default, and some models refuse any `toolChoice`.
         return {"tools": tools}
     return {"tools": tools, "toolChoice": {"tool": {"name": choice.name}} if choice.name else {"any": {}}}
 
 
-def _tool_spec(tool: Tool) -> Json:
+def _tool_spec(tool: Tool, is_claude: bool) -> Json:
+    schema = schemas.with_object_root({"type": "object", **(tool.parameters or {"properties": {}})})
     return without_none(
         name=tool.name,
         description=tool.description or None,
-        inputSchema={"json": {"type": "object", **(tool.parameters or {"properties": {}})}},
+        inputSchema={"json": schemas.for_claude(schema) if tool.strict and is_claude else schema},
         strict=tool.strict or None,
     )
 
 
-def _text_format(output: JsonOutput) -> Json:
-    definition = without_none(schema=object_text(required_schema(output, "Bedrock")), name=output.name)
+def _text_format(output: JsonOutput, is_claude: bool) -> Json:
+    schema = required_schema(output, "Bedrock")
+    definition = without_none(
+        schema=object_text(schemas.for_claude(schema) if is_claude else schema), name=output.name
+    )
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}
 
 

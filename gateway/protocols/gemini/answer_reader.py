@@ -18,19 +18,12 @@ from gateway.core.events import (
 )
 from gateway.core.usage import Usage
 from gateway.protocols.answers import ReportedTokens, answer_from
+from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.gemini.errors import google_error
 from gateway.protocols.gemini.request_writer import GENERATED_ID
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
-
-_FILTERS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-_IMAGE_FILTERS = ("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION")
-_FINISH_REASONS: dict[str, FinishReason] = {
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "length",
-    **dict.fromkeys(_FILTERS + _IMAGE_FILTERS, "content_filter"),
-}
 
 
 class _Call(Struct, gc=False):
@@ -122,7 +115,7 @@ class GeminiReader(StreamReader):
             for part in (candidate.content and candidate.content.parts) or ():
                 self._read_part(part, events)
             if candidate.finish_reason:
-                self._finish = _FINISH_REASONS.get(candidate.finish_reason, "stop")
+                self._finish = read_finish(candidate.finish_reason)
         elif response.prompt_feedback and response.prompt_feedback.block_reason:
             self._finish = "content_filter"
         return events

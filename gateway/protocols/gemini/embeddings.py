@@ -37,6 +37,8 @@ class _Answer(Struct, rename="camel"):
 
 
 class _GoogleEmbedder(Embedder):
+    shortens_by_cutting = True
+
     def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
         answer = msgspec.json.decode(body, type=_Answer)
         items = [answer.embedding] if answer.embedding else answer.embeddings

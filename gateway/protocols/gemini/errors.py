@@ -11,7 +11,6 @@ from gateway.protocols.values import Json
 
 _KEY_REASONS = ("API_KEY_INVALID", "API_KEY_EXPIRED")
 _DELAY = re.compile(r"\d{1,9}(\.\d{1,9})?s")
-_OVERFLOW = re.compile(r"input token count is \d+ but model only supports")
 
 
 def read_google_error(status: int, body: bytes) -> GatewayError:
@@ -28,8 +27,6 @@ def google_error(value: Any, status: int | None = None) -> GatewayError:
         error.code, error.type = error.code or error.type, None
     if error.status == 429:
         error.code = "rate_limit_exceeded"  # Codex backs off only on this code.
-    elif error.status == 400 and _OVERFLOW.search(error.message):
-        error.code = "context_length_exceeded"
     for detail in _details(value):
         if detail.get("reason") in _KEY_REASONS:
             error.status = 401

@@ -4,7 +4,7 @@ from gateway.core.chat import Answer, Chat, Issuer
 from gateway.protocols.codec import Translator
 from gateway.protocols.gemini.answer_reader import GeminiReader, read_answer
 from gateway.protocols.gemini.request_writer import write_request
-from gateway.protocols.retry_rewrites import RetryRewrite
+from gateway.protocols.repairs import body_repair, when, when_maximum_is_refused
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
@@ -24,9 +24,13 @@ def _drop_budget_0(body: JsonObject) -> JsonObject:
 class GeminiTranslator(Translator):
     model_family = "gemini"
     max_tokens_paths = (("generationConfig", "maxOutputTokens"),)
-    retry_rewrites = (
-        RetryRewrite(r"only works in thinking mode|not support setting thinking_budget to 0", _drop_budget_0),
-        RetryRewrite(r"[Tt]hinking is not supported by this model", _drop_thinking),
+    repair_rules = (
+        when(
+            r"only works in thinking mode|not support setting thinking_budget to 0",
+            body_repair("default_thinking", _drop_budget_0),
+        ),
+        when(r"[Tt]hinking is not supported by this model", body_repair("no_thinking", _drop_thinking)),
+        when_maximum_is_refused,
     )
 
     def __init__(self, issuer: Issuer) -> None:

@@ -10,6 +10,7 @@ from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCa
 from gateway.core.usage import Usage
 from gateway.protocols.answers import ReportedTokens, answer_from
 from gateway.protocols.errors import error_from_json
+from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
@@ -44,7 +45,7 @@ class Line(Struct, gc=False):
     error: Any = None
 
     def finish(self) -> FinishReason:
-        return "length" if self.done_reason == "length" else "stop"
+        return read_finish(self.done_reason)
 
     def usage(self) -> Usage:
         return Usage(self.prompt_eval_count, self.eval_count)

@@ -6,14 +6,27 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
+from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
-from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta, ToolCallStart
+from gateway.core.events import (
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningSignature,
+    TextDelta,
+    ToolCallDelta,
+    ToolCallStart,
+)
 from gateway.protocols.answers import MAX_CALLS
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.openai.usage import read_usage
+from gateway.protocols.finish_reasons import read_finish
+from gateway.protocols.openai.content_chunks import read_chunks
+from gateway.protocols.openai.reasoning_details import ReasoningDetails
+from gateway.protocols.openai.transcript import Allowance, Transcript
+from gateway.protocols.openai.usage import find_usage
+from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.values import Json, new_id, object_text
+from gateway.protocols.values import Json, is_cut_off, new_id, object_text, parse_object
 from gateway.wire.frames import Frame
 
 
@@ -32,14 +45,26 @@ class _Call(Struct, gc=False):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
+    extra_content: Any = None
+    """Google's, with the call's thought signature."""
+
+    def signature(self, model: str) -> Signature | None:
+        return model_signature("chat", model, self.extra_content) if self.extra_content else None
 
 
 class _Message(Struct, gc=False):
-    content: str | None = None
+    content: str | list[Any] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    reasoning_details: Any = None
     tool_calls: list[_Call] | None = None
+
+    def texts(self) -> tuple[str | None, str | None]:
+        """Its reasoning and its text."""
+        if isinstance(self.content, list):
+            return read_chunks(self.content)
+        return self.reasoning or self.reasoning_content, self.content or self.refusal
 
 
 class _Choice(Struct, gc=False):
@@ -48,6 +73,7 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
     stop_reason: Any = None
     matched_stop: Any = None
+    usage: Any = None
 
     def stop_sequence(self) -> str | None:
         """The stop string that matched. vLLM and SGLang name the field differently, and may give an id."""
@@ -61,6 +87,7 @@ class _Completion(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: Any = None
     error: Any = None
+    x_groq: Any = None
 
 
 _decode_chunk = msgspec.json.Decoder(_Completion).decode
@@ -71,40 +98,46 @@ def read_answer(answer: Json, model: str) -> Answer:
     if not completion.choices:
         raise bad_backend_response("it has no choices")
     choice = completion.choices[0]
-    if choice.message is None and choice.finish_reason != "content_filter":
+    if choice.message is None and read_finish(choice.finish_reason) != "content_filter":
         raise bad_backend_response("its choice has no message")
-    message = choice.message or _Message()
+    message, details = choice.message or _Message(), ReasoningDetails(model)
+    details.add(message.reasoning_details)
+    reasoning, text = message.texts()
     parts: list[Text | Reasoning | ToolCall] = []
-    if reasoning := message.reasoning or message.reasoning_content:
-        parts.append(Reasoning(reasoning))
-    if text := message.content or message.refusal:
+    if reasoning or details.is_signed:
+        parts.append(Reasoning(reasoning or "", details.take() if details.is_signed else None))
+    if text:
         parts.append(Text(text))
-    parts += map(_read_call, message.tool_calls or ())
+    calls = [_read_call(call, model) for call in message.tool_calls or ()]
     return Answer(
         id=completion.id or new_id("chatcmpl-"),
         model=completion.model or model,
-        parts=parts,
-        finish=_finish_reason(choice.finish_reason, bool(message.tool_calls), bool(message.refusal)),
+        parts=[*parts, *calls],
+        finish=_finish(choice.finish_reason, calls[-1].arguments if calls else None, bool(message.refusal)),
         stop_sequence=choice.stop_sequence(),
-        usage=read_usage(completion.usage),
+        usage=find_usage(completion),
     )
 
 
-def _read_call(call: _Call) -> ToolCall:
+def _read_call(call: _Call, model: str) -> ToolCall:
     if call.function is None or not call.function.name:
         raise bad_backend_response("a tool call has no name")
-    return ToolCall(call.id or new_id("call_"), call.function.name, call.function.argument_text() or "{}")
+    arguments = call.function.argument_text() or "{}"
+    half = arguments[: len(arguments) // 2]
+    if arguments == half * 2 and parse_object(half) is not None:
+        arguments = half
+    return ToolCall(call.id or new_id("call_"), call.function.name, arguments, call.signature(model))
 
 
-def _finish_reason(reason: str | None, called: bool, refused: bool) -> FinishReason:
-    if reason in ("abort", "error"):
-        raise bad_backend_response(f"the engine gave it up, with the finish reason {reason!r}")
-    if reason == "length":
-        return "length"
-    if reason == "content_filter" or refused:
-        return "content_filter"
-    # A call that tool_choice forced ends in "stop".
-    return "tool_calls" if called else "stop"
+def _finish(reason: str | None, last_arguments: str | None, refused: bool) -> FinishReason:
+    """What was answered counts for more than the reason: a forced call ends in `stop`, and some engines say
+    `tool_calls` of a call that the maximum cut off."""
+    finish = read_finish(reason)
+    if finish != "stop" or refused:
+        return "length" if finish == "length" else "content_filter"
+    if last_arguments is None:
+        return "stop"
+    return "length" if is_cut_off(last_arguments) else "tool_calls"
 
 
 class ChunkReader(StreamReader):
@@ -113,19 +146,21 @@ class ChunkReader(StreamReader):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._refused = False
-        self._calls = _StreamedCalls()
+        self._calls = _StreamedCalls(model)
+        self._details = ReasoningDetails(model)
         self._last: _Choice | None = None
 
     def read(self, frame: Frame) -> Iterable[Event]:
         if frame.data.strip() == b"[DONE]":
-            if self._last is None:
-                raise bad_backend_response("the stream ended without a finish reason")
+            if not self.started:
+                raise bad_backend_response("the stream ended without an answer")
+            self._last = self._last or _Choice()  # Some servers give no finish reason.
             return self.end()
         chunk = _decode_chunk(frame.data)
         if chunk.error or frame.event == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
-        if chunk.usage:
-            self.usage = read_usage(chunk.usage)
+        if chunk.usage or chunk.x_groq or (chunk.choices and chunk.choices[0].usage):
+            self.usage = find_usage(chunk) or self.usage
         if not chunk.choices:
             return ()
         choice = chunk.choices[0]
@@ -139,33 +174,47 @@ class ChunkReader(StreamReader):
     def end(self) -> Iterable[Event]:
         if self._last is None:
             return ()
-        reason = _finish_reason(self._last.finish_reason, bool(self._calls), self._refused)
+        reason = _finish(self._last.finish_reason, self._calls.last_arguments(), self._refused)
         rest = self._calls.close() if reason == "tool_calls" else []
+        if self._details.is_signed:
+            rest.append(ReasoningSignature(self._details.take()))
         return [*rest, Finish(reason, self._last.stop_sequence(), self.usage)]
 
     def _read_delta(self, delta: _Message, events: list[Event]) -> None:
-        if reasoning := delta.reasoning or delta.reasoning_content:
+        reasoning, text = delta.texts()
+        if reasoning:
             events.append(ReasoningDelta(reasoning))
-        if delta.content:
-            events.append(TextDelta(delta.content))
-        if delta.refusal:
-            self._refused = True
-            events.append(TextDelta(delta.refusal))
+        if delta.reasoning_details:
+            self._details.add(delta.reasoning_details)
+        if self._details.is_signed and (text or delta.tool_calls) and not self._calls:
+            events.append(ReasoningSignature(self._details.take()))
+        if text:
+            self._refused |= bool(delta.refusal)
+            events.append(TextDelta(text))
         for piece in delta.tool_calls or ():
             self._calls.read(piece, events)
 
 
 class _OpenCall(Struct, gc=False):
     id: str | None
+    arguments: Transcript
     index: int | None = None
     """Its position among the calls. It is assigned once the call's name is known."""
     has_arguments: bool = False
+
+    def is_repeated_by(self, piece: str) -> bool:
+        """Some servers send the whole arguments once more. Others begin with an empty object."""
+        if not (piece.startswith("{") and (whole := parse_object(piece)) is not None):
+            return False
+        return whole == (parse_object(self.arguments.text()) if self.has_arguments else {})
 
 
 class _StreamedCalls:
     """Assigns deltas to calls. Servers may omit `index` or `id`, or give every call the index 0."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._allowance = Allowance()
         self._calls: list[_OpenCall] = []
         self._by_index: dict[int, _OpenCall] = {}
         self._named = 0
@@ -173,17 +222,22 @@ class _StreamedCalls:
     def __bool__(self) -> bool:
         return bool(self._calls)
 
+    def last_arguments(self) -> str | None:
+        return self._calls[-1].arguments.text() if self._calls else None
+
     def read(self, piece: _Call, events: list[Event]) -> None:
         function = piece.function or _Function()
         call = self._find(piece, bool(function.name)) or self._open(piece)
         if call.index is None and function.name:
             call.index, call.id = self._named, call.id or piece.id
             self._named += 1
-            events.append(ToolCallStart(call.index, call.id or new_id("call_"), function.name))
-        if arguments := function.argument_text():
+            signature = piece.signature(self._model)
+            events.append(ToolCallStart(call.index, call.id or new_id("call_"), function.name, signature))
+        if (arguments := function.argument_text()) and not call.is_repeated_by(arguments):
             if call.index is None:
                 raise bad_backend_response("a tool call has no name")
             call.has_arguments = True
+            call.arguments.add(arguments)
             events.append(ToolCallDelta(call.index, arguments))
 
     def close(self) -> list[Event]:
@@ -204,7 +258,7 @@ class _StreamedCalls:
     def _open(self, piece: _Call) -> _OpenCall:
         if len(self._calls) == MAX_CALLS:
             raise bad_backend_response(f"it has more than {MAX_CALLS} tool calls")
-        call = _OpenCall(piece.id)
+        call = _OpenCall(piece.id, Transcript(self._allowance))
         self._calls.append(call)
         if piece.index is not None:
             self._by_index[piece.index] = call

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote_to_bytes
 
 from gateway.core.chat import (
+    EFFORTS,
     CacheControl,
     Chat,
     Document,
@@ -21,8 +22,6 @@ from gateway.core.chat import (
 from gateway.protocols.fields import Fields
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
-
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 # Unsupported fields, each with the default values that are accepted.
 _REFUSED: Json = {
@@ -72,6 +71,8 @@ def read_settings(body: JsonObject) -> Chat:
         frequency_penalty=fields.number("frequency_penalty") or None,
         stop=[text for text in ([stop] if isinstance(stop, str) else fields.texts("stop")) if text],
         user=fields.text("safety_identifier") or fields.text("user"),
+        cache_key=fields.text("prompt_cache_key"),
+        cache_salt=fields.text("cache_salt"),
     )
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.protocols.openai import thinking_blocks
-from gateway.protocols.retry_rewrites import without
+from gateway.protocols.repairs import without
 from gateway.protocols.signatures import MARKER, split_call_id
 from gateway.wire.json_object import JsonObject
 

@@ -1,18 +1,21 @@
 """Relays chat, completions and embeddings requests to a backend that speaks those APIs."""
 
 import re
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.core.errors import bad_backend_response
 from gateway.core.usage import Usage
-from gateway.protocols.codec import Relay
+from gateway.protocols.codec import Relay, Reply, decode_relayed
 from gateway.protocols.errors import error_from_json
+from gateway.protocols.openai.content_chunks import with_plain_content
 from gateway.protocols.openai.errors import error_event
 from gateway.protocols.openai.history import clean_history
-from gateway.protocols.openai.usage import read_usage
+from gateway.protocols.openai.repairs import RELAYED
+from gateway.protocols.openai.usage import find_usage, read_usage
 from gateway.protocols.output_size import SIZE_PER_TOKEN, output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
@@ -21,7 +24,7 @@ from gateway.protocols.values import Json
 from gateway.wire.frames import Frame
 from gateway.wire.json_object import JsonObject
 from gateway.wire.nonstandard_json import decode_nonstandard
-from gateway.wire.sse import SseFramer
+from gateway.wire.sse import SseFramer, sse
 
 DONE = b"data: [DONE]\n\n"
 MAX_TOKENS_PATHS = (("max_completion_tokens",), ("max_tokens",))
@@ -54,6 +57,7 @@ class _Choice(Struct, gc=False):
     message: Any = None
     token_ids: Any = None
     finish_reason: Any = None
+    usage: Any = None
 
     def size(self) -> int:
         size = output_size(self.delta) + (output_size(self.text) if self.text else 0)
@@ -65,6 +69,7 @@ class _Chunk(Struct, gc=False):
     usage: Any = None
     error: Any = None
     choices: list[_Choice] | None = None
+    x_groq: Any = None
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):
@@ -80,6 +85,7 @@ class _PlainChoice(Struct, gc=False):
     index: Literal[0] = 0
     text: None = None
     finish_reason: None = None
+    usage: None = None
 
 
 class _PlainChunk(Struct, gc=False):
@@ -102,12 +108,22 @@ class OpenAIRelay(Relay):
         self.api = api
         self.max_tokens_paths = {Api.CHAT: MAX_TOKENS_PATHS, Api.COMPLETIONS: (("max_tokens",),)}.get(api, ())
         self.usage_per_choice = usage_per_choice
+        self.repair_rules = RELAYED if api is Api.CHAT else ()
 
     def encode(self, request: Request, model: str) -> JsonObject:
         body = super().encode(request, model)
         if request.stream and not wants_usage(request):
             body = body.merged({"stream_options": {"include_usage": True}})
         return body
+
+    def reply(self, payload: Payload, body: bytes) -> Reply:
+        reply = super().reply(payload, body)
+        if self.api is Api.CHAT:
+            reply.body = with_plain_content(body)
+            if reply.usage is None:
+                with suppress(ValueError):
+                    reply.usage = find_usage(decode_relayed(body, _Chunk))
+        return reply
 
     def stream(self, payload: Payload, prompt_tokens: int | None) -> StreamCodec:
         return _RelayedStream(payload)
@@ -170,9 +186,12 @@ class _RelayedStream(StreamCodec):
             self.count_output(choice.size())
             if choice.index in finished or len(finished) < _MAX_OPEN_CHOICES:
                 finished[choice.index] = finished.get(choice.index) or bool(choice.finish_reason)
-        if chunk.usage and (usage := read_usage(chunk.usage)):
+        if usage := find_usage(chunk):
             self.report_usage(self._sum.add(usage) if self._sum else usage)
-        return frame.raw if chunk.choices else self._without_choices(chunk, frame)
+        if not chunk.choices:
+            return self._without_choices(chunk, frame)
+        plain = with_plain_content(frame.data)
+        return frame.raw if plain is frame.data else sse(Raw(plain))
 
     def handle_end(self) -> bytes:
         all_began = len(self._has_finished) >= min(self._choices, _MAX_OPEN_CHOICES)

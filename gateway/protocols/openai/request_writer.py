@@ -1,7 +1,6 @@
 """Writes a neutral chat as a chat completion request."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 
 from gateway.core.chat import (
     Chat,
@@ -20,20 +19,26 @@ from gateway.core.chat import (
     ToolResult,
 )
 from gateway.core.errors import unsupported
+from gateway.protocols.openai.message_repairs import with_short_ids
+from gateway.protocols.signatures import read_model_signature
+from gateway.protocols.turns import opening_of
 from gateway.protocols.values import Json, common_effort, hashed, without_none
 
 _MAX_USER = 64
 
 
 def write_request(chat: Chat, model: str, stream: bool, hosted: bool) -> Json:
+    messages = _messages(chat.messages, model, hosted)
     body: Json = {
         "model": model,
-        "messages": _messages(chat.messages, hosted),
+        "messages": with_short_ids(messages) if hosted else messages,
         "max_completion_tokens" if hosted else "max_tokens": chat.max_tokens,
         **sampling_settings(chat),
-        "reasoning_effort": _effort(chat.thinking),
+        "reasoning_effort": effort_of(chat.thinking),
         "response_format": chat.output and _response_format(chat.output),
-        "user": chat.user and _user_id(chat.user),
+        "user": chat.user and user_id(chat.user),
+        "prompt_cache_key": user_id(chat.cache_key) if hosted and chat.cache_key else None,
+        "cache_salt": chat.cache_salt,
     }
     if chat.tools:
         body["tools"] = [_tool(tool) for tool in chat.tools]
@@ -63,7 +68,7 @@ def _extensions(chat: Chat) -> Json:
     return fields
 
 
-def _effort(thinking: Thinking | None) -> str | None:
+def effort_of(thinking: Thinking | None) -> str | None:
     if thinking is None or not thinking.enabled:
         return None
     if thinking.effort:
@@ -73,7 +78,7 @@ def _effort(thinking: Thinking | None) -> str | None:
     return "low" if thinking.budget_tokens < 4096 else "medium" if thinking.budget_tokens < 16384 else "high"
 
 
-def _user_id(user: str) -> str:
+def user_id(user: str) -> str:
     """Claude Code's ids are longer than OpenAI allows."""
     return user if len(user) <= _MAX_USER else hashed(user)
 
@@ -99,42 +104,49 @@ def _response_format(output: JsonOutput) -> Json:
     return {"type": "json_schema", "json_schema": spec}
 
 
-def _messages(messages: list[Message], hosted: bool) -> list[Json]:
+def _messages(messages: list[Message], model: str, hosted: bool) -> list[Json]:
     # Many chat templates read one opening system message, and drop or refuse a second.
-    opening = list(takewhile(lambda message: message.role == "system", messages))
+    opening = opening_of(messages)
     written = _system([part for message in opening for part in message.parts])
     for message in messages[len(opening) :]:
         if message.role == "user":
             written += _user(message.parts)
         elif message.role == "assistant":
-            written.append(_assistant(message.parts, hosted))
+            written.append(_assistant(message.parts, model, hosted))
         else:
             written += _system(message.parts)
     return written
 
 
-def _text_of(parts: Sequence[Part], separator: str = "\n") -> str:
+def text_of(parts: Sequence[Part], separator: str = "\n") -> str:
     return separator.join([part.text for part in parts if isinstance(part, Text) and part.text])
 
 
 def _system(parts: list[Part]) -> list[Json]:
-    text = _text_of(parts, "\n\n")
+    text = text_of(parts, "\n\n")
     return [{"role": "system", "content": text}] if text else []
 
 
-def _assistant(parts: list[Part], hosted: bool) -> Json:
-    calls = [_call(part) for part in parts if isinstance(part, ToolCall)]
-    message: Json = {"role": "assistant", "content": _text_of(parts) or (None if calls else "")}
+def _assistant(parts: list[Part], model: str, hosted: bool) -> Json:
+    calls = [_call(part, model) for part in parts if isinstance(part, ToolCall)]
+    message: Json = {"role": "assistant", "content": text_of(parts) or (None if calls else "")}
     reasoning = "\n".join([part.text for part in parts if isinstance(part, Reasoning) and part.text])
     if reasoning and not hosted:  # vLLM reads the first name, SGLang and llama.cpp the second.
         message |= {"reasoning": reasoning, "reasoning_content": reasoning}
+    signed = (
+        read_model_signature(part.signature, "chat", model) for part in parts if isinstance(part, Reasoning)
+    )
+    if details := [detail for each in signed if isinstance(each, list) for detail in each]:
+        message["reasoning_details"] = details
     if calls:
         message["tool_calls"] = calls
     return message
 
 
-def _call(call: ToolCall) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+def _call(call: ToolCall, model: str) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    extra_content = read_model_signature(call.signature, "chat", model)
+    return without_none(id=call.id, type="function", function=function, extra_content=extra_content)
 
 
 def _user(parts: list[Part]) -> list[Json]:
@@ -155,15 +167,18 @@ def _user(parts: list[Part]) -> list[Json]:
 
 
 def _result(result: ToolResult, has_attachments: bool) -> Json:
-    text = _text_of(result.content) or ("The result is attached below." if has_attachments else "")
-    if result.is_error and text[:5].lower() != "error":
-        text = f"Error: {text}"
+    text = result_text(result, "The result is attached below." if has_attachments else "")
     return {"role": "tool", "tool_call_id": result.call_id, "content": text}
+
+
+def result_text(result: ToolResult, if_empty: str = "") -> str:
+    text = text_of(result.content) or if_empty
+    return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
 
 
 def _content(parts: list[Text | Image | Document]) -> str | list[Json]:
     if not parts or (len(parts) == 1 and isinstance(parts[0], Text)):
-        return _text_of(parts)
+        return text_of(parts)
     return [_part(part) for part in parts]
 
 
@@ -171,14 +186,14 @@ def _part(part: Text | Image | Document) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
-        image = {"url": part.url or _data_url(part)}
+        image = {"url": part.url or data_url(part)}
         if part.detail in ("low", "high"):  # Engines refuse "original", and "auto" is the default.
             image["detail"] = part.detail
         return {"type": "image_url", "image_url": image}
     if part.url:
         raise unsupported("This backend takes no document by URL. Send the file's data instead.", "messages")
-    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": _data_url(part)}}
+    return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": data_url(part)}}
 
 
-def _data_url(media: Media) -> str:
+def data_url(media: Media) -> str:
     return f"data:{media.media_type};base64,{media.data}"

@@ -5,18 +5,57 @@ from typing import Any
 from gateway.core.usage import Usage
 from gateway.protocols.values import Json, without_none
 
+_CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_WRITTEN = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+
 
 def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completion_tokens") -> Usage | None:
     """A count that is missing or makes no sense is unknown, and does not fail the answer."""
     if not isinstance(usage, dict):
         return None
     read = Usage(count_in(usage, input), count_in(usage, output))
-    if details := usage.get(f"{input}_details"):
-        read.cached_input = count_in(details, "cached_tokens")
-        read.cache_write = count_in(details, "cache_write_tokens")
-    if details := usage.get(f"{output}_details"):
-        read.reasoning = count_in(details, "reasoning_tokens")
+    if len(usage) > 3:
+        prompt_details, output_details = usage.get(f"{input}_details"), usage.get(f"{output}_details")
+        read.cached_input = _first_count(prompt_details, usage, _CACHED)
+        read.cache_write = _first_count(prompt_details, usage, _WRITTEN)
+        read.reasoning = _first_count(output_details, usage, ("reasoning_tokens",))
+    _reconcile(read, count_in(usage, "total_tokens"))
     return read
+
+
+def find_usage(completion: Any) -> Usage | None:
+    """Moonshot puts it in the choice, and Groq in a field of its own."""
+    usage = completion.usage or (completion.choices and completion.choices[0].usage)
+    if not usage and isinstance(completion.x_groq, dict):
+        usage = completion.x_groq.get("usage")
+    return read_usage(usage) if usage else None
+
+
+def _first_count(details: Any, usage: Json, names: tuple[str, ...]) -> int | None:
+    for fields in (details, usage) if isinstance(details, dict) else (usage,):
+        for name in names:
+            if name in fields and (count := count_in(fields, name)) is not None:
+                return count
+    return None
+
+
+def _reconcile(usage: Usage, total: int | None) -> None:
+    """Vendors differ in what each count includes. The total tells."""
+    if usage.input is None or usage.output is None:
+        return
+    cache = (usage.cached_input or 0) + (usage.cache_write or 0)
+    if total is None:
+        beyond = usage.reasoning if (usage.reasoning or 0) > usage.output else 0
+    else:
+        beyond = max(total - usage.input - usage.output, 0)
+    if beyond and beyond == cache and beyond != usage.reasoning:
+        usage.input += beyond  # Anthropic's way, passed on by a proxy.
+    elif beyond:
+        usage.output += beyond  # xAI and Google leave reasoning out of the completion.
+        usage.reasoning = usage.reasoning or beyond
+    if cache > usage.input > 0:  # OpenRouter may count a write as a read too.
+        usage.cache_write = usage.cache_write and min(usage.cache_write, usage.input)
+        usage.cached_input = usage.cached_input and usage.input - (usage.cache_write or 0)
 
 
 def count_in(fields: Any, name: str) -> int | None:

@@ -7,6 +7,7 @@ from itertools import groupby
 from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.usage import Usage
 from gateway.protocols.fields import Fields
+from gateway.protocols.responses.ids import new_response_id
 from gateway.protocols.responses.reasoning import new_reasoning_id, write_reasoning
 from gateway.protocols.responses.tools import TOOL_SEARCH, ClientTool, ToolSet, custom_input
 from gateway.protocols.responses.usage import write_usage
@@ -62,7 +63,7 @@ def _item(part: Text | Reasoning | ToolCall, tool_set: ToolSet, status: str) -> 
 def new_response(request: JsonObject, model: str) -> Json:
     settings = {name: request.get(name) for name in _ECHOED}
     return {
-        "id": new_id("resp_"),
+        "id": new_response_id(),
         "object": "response",
         "created_at": int(time.time()),
         "status": "in_progress",

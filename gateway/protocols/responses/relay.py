@@ -16,7 +16,7 @@ from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import is_gateways_reasoning
-from gateway.protocols.responses.retry_rewrites import RETRY_REWRITES
+from gateway.protocols.responses.repairs import RELAYED
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.stream import StreamCodec
 from gateway.protocols.values import Json
@@ -50,20 +50,12 @@ class _Event(Struct, gc=False):
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
-def _failure(error: Any) -> GatewayError:
-    """A failed response has no status. An `invalid_` code becomes a 400, so that it is not retried."""
-    failure = error_from_json({"error": error or "The response failed."})
-    if failure.code and failure.code.startswith("invalid_"):
-        failure.status = 400
-    return failure
-
-
 class ResponsesRelay(Relay):
     api = Api.RESPONSES
     max_tokens_paths = (("max_output_tokens",),)
-    retry_rewrites = RETRY_REWRITES
+    repair_rules = RELAYED
     read_usage = staticmethod(read_usage)
-    read_failure = staticmethod(_failure)
+    stores_answers = True
 
     def clean_history(self, body: JsonObject) -> JsonObject:
         return clean_list(body, "input", _clean_item)
@@ -85,7 +77,6 @@ class _RelayedStream(StreamCodec):
     def __init__(self, framer: Framer, payload: Payload) -> None:
         super().__init__(framer)
         self._payload = payload
-        self._response_id: Any = None
         self._last_relayed = b"{}"
         self._counted: dict[int | None, dict[int, int]] = defaultdict(lambda: defaultdict(int))
         """The size counted so far, by output index and then by part index."""
@@ -108,8 +99,8 @@ class _RelayedStream(StreamCodec):
     def write_error(self, error: GatewayError) -> bytes:
         events = EventSequence(self._next_number())
         response = new_response(JsonObject({}), self.model or self._payload.model)
-        if self._response_id:
-            return events.failure(response | {"id": self._response_id}, error)
+        if self.stored_id:
+            return events.failure(response | {"id": self.stored_id}, error)
         return events.opening(response) + events.failure(response, error)
 
     def _read_response(self, kind: str, response: _Response) -> None:
@@ -117,8 +108,8 @@ class _RelayedStream(StreamCodec):
         self.count_output(output_size(response.output) - self.size)
         self.report_usage(read_usage(response.usage))
         if kind == "response.failed":
-            raise _failure(response.error)
-        self._response_id = self._response_id or response.id
+            raise error_from_json({"error": response.error or "The response failed."})
+        self.stored_id = self.stored_id or (response.id if type(response.id) is str else None)
         self.finished = kind in _ENDING
 
     def _count(self, event: _Event, size: int) -> None:

@@ -1,5 +1,7 @@
 """Reads a Responses request into the neutral form."""
 
+from typing import Literal
+
 from gateway.core.chat import Chat, Document, Image, Message, Part, Text, Thinking, ToolCall, ToolResult
 from gateway.protocols.fields import Fields
 from gateway.protocols.openai import common_fields as common
@@ -74,6 +76,8 @@ class _Conversation:
                 raise item.unsupported("id", _STATELESS_ADVICE)
             case "message" | None:
                 self._read_message(item)
+            case "agent_message":  # From another of Codex's agents.
+                self._add_message("user", item)
             case "reasoning":
                 reasoning = read_reasoning(item)
                 if reasoning.text or reasoning.signature:
@@ -101,12 +105,14 @@ class _Conversation:
 
     def _read_message(self, item: Fields) -> None:
         role = item.one_of("role", ("user", "assistant", "system", "developer"))
-        parts: list[Part] = [*_read_content(item, "content", media=role == "user")]
         if role == "assistant":
-            self._add_to_assistants_turn(parts)
+            self._add_to_assistants_turn([*_read_content(item, "content", media=False)])
         else:
-            self._messages.append(Message("user" if role == "user" else "system", parts))
-            self._is_assistants_turn = False
+            self._add_message("user" if role == "user" else "system", item)
+
+    def _add_message(self, role: Literal["user", "system"], item: Fields) -> None:
+        self._messages.append(Message(role, [*_read_content(item, "content", media=role == "user")]))
+        self._is_assistants_turn = False
 
     def _add_to_assistants_turn(self, parts: list[Part]) -> None:
         if not self._is_assistants_turn:

@@ -96,9 +96,9 @@ def test_turns_are_merged_ordered_and_rid_of_empty_text():
         Message("assistant", [Text("The answer is ")]),
     )
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/jpeg", "data": "aGk="}}
-    assert body["system"] == [text("One", cache_control=CACHE), text("Two")]
+    assert body["system"] == [text("One", cache_control=CACHE)]
     assert [turn["content"] for turn in body["messages"]] == [
-        [text("Hi"), text("Again", cache_control=CACHE)],
+        [text("Hi"), text("Again", cache_control=CACHE), text("Two")],
         [
             THINKING,
             {"type": "tool_use", "id": "a", "name": "f", "input": {"x": 1}},

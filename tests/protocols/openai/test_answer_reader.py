@@ -160,10 +160,9 @@ def test_the_stop_sequence_is_told_where_an_engine_names_it(fields, matched):
     ("rest", "reason"),
     [
         (b"", "ended before"),
-        (DONE, "without a finish reason"),
         (chunk("abort") + DONE, "gave it up"),
         (b"data: {oops\n\n", "not the JSON"),
-        (piece(None, "{}", index=0), "no name"),
+        (piece(None, '{"a": 1}', index=0), "no name"),
         (sse({"error": {"message": "Out of memory", "code": 500}}), "Out of memory"),
         pytest.param(piece("f") * (MAX_CALLS + 1), "more than", id="endless calls"),
     ],

@@ -77,7 +77,7 @@ def test_settings_are_carried_as_far_as_the_backend_knows_them(translator, own):
         **same,
         **own,
     }
-    assert translator.max_tokens_paths[-1][0] in own
+    assert any(path[0] in own for path in translator.max_tokens_paths)
 
 
 def test_opening_system_messages_become_one_and_later_ones_stay_in_place():

@@ -95,6 +95,7 @@ def test_a_full_request_is_carried():
     patch = chat.tools.pop()
     calls = [ToolCall("a", "mcp__browser__shot", "{}"), ToolCall("b", "patch", '{"input":"+ \\"é\\"\\n"}')]
     assert chat == Chat(
+        cache_key="thread-1",
         messages=[
             Message("system", [Text("You are an agent.")]),
             Message("system", [Text("Ask first.")]),

@@ -1,0 +1,112 @@
+"""Repairs the requests that one backend refuses, and remembers for each model what worked."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from cachetools import TTLCache
+from msgspec.structs import replace
+
+from gateway.core.errors import GatewayError
+from gateway.protocols.codec import BackendCodec
+from gateway.protocols.payload import Payload
+from gateway.protocols.repairs import Repair, Rule
+from gateway.protocols.request import Api
+from gateway.tokenization.source import Headers
+
+T = TypeVar("T")
+
+MAX_RESENDS = 8
+MAX_MODELS = 256
+MAX_LEARNED = 32
+"""For one model and codec."""
+FORGET_AFTER = 3600.0
+"""Seconds. A model can be replaced under the same name by one that needs no repair."""
+
+_STATUSES = frozenset({400, 403, 404, 405, 422, 500, 501})
+"""Those that a refusal can have. An engine may answer 500 when its template refuses a chat."""
+
+_Learned: TypeAlias = dict[object, Repair]
+
+
+class _Resend(NamedTuple):
+    refused: Payload
+    message: str
+    repairs: Sequence[Repair]
+
+
+class Repairer:
+    def __init__(self) -> None:
+        self.quirks: Sequence[Repair] = ()
+        """What the vendor is known to need in every chat completion request."""
+        self.rules: Sequence[Rule] = ()
+        """The backend's own, which go before a codec's."""
+        self.count: Callable[[str], None] = lambda name: None
+        """It is told the name of each repair that a served request needed."""
+        self.has_learned = False
+        self._learned: TTLCache[tuple[BackendCodec, str], _Learned] = TTLCache(MAX_MODELS, FORGET_AFTER)
+
+    def prepare(self, payload: Payload) -> Payload:
+        """Apply what is known already, so that the request is counted as it is sent, and sent only once."""
+        codecs: list[BackendCodec] = []
+        while (self.has_learned or self.quirks) and (codec := payload.codec) not in codecs:
+            codecs.append(codec)
+            for quirk in self.quirks if codec.api is Api.CHAT else ():
+                payload = quirk.apply(payload)
+            for repair in list(self._learned.get((codec, payload.model), {}).values()):
+                if payload.codec is codec:
+                    payload = _applied(repair, payload)
+        return payload
+
+    async def call(
+        self, send: Callable[[Payload, Headers], Awaitable[T]], payload: Payload, headers: Headers
+    ) -> tuple[Payload, T]:
+        """Send the payload, again after each refusal that can be repaired. Returns what was accepted."""
+        resends: list[_Resend] = []
+        tried: set[object] = set()
+        while True:
+            try:
+                result = await send(payload, headers)
+            except GatewayError as error:
+                if resends and resends[-1].message == error.message:
+                    # The repair did not help. Quoted text of the request can suggest a wrong one.
+                    payload = resends.pop().refused
+                if len(tried) >= MAX_RESENDS or not (found := self._repair(error, payload, tried)):
+                    raise
+                resends.append(_Resend(payload, error.message, found[0]))
+                payload = found[1]
+            else:
+                for resend in resends:
+                    self._learn(resend)
+                return payload, result
+
+    def _repair(
+        self, error: GatewayError, refused: Payload, tried: set[object]
+    ) -> tuple[list[Repair], Payload] | None:
+        if error.status not in _STATUSES or error.is_overflow or error.is_unsupported:
+            return None
+        for rule in (*self.rules, *refused.codec.repair_rules):
+            payload, used = refused, list[Repair]()
+            for repair in rule(error, refused):
+                attempt = (repair.key, error.message)
+                if attempt not in tried and (repaired := _applied(repair, payload)) is not payload:
+                    payload, used = repaired, [*used, repair]
+                    tried.add(attempt)
+            if used:
+                is_other_api = payload.codec.api is not refused.codec.api
+                return used, self.prepare(payload) if is_other_api else payload
+        return None
+
+    def _learn(self, resend: _Resend) -> None:
+        key = (resend.refused.codec, resend.refused.model)
+        for repair in filter(lambda each: each.is_learned, resend.repairs):
+            # It moves to the end, in case it was needed again after a later one.
+            earlier = [
+                (name, each) for name, each in self._learned.get(key, {}).items() if name != repair.key
+            ]
+            self._learned[key] = dict([*earlier, (repair.key, repair)][-MAX_LEARNED:])
+            self.has_learned = True
+
+
+def _applied(repair: Repair, payload: Payload) -> Payload:
+    repaired = repair.apply(payload)
+    return payload if repaired is payload else replace(repaired, repairs=(*payload.repairs, repair.name))

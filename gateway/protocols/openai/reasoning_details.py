@@ -1,0 +1,44 @@
+"""OpenRouter's `reasoning_details`, which carry the signatures of the model behind it."""
+
+from typing import Any
+
+from gateway.core.chat import Signature
+from gateway.protocols.openai.transcript import Allowance
+from gateway.protocols.signatures import model_signature
+from gateway.protocols.values import Json, object_text
+
+_STREAMED_FIELDS = ("text", "summary")
+
+
+class ReasoningDetails:
+    """Joins the pieces in which a stream sends them."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._details: list[Json] = []
+        self._texts: list[list[str]] = []
+        self._allowance = Allowance()
+        self.is_signed = False
+
+    def add(self, pieces: Any) -> None:
+        for piece in (each for each in pieces if isinstance(each, dict)) if isinstance(pieces, list) else ():
+            self._allowance.spend(len(object_text(piece)))
+            if not self._continues_last(piece):
+                self._details.append({})
+                self._texts.append([])
+            self._details[-1] |= {name: value for name, value in piece.items() if value not in (None, "")}
+            self._texts[-1] += [text for name in _STREAMED_FIELDS if isinstance(text := piece.get(name), str)]
+            self.is_signed |= bool(piece.get("signature") or piece.get("data"))
+
+    def take(self) -> Signature:
+        """All of them so far, as one signature."""
+        for detail, texts in zip(self._details, self._texts, strict=True):
+            detail.update((name, "".join(texts)) for name in _STREAMED_FIELDS if name in detail)
+        signature = model_signature("chat", self._model, self._details)
+        self._details, self._texts, self.is_signed = [], [], False
+        return signature
+
+    def _continues_last(self, piece: Json) -> bool:
+        last = self._details[-1] if self._details else None
+        is_open = last is not None and not (last.get("signature") or last.get("data"))
+        return is_open and all(piece.get(name) == (last or {}).get(name) for name in ("type", "index"))

@@ -1,0 +1,104 @@
+"""Repairs: changes that make a request acceptable to a model, and leave its answer as it would have been.
+
+Models differ in what they accept. Their names do not say how, but their refusals do. A codec lists the rules
+for its format, and `backends/repairer.py` applies them and remembers what worked.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from gateway.core.errors import GatewayError
+from gateway.protocols.refusals import nearest_effort, output_cap, refused_fields
+from gateway.wire.json_object import JsonObject
+
+if TYPE_CHECKING:
+    from gateway.protocols.payload import Payload
+
+Change: TypeAlias = Callable[[JsonObject], JsonObject]
+"""It returns the same object when there is nothing to change."""
+
+
+class Repair(NamedTuple):
+    name: str
+    """Its label in the metric."""
+    apply: Callable[[Payload], Payload]
+    """It returns the same object when there is nothing to change."""
+    is_learned: bool = True
+    """The refusal was about the model and not one conversation, so later requests get the repair too."""
+    detail: object = None
+    """Tells apart repairs of one name."""
+
+    @property
+    def key(self) -> tuple[str, object]:
+        return self.name, self.detail
+
+
+Rule: TypeAlias = Callable[[GatewayError, "Payload"], Sequence[Repair]]
+"""The repairs that a refusal calls for. The first rule whose repairs change anything is used."""
+
+
+def body_repair(name: str, change: Change, *, is_learned: bool = True, detail: object = None) -> Repair:
+    return Repair(name, lambda payload: payload.with_body(change(payload.body)), is_learned, detail)
+
+
+def when(wording: str | re.Pattern[str], repair: Repair) -> Rule:
+    """`wording` is a regular expression for the refusal's message."""
+    return lambda error, payload: [repair] if re.search(wording, error.message) else []
+
+
+def when_field_is_refused(**repairs: Repair) -> Rule:
+    """By the name of the field."""
+    return lambda error, payload: [repairs[name] for name in refused_fields(error) if name in repairs]
+
+
+def when_effort_is_refused(
+    read: Callable[[JsonObject], object], write: Callable[[JsonObject, str | None], JsonObject]
+) -> Rule:
+    """Move to the nearest level that the refusal lists, or else to none. Other levels are left alone."""
+
+    def rule(error: GatewayError, payload: Payload) -> list[Repair]:
+        refused = read(payload.body)
+        if (found := nearest_effort(error, refused)) is None:
+            return []
+        level, is_general = found
+
+        def change(body: JsonObject) -> JsonObject:
+            return write(body, level) if read(body) == refused else body
+
+        return [body_repair("effort", change, is_learned=is_general, detail=refused)]
+
+    return rule
+
+
+def when_maximum_is_refused(error: GatewayError, payload: Payload) -> list[Repair]:
+    cap = output_cap(error, payload.max_tokens or 0)
+    return [Repair(MAX_OUTPUT_TOKENS, lambda payload: payload.capped_at(cap))] if cap else []
+
+
+MAX_OUTPUT_TOKENS = "max_output_tokens"
+
+
+def without(body: JsonObject, *names: str) -> JsonObject:
+    return body.changed({}, without=names) if any(name in body for name in names) else body
+
+
+def dropping(*names: str) -> Change:
+    return lambda body: without(body, *names)
+
+
+def changing(name: str, change: Callable[[Any], object]) -> Change:
+    """Change one field's value. One that has a shape that `change` cannot handle is left to the backend."""
+
+    def change_field(body: JsonObject) -> JsonObject:
+        if (value := body.get(name)) is None:
+            return body
+        try:
+            changed = change(value)
+        except (LookupError, TypeError, AttributeError):
+            return body
+        return body if changed == value else body.changed({name: changed})
+
+    return change_field
