@@ -62,7 +62,9 @@ def blame(error: GatewayError) -> Blame:
     if error.should_retry:
         return "transient"
     if status in _TRANSIENT_STATUSES:
-        return "target" if error.should_retry is False else "transient"
+        # A request that is larger than a whole quota gets a 429 however long it waits.
+        is_final = error.should_retry is False or "request too large" in text.lower()
+        return "target" if is_final else "transient"
     if is_missing_model(error) or _ABOUT_QUOTA.search(text):
         return "target"
     if status in _REQUEST_STATUSES or _ABOUT_CONTENT.search(text):

@@ -34,6 +34,7 @@ NOT_THE_REQUESTS = [
     (400, "You have reached your specified API usage limits.", None),
     (429, "You exceeded your current quota, please check your plan.", "insufficient_quota"),
     (403, "Your team has either used all available credits or reached its monthly spending limit.", None),
+    (429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000.", "rate_limit_exceeded"),
     (400, "This organization has been disabled.", None),
     (400, "Incorrect API key provided: xa***. You can obtain one from the console.", None),
     (400, "User location is not supported for the API use.", None),
