@@ -26,7 +26,6 @@ models:
       - backend: openai
         model: gpt-5
         priority: 2
-        body: {remove: [temperature, top_p]}   # this model refuses them
 
   "text-embedding-*":                  # the client's name passes through
     targets: [openai]

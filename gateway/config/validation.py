@@ -2,17 +2,17 @@
 
 import copy
 import re
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.errors import ErrorCollector, Location, closest_match, suggestion
-from gateway.config.schema import BackendSettings, Config
+from gateway.config.schema import AnyBackendSettings, BackendSettings, Config
 
 _PLACEHOLDER = "?"
 """Replaces an invalid list item, since removing it would change the other items' indexes."""
-_BACKEND_KEYS = {name for kind in BackendSettings.__subclasses__() for name in kind.model_fields}
+_BACKEND_KEYS = {name for kind in get_args(get_args(AnyBackendSettings)[0]) for name in kind.model_fields}
 _MESSAGES = {
     "missing": "is required",
     "union_tag_not_found": "a backend needs a type, such as `type: vllm`",
