@@ -23,12 +23,15 @@ from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
 MAX_FLAGS = 32
+MAX_PROBES = 64
+"""In a minute, since no client's limits count them."""
 
 Send: TypeAlias = Callable[[Payload, list[str]], Awaitable[HttpResponse]]
 """Given the flags to send."""
 _Path: TypeAlias = list[str]
 
 _REFUSAL = re.compile(r"beta flag|anthropic.beta", re.IGNORECASE)
+_FLAG = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _CHANGE_THE_ANSWER = frozenset(
     {
         "system",
@@ -42,6 +45,7 @@ _CHANGE_THE_ANSWER = frozenset(
         "stop_sequences",
     }
     | {"output_config", "output_format", "format", "mcp_servers", "container", "inference_geo", "cache_salt"}
+    | {"stop", "response_format", "effort", "strict"}
 )
 _PROBE = {"max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -54,6 +58,7 @@ class BetaFlags:
         self._is_accepted: TTLCache[tuple[str, str], bool] = TTLCache(MAX_FLAGS * MAX_FLAGS, FORGET_AFTER)
         self._refused_fields: TTLCache[tuple[str, ...], list[_Path]] = TTLCache(MAX_MODELS, FORGET_AFTER)
         """By the model and all the flags asked for, since with another flag a field may be accepted."""
+        self._recent_probes: TTLCache[object, None] = TTLCache(MAX_PROBES, 60)
 
     async def send(self, send: Send, payload: Payload, headers: Headers) -> HttpResponse:
         asked = list(dict.fromkeys(_split(headers.get("anthropic-beta", ""))))[:MAX_FLAGS]
@@ -69,23 +74,30 @@ class BetaFlags:
             except GatewayError as error:
                 if error.status != 400 or not asked:
                     raise
-                if path := _droppable_path(error, body) if len(paths) < MAX_RESENDS else None:
+                path = _droppable_path(error, body) if len(paths) < MAX_RESENDS else None
+                if path and flags != asked:
                     paths.append(path)
-                elif not (_REFUSAL.search(error.message) and await self._find_refused(error, payload, flags)):
+                    continue
+                may_be_about_flag = path or _REFUSAL.search(error.message)
+                if not (may_be_about_flag and await self._find_refused(error, payload, flags)):
                     raise
             else:
                 if len(paths) > len(self._refused_fields.get(key, ())):
                     self._refused_fields[key] = paths
-                for name in ["beta_flag"] * (flags != asked) + ["beta_field"] * (body is not payload.body):
-                    self._repairer.count(name)
+                if flags != asked:
+                    self._repairer.count("beta_flag")
+                if body is not payload.body:
+                    self._repairer.count("beta_field")
                 return response
 
     async def _find_refused(self, error: GatewayError, payload: Payload, flags: list[str]) -> bool:
         """Vertex AI names the flags. Bedrock does not, so each is tried in a request for one token."""
-        named = re.findall(r"\w+-[\w.-]+", error.message.replace("anthropic-beta", ""))
+        named = _FLAG.findall(error.message) if _REFUSAL.search(error.message) else []
         verdicts = {flag: False for flag in flags if flag in named}
         if not verdicts:
             unknown = [flag for flag in flags if (payload.model, flag) not in self._is_accepted]
+            unknown = unknown[: MAX_PROBES - len(self._recent_probes)]
+            self._recent_probes.update((object(), None) for _ in unknown)
             probe = Payload(
                 Request(Api.MESSAGES, JsonObject(_PROBE)), payload.codec, payload.model, JsonObject(_PROBE)
             )
@@ -135,4 +147,4 @@ def without_anthropic_headers(headers: Headers) -> dict[str, str]:
 
 
 def _split(header: str) -> list[str]:
-    return [flag for flag in header.replace(",", " ").split() if len(flag) <= 100]
+    return [flag for flag in header.replace(",", " ").split() if _FLAG.fullmatch(flag)]

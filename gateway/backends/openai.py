@@ -1,6 +1,8 @@
 """OpenAI, and any other server of its API. A model may be served as chat completions, Responses or both."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import msgspec
 
@@ -16,10 +18,11 @@ from gateway.core.retry import is_missing_route
 from gateway.core.tokens import Tokenized
 from gateway.core.wordings import any_of
 from gateway.protocols.codec import BackendCodec
+from gateway.protocols.errors import MAX_MESSAGE
 from gateway.protocols.openai.hosted import HOSTED_CODECS
 from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import Repair, without
-from gateway.protocols.request import Api
+from gateway.protocols.request import Api, Request
 from gateway.protocols.responses.relay import ResponsesRelay
 from gateway.protocols.responses.translator import ResponsesTranslator
 from gateway.tokenization.styles import UNPROVEN
@@ -58,6 +61,14 @@ _NEEDS_CHAT = any_of(
     _NO_OPERATION,
 )
 _NO_ROUTE = any_of(r"^(404 )?(page )?not found\.?$|(unknown request|invalid) URL|Cannot POST|no message")
+_API_WORDS = re.compile(
+    rb"responses|completions|operation|chat model|unsupported_api|\\u00[2-7]", re.IGNORECASE
+)
+"""A request needs one of these, or an escape that hides it, for its quoted text to read like the above."""
+_PROBES: dict[Api | None, dict[str, object]] = {
+    Api.CHAT: {"messages": [{"role": "user", "content": "Hi"}], "max_completion_tokens": 16},
+    Api.RESPONSES: {"input": "Hi", "max_output_tokens": 16, "store": False},
+}
 _TOOLS_NEED_RESPONSES = "Function tools with reasoning_effort are not supported"
 
 
@@ -111,16 +122,22 @@ class OpenAI(OpenAICompatible):
         return Tokenized(count=count, origin="provider", provider_answer=answer if is_relayed else None)
 
     def _when_api_is_refused(self, error: GatewayError, payload: Payload) -> list[Repair]:
-        text = f"{error.message} {error.code}"
-        if payload.codec.api is Api.RESPONSES and (is_missing_route(error) or _NEEDS_CHAT.search(text)):
-            return [Repair("chat_api", lambda payload: _encoded_by(self._chat_codecs, payload))]
-        if payload.codec.api is not Api.CHAT:
+        text, api = f"{error.message[:MAX_MESSAGE]} {error.code}", payload.codec.api
+        if api is Api.CHAT and _TOOLS_NEED_RESPONSES in text:
+            is_learned = _TOOLS_NEED_RESPONSES.encode() not in bytes(payload.body)
+            return [Repair("responses_api_for_tools", _as_responses_if_it_reasons_with_tools, is_learned)]
+        has_no_route = is_missing_route(error) and bool(_NO_ROUTE.search(text.removesuffix(f" {error.code}")))
+        if api is Api.RESPONSES and (is_missing_route(error) or _NEEDS_CHAT.search(text)):
+            name, codecs, is_clear = "chat_api", self._chat_codecs, has_no_route or _NEEDS_CHAT.search(text)
+        elif api is Api.CHAT and (has_no_route or _NEEDS_RESPONSES.search(text)):
+            name, codecs, is_clear = "responses_api", _RESPONSES_CODECS, True
+        else:
             return []
-        if _TOOLS_NEED_RESPONSES in text:
-            return [Repair("responses_api_for_tools", _as_responses_if_it_reasons_with_tools)]
-        if _NEEDS_RESPONSES.search(text) or (is_missing_route(error) and _NO_ROUTE.search(error.message)):
-            return [Repair("responses_api", lambda payload: _encoded_by(_RESPONSES_CODECS, payload))]
-        return []
+        probe = None
+        if not is_clear or _API_WORDS.search(bytes(payload.body)):
+            body = JsonObject({"model": payload.model, **_PROBES[api]})
+            probe = Payload(Request(api, body), payload.codec, payload.model, body)
+        return [Repair(name, partial(_encoded_by, codecs), probe=probe)]
 
 
 def _encoded_by(codecs: Mapping[Api, BackendCodec], payload: Payload) -> Payload:

@@ -7,11 +7,13 @@ from cachetools import TTLCache
 from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
+from gateway.core.offload import offload_if_large
 from gateway.protocols.codec import BackendCodec
 from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import Repair, Rule
 from gateway.protocols.request import Api
 from gateway.tokenization.source import Headers
+from gateway.wire.http import HttpResponse
 
 T = TypeVar("T")
 
@@ -70,7 +72,9 @@ class Repairer:
                 if resends and resends[-1].message == error.message:
                     # The repair did not help. Quoted text of the request can suggest a wrong one.
                     payload = resends.pop().refused
-                if len(tried) >= MAX_RESENDS or not (found := self._repair(error, payload, tried)):
+                size = payload.request.body.size
+                found = await offload_if_large(size, self._repair, error, payload, tried)
+                if not found or not await self._is_confirmed(found[0][0], send, headers):
                     raise
                 resends.append(_Resend(payload, error.message, found[0]))
                 payload = found[1]
@@ -79,10 +83,23 @@ class Repairer:
                     self._learn(resend)
                 return payload, result
 
+    async def _is_confirmed(
+        self, repair: Repair, send: Callable[[Payload, Headers], Awaitable[object]], headers: Headers
+    ) -> bool:
+        if repair.probe is None:
+            return True
+        try:
+            if isinstance(answer := await send(repair.probe, headers), HttpResponse):
+                answer.close()
+        except GatewayError as error:
+            return any(each.key == repair.key for rule in self.rules for each in rule(error, repair.probe))
+        return False
+
     def _repair(
         self, error: GatewayError, refused: Payload, tried: set[object]
     ) -> tuple[list[Repair], Payload] | None:
-        if error.status not in _STATUSES or error.is_overflow or error.is_unsupported:
+        is_refusal = error.status in _STATUSES and not (error.is_overflow or error.is_unsupported)
+        if not is_refusal or len(tried) >= MAX_RESENDS:
             return None
         for rule in (*self.rules, *refused.codec.repair_rules):
             payload, used = refused, list[Repair]()

@@ -11,14 +11,15 @@ from gateway.backends.client import ApiProfile, path_segment
 from gateway.backends.credentials import google_credentials
 from gateway.backends.gemini import Gemini, gemini_method, read_gemini_count, with_version
 from gateway.backends.http_backend import HttpBackend
-from gateway.config.schema import VertexSettings
+from gateway.config.schema import BodyEdits, VertexSettings
+from gateway.core.errors import unsupported
 from gateway.core.tokens import Tokenized
 from gateway.protocols.anthropic.counting import count_body, read_count
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.gemini.embeddings import vertex_embedder
 from gateway.protocols.gemini.translator import GeminiTranslator
 from gateway.protocols.payload import Payload
-from gateway.protocols.request import CHAT_APIS, Api
+from gateway.protocols.request import CHAT_APIS, Api, Request
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
@@ -26,7 +27,7 @@ _CLAUDE_VERSION = "vertex-2023-10-16"
 _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 _ID = r"\w[\w.@-]*"
 _RESOURCE = re.compile(
-    rf"(?P<project>projects/{_ID}/locations/{_ID}/)?((endpoints|models)/{_ID}|publishers/{_ID}/models/{_ID})",
+    rf"(projects/(?P<project>{_ID})/locations/{_ID}/)?((endpoints|models)/{_ID}|publishers/{_ID}/models/{_ID})",
     re.ASCII,
 )
 """A model's full name, as Google's SDK takes it. A tuned model is served by an endpoint."""
@@ -44,11 +45,22 @@ class _Vertex(HttpBackend):
         else:
             self.profile = ApiProfile(url, read_error=read_error, credentials=google_credentials)
         super().__init__(name, settings, http)
+        self._project = settings.project
         self._root = self._location = with_version(self.client.base_path, "v1")
         if settings.project:
             self._location += (
                 f"/projects/{path_segment(settings.project)}/locations/{path_segment(settings.region)}"
             )
+
+    def encode(self, request: Request, model: str, edits: BodyEdits | None = None) -> Payload:
+        resource = _RESOURCE.fullmatch(model)
+        if (
+            resource
+            and resource["project"] not in (None, self._project)
+            and model == request.body.get("model")
+        ):
+            raise unsupported("Only a target's `model` setting can name a model of another project.", "model")
+        return super().encode(request, model, edits)
 
     def can_count(self, payload: Payload) -> bool:
         return payload.request.api in CHAT_APIS

@@ -1,6 +1,7 @@
 """Whose fault a failure is, and how long to wait before another try."""
 
 import random
+import re
 from typing import Literal, TypeAlias
 
 from gateway.core.errors import GatewayError
@@ -25,14 +26,16 @@ _REQUEST_STATUSES = frozenset({400, 413, 415, 422})
 # Vendors disagree about statuses, so an error's code, type and message are read first.
 _ABOUT_ACCOUNT = any_of(
     r"credit balance|(out of|no|all available) credits|insufficient.(quota|credits?|balance|funds)",
+    r"insufficient account|credits? (is|are) exhausted|(monthly quota|\bbudget) (has been )?exceeded",
     r"exceeded.(your.)?current.quota|(spend|spending|API usage) limits?\b|payment.required|arrearage",
     r"billing.(error|hard|not|is|has|account)|(enable|requires) billing",
     r"(account|organization|project|team)\b.{0,60}\b(deactivated|disabled|suspended|restricted)",
     r"(incorrect|invalid).api.key",
-    r"(location|country|region|territory)(.is)?.not.supported",
+    r"(location|country|region|territory)(.is)?.not.supported|unsupported (countr|region)",
 )
 _ABOUT_MODEL = any_of(
-    r"model.?(not.?found|decommissioned|not.available|retired)|DeploymentNotFound",
+    r"model.?(not.?found|decommissioned|not.available|not_supported|retired)|DeploymentNotFound",
+    r"\bmodel( \S+)? (is not (available|servable)|(is|has been) deprecated(?! for))",
     r"\b(unknown|no such|invalid|not a valid).model\b|model identifier is invalid",
     r"\b(model|deployment)\b.{0,300}\b(not exist|not found|decommissioned|retired|end of its life)",
     r"\bmodel\b.{0,100}no longer (available|supported)",
@@ -47,6 +50,7 @@ _ABOUT_STORED_ITEM = any_of(
     r"previous.response|no such (file|item|response)",
     r"\b(item|response|conversation|file|vector store|prompt|container)s? (with|')|\bfile[-_]\w",
 )
+_QUOTED_NAME = re.compile(r"""(?<=\w )(['"`])[\w.-]+\1""")
 
 
 def blame(error: GatewayError) -> Blame:
@@ -92,5 +96,6 @@ def backoff(failures: int) -> float:
 
 
 def _text_of(error: GatewayError) -> str:
-    """Only the start of the message, because the rest may quote the request."""
-    return "\n".join(filter(None, (error.message[:400], error.code, error.type, error.param)))
+    """The start of the message, less the names that it quotes. The rest may be the client's text."""
+    message = _QUOTED_NAME.sub("'x'", error.message[:400])
+    return "\n".join(filter(None, (message, error.code, error.type, error.param)))

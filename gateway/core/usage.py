@@ -20,6 +20,11 @@ class Usage(Struct, gc=False):
     """The backend did not report all of it, and the gateway filled in the rest."""
     cache_write_1h: int | None = None
     """The part of `cache_write` that is kept for an hour, and costs more."""
+    audio_input: int | None = None
+    audio_output: int | None = None
+    """The parts of `input` and `output` that are audio, which costs more."""
+    service_tier: str | None = None
+    """The one that served the request, where the answer names it."""
 
     @property
     def total(self) -> int:
@@ -28,3 +33,16 @@ class Usage(Struct, gc=False):
     def by_type(self) -> dict[str, int]:
         """The counts that are known."""
         return {name: count for name in TOKEN_TYPES if (count := getattr(self, name)) is not None}
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """For reporting. The details that only decide the price are left out."""
+        total = Usage(estimated=self.estimated or other.estimated)
+        for name, count in (*self.by_type().items(), *other.by_type().items()):
+            setattr(total, name, (getattr(total, name) or 0) + count)
+        return total
+
+
+def with_service_tier(usage: Usage | None, tier: object) -> Usage | None:
+    if usage is not None and type(tier) is str:
+        usage.service_tier = tier
+    return usage

@@ -16,6 +16,8 @@ class Rates(NamedTuple):
     cached_input: float
     cache_write: float
     cache_write_1h: float
+    audio_input: float | None = None
+    audio_output: float | None = None
 
     @classmethod
     def of(cls, price: Price) -> "Rates":
@@ -38,7 +40,13 @@ def cost(rates: Rates, usage: Usage) -> float:
         + (written - for_an_hour) * rates.cache_write
         + for_an_hour * rates.cache_write_1h
         + (usage.output or 0) * rates.output
+        + _surcharge(usage.audio_input, rates.audio_input, rates.input)
+        + _surcharge(usage.audio_output, rates.audio_output, rates.output)
     ) / _MILLION
+
+
+def _surcharge(tokens: int | None, rate: float | None, text_rate: float) -> float:
+    return tokens * max(rate - text_rate, 0) if tokens and rate else 0.0
 
 
 def highest_cost(rates: Rates, prompt: int, output: int) -> float:

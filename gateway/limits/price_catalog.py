@@ -54,11 +54,14 @@ def _provider(id: str) -> Provider:
 
 
 def _rates(prices: ModelPrice, prompt: int) -> Rates:
-    fields: dict[str, Any] = {"input": 0.0}
-    for field, name in _FIELDS.items():
+    def rate(name: str) -> float | None:
         price = getattr(prices, name)
         if isinstance(price, TieredPrices):
             price = [price.base, *(tier.price for tier in price.tiers if prompt > tier.start)][-1]
-        if price is not None:
-            fields[field] = float(price)
-    return Rates.of(Price.model_construct(**fields))
+        return None if price is None else float(price)
+
+    stated: dict[str, Any] = {
+        field: each for field, name in _FIELDS.items() if (each := rate(name)) is not None
+    }
+    rates = Rates.of(Price.model_construct(**{"input": 0.0, **stated}))
+    return rates._replace(audio_input=rate("input_audio_mtok"), audio_output=rate("output_audio_mtok"))

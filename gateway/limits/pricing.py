@@ -55,7 +55,9 @@ class Pricing:
             names = [name for name in (answered_by, payload.model) if name]
             if self._provider == "aws":
                 names.reverse()  # Only the requested id shows the region, whose price differs.
-            found = (self.rates(name, usage.input or 0, _options(payload)) for name in names)
+            found = (
+                self.rates(name, usage.input or 0, _options(payload, usage.service_tier)) for name in names
+            )
             rates = next(filter(None, found), None)
         if rates is None:
             return None
@@ -73,8 +75,11 @@ class Pricing:
         return next((rates for start, rates in tiers.items() if prompt > start), None)
 
 
-def _options(payload: Payload) -> tuple[tuple[str, str], ...]:
-    return tuple((name, str(payload.body.get(name))[:32]) for name in _PRICED_OPTIONS if name in payload.body)
+def _options(payload: Payload, served_tier: str | None = None) -> tuple[tuple[str, str], ...]:
+    options = {name: payload.body.get(name) for name in _PRICED_OPTIONS if name in payload.body}
+    if served_tier is not None:
+        options["service_tier"] = served_tier
+    return tuple((name, str(value)[:32]) for name, value in options.items())
 
 
 def _asks_for_an_hour(payload: Payload) -> bool:

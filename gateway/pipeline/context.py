@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from gateway.auth.keys import Key
+from gateway.core.usage import Usage
 from gateway.endpoints.base import Endpoint, ParsedRequest
 from gateway.limits.buffers import BufferQuota
 from gateway.limits.reservation import Reservation
@@ -48,6 +49,7 @@ class RequestContext(Struct):
     ticket: Ticket | None = None
     attempt: Attempt | None = None
     """The latest one."""
+    earlier_attempts: tuple[Attempt, ...] = ()
 
     @property
     def client(self) -> str:
@@ -56,6 +58,8 @@ class RequestContext(Struct):
 
     def begin_attempt(self) -> Attempt:
         attempt = Attempt(earlier_calls=self.attempt.calls if self.attempt else 0)
+        if self.attempt is not None:
+            self.earlier_attempts += (self.attempt,)
         self.attempt = attempt
         return attempt
 
@@ -105,4 +109,9 @@ class RequestContext(Struct):
             if last.backend is not None:
                 record.backend, record.provider = last.backend.name, last.backend.provider
                 record.request_model = last.request_model
+        for earlier in self.earlier_attempts:
+            if earlier.usage is not None:
+                record.usage = earlier.usage + (record.usage or Usage())
+            if earlier.cost is not None:
+                record.cost = earlier.cost + (record.cost or 0.0)
         return record

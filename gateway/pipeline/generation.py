@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError, drained, unsupported
 from gateway.core.offload import offload_if_large
+from gateway.core.usage import Usage
 from gateway.endpoints.base import GenerationEndpoint, ParsedRequest
 from gateway.pipeline import usage
 from gateway.pipeline.attempt import Attempt
@@ -15,6 +16,7 @@ from gateway.pipeline.handler import Handler
 from gateway.pipeline.preparation import PreparedGeneration, Preparer, PromptCount
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
+from gateway.protocols.finish_reasons import FailedAnswerError
 from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import MAX_OUTPUT_TOKENS
 from gateway.protocols.request import Api, Request
@@ -78,6 +80,8 @@ class GenerationHandler(Handler[PreparedGeneration]):
                 unsent = await self._read(response, prepared, attempt)
         except BaseException as error:
             attempt.end_call(error, context.metrics)
+            if isinstance(error, FailedAnswerError):
+                attempt.usage = attempt.usage or error.usage or Usage()
             if attempt.usage is not None or isinstance(error, asyncio.CancelledError):
                 await self._complete_usage(candidate, prepared, attempt)
             raise

@@ -1,7 +1,7 @@
 """What a generation used: the backend's report, with marked estimates for whatever it lacks.
 
 A request pays if it succeeds, if any output was sent, if its client leaves, or if the gateway has no room for
-its answer. A backend's failure before any output costs nothing.
+its answer. So does each call whose model ran and failed. Any other failure before the output costs nothing.
 
 An estimate of output that was sent is never capped at the maximum, which a backend may have ignored.
 `input` is left as None when the backend gave none, for `with_prompt` to fill in.

@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.core.chat import Answer, Chat, ToolCall
 from gateway.core.errors import GatewayError, invalid_request
-from gateway.core.usage import Usage
+from gateway.core.usage import Usage, with_service_tier
 from gateway.protocols.answers import answer_from, events_of
 from gateway.protocols.cache_marks import with_cache_marks
 from gateway.protocols.errors import error_from_json
@@ -74,6 +74,7 @@ class _RelayedAnswer(msgspec.Struct, gc=False):
     model: Any = None
     usage: Any = None
     error: Any = None
+    service_tier: Any = None
 
 
 def decode_relayed(data: bytes, into: type[T]) -> T:
@@ -104,9 +105,8 @@ class Relay(BackendCodec):
         answer = decode_relayed(body, _RelayedAnswer)
         if answer.error:
             raise error_from_json({"error": answer.error})
-        reply = Reply(
-            body, answer.model if type(answer.model) is str else None, self.read_usage(answer.usage)
-        )
+        usage = with_service_tier(self.read_usage(answer.usage), answer.service_tier)
+        reply = Reply(body, answer.model if type(answer.model) is str else None, usage)
         if self.stores_answers and type(answer.id) is str:
             reply.stored_id = answer.id
         return reply

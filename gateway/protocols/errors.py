@@ -24,14 +24,16 @@ _OVERFLOW_MESSAGE = any_of(
     rf"{_WINDOW} (is |was |has been )?exceed",
     rf"(exceed|(longer|larger|greater) than|too (large|long) for|overflow)[^.]{{0,50}}{_WINDOW}",
     rf"{_PROMPT}( (is|are|was|length|size))* (too long|exceeds? (the )?(max|limit))",
-    rf"{_PROMPT} token(s| count| length)[^.]{{0,40}}(exceed|only supports|too (large|long))",
-    r"too many (input|prompt) tokens|exceeds the maximum (number of tokens|allowed length)",
+    rf"(\bmessage|{_PROMPT}) token(s| count| length)[^.]{{0,40}}(exceed|only supports|too (large|long))",
+    r"too many (input |prompt )?tokens(?!, please wait)",
+    r"exceeds the maximum (number of tokens|allowed (input )?length)",
     r"reduce the length of the (messages|prompt)|range of input length",
     r"`inputs` tokens \+ `max_new_tokens` must be",
 )
-_QUOTA = any_of(r"per (min|day)|rate limit")
+_OTHER_LIMIT = any_of(r"per (min|day)|rate limit|\d ?[KMG]i?B\b|for output")
 _BLAMES_REQUEST = any_of(
-    r"^invalid_|_policy|policy_violation|content_filter|image|unsupported|_mismatch$|bad_?request"
+    r"^(invalid|missing)_(?!upstream)|_policy|policy_violation|content_filter|moderation|inspection",
+    r"image(?!.*server)|unsupported|_mismatch$|bad_?request",
 )
 """Codes and types, for an error that has no status."""
 STATUS_OF_ERROR_TYPE = {
@@ -119,7 +121,8 @@ def _status_of(*names: Any) -> int:
 
 def _is_overflow(status: int, message: str) -> bool:
     text = message[:MAX_MESSAGE]
-    return status in (400, 413, 422, 500) and bool(_OVERFLOW_MESSAGE.search(text)) and not _QUOTA.search(text)
+    is_worded_so = status in (400, 413, 422, 500) and bool(_OVERFLOW_MESSAGE.search(text))
+    return is_worded_so and not _OTHER_LIMIT.search(text)
 
 
 def _describe(status: int) -> str:

@@ -1,11 +1,17 @@
 """Reads what a backend's refusal says that it wants, in the wordings of many vendors."""
 
 import re
+from collections.abc import Set
+from typing import Any
+
+import msgspec
 
 from gateway.core.chat import EFFORTS
 from gateway.core.errors import GatewayError
 from gateway.core.wordings import any_of
 
+_MAX_READ = 2000
+"""Characters of a message. The rest can only be a quotation of the request."""
 _PATH = r"[\w.\[\]-]{1,200}"
 _QUOTED = rf"\\?[\"'`]({_PATH})\\?[\"'`]"
 _LOCATION = r"""['"]loc['"]: ?[\[(]([^\])]{1,200})[\])]"""
@@ -36,10 +42,13 @@ _OF_EFFORT = any_of(
     rf"effort.{{0,80}}({_REFUSED}|must be|should be|one of|supported (values|levels))",
 )
 _LEVEL = re.compile(rf"\b({'|'.join(EFFORTS)})\b")
-_CONDITION = any_of(r"\b(when|while|together|unless|tools)\b")
+_CONDITION = any_of(r"\b(when|while|together|unless|if|tools|stream(ing)?)\b")
+_NO_CONDITIONS = {"model", "messages", "input", "thinking", "reasoning", "reasoning_effort", "output_config"}
+_NO_CONDITIONS |= {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+"""Fields that a refusal may name although it holds for every request."""
 
 _OF_MAXIMUM = any_of(r"max(imum)?[ _]?((output|completion|new)[ _]?)?tokens|output tokens")
-_OF_MORE_THAN_MAXIMUM = any_of(r"budget|(?<!Malformed )input(?! should)|prompt|messages|afford|per minute")
+_DEPENDS_ON_PROMPT = any_of(r"budget|(?<!Malformed )input(?! should)|prompt|messages|afford|per minute")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{3,9})(?![\w-])( \(exclusive\))?")
 _LEAST_CAP = 256
 
@@ -49,17 +58,18 @@ def refused_paths(error: GatewayError) -> list[list[str]]:
 
     Only the wording that comes first is read. A later one may be the request's own text, quoted.
     """
+    message = _without_quoted_input(error.message)[:_MAX_READ]
     found = [
-        (match.start(), index)
-        for index, each in enumerate(_OF_FIELD)
-        if (match := each.search(error.message))
+        (match.start(), index) for index, each in enumerate(_OF_FIELD) if (match := each.search(message))
     ]
     if not found:
         return [re.findall(r"\w+", error.param)] if error.param and error.code in _CODES_OF_FIELD else []
     wording = _OF_FIELD[min(found)[1]]
-    texts = wording.findall(error.message)
+    texts = wording.findall(message)
     if wording is _LISTS_FIELDS:
         texts = texts[0].split(", ")
+    elif "'input':" in message:  # Python's own notation, where a quotation cannot be told from the rest.
+        texts = texts[:1]
     return [path for text in texts if (path := re.findall(r"\w+", text))]
 
 
@@ -69,26 +79,47 @@ def refused_fields(error: GatewayError) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def nearest_effort(error: GatewayError, refused: object) -> tuple[str | None, bool] | None:
-    """The level to try instead, and whether the refusal holds for every request. None if it is about
-    something else, or `refused` is no level. Of two levels that are equally near, the higher is taken."""
-    is_about_effort = _OF_EFFORT.search(error.message) or "effort" in (error.param or "")
+def is_general(error: GatewayError, fields: Set[str]) -> bool:
+    """A refusal holds for every request if it states no condition, and names no other of the `fields`."""
+    message = error.message[:_MAX_READ]
+    return not _CONDITION.search(message) and (fields - _NO_CONDITIONS).isdisjoint(
+        re.findall(r"\w+", message)
+    )
+
+
+def nearest_efforts(error: GatewayError, refused: object) -> list[str] | None:
+    """The levels that a refusal lists, the nearest first. None if it is not about effort."""
+    message = error.message[:_MAX_READ]
+    is_about_effort = _OF_EFFORT.search(message) or "effort" in (error.param or "")
     if refused not in EFFORTS or not is_about_effort:
         return None
     place = EFFORTS.index(refused)
-    listed = [EFFORTS.index(level) for level in _LEVEL.findall(error.message) if level != refused]
-    nearest = min(listed, key=lambda other: (abs(other - place), -other), default=None)
-    return None if nearest is None else EFFORTS[nearest], not _CONDITION.search(error.message)
+    listed = [EFFORTS.index(level) for level in _LEVEL.findall(message) if level != refused]
+    return [EFFORTS[each] for each in sorted(listed, key=lambda other: (abs(other - place), -other))]
 
 
 def output_cap(error: GatewayError, refused: int) -> int | None:
     """The most tokens that the model generates, if the refusal names a number that holds for any prompt."""
-    message = error.message
+    message = error.message[:_MAX_READ]
     if error.is_overflow or not _OF_MAXIMUM.search(f"{message} {error.param}"):
         return None
-    if _OF_MORE_THAN_MAXIMUM.search(message):
+    if _DEPENDS_ON_PROMPT.search(message):
         return None
     numbers = (
         int(digits.replace(",", "")) - bool(is_exclusive) for digits, is_exclusive in _NUMBER.findall(message)
     )
     return max((number for number in numbers if _LEAST_CAP <= number < refused), default=None)
+
+
+def _without_quoted_input(message: str) -> str:
+    """Servers built on pydantic answer in JSON, and quote each refused value as `input`."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: cleaned(each) for name, each in value.items() if name != "input"}
+        return list(map(cleaned, value)) if isinstance(value, list) else value
+
+    try:
+        return msgspec.json.encode(cleaned(msgspec.json.decode(message))).decode()
+    except (ValueError, RecursionError):
+        return message

@@ -1,4 +1,4 @@
-"""Repairs: changes that make a request acceptable to a model, and leave its answer as it would have been.
+"""Repairs: changes that make a request acceptable to a model, and keep as close to its meaning as it allows.
 
 Models differ in what they accept. Their names do not say how, but their refusals do. A codec lists the rules
 for its format, and `backends/repairer.py` applies them and remembers what worked.
@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gateway.core.errors import GatewayError
-from gateway.protocols.refusals import nearest_effort, output_cap, refused_fields
+from gateway.protocols.errors import MAX_MESSAGE
+from gateway.protocols.refusals import is_general, nearest_efforts, output_cap, refused_fields
 from gateway.wire.json_object import JsonObject
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Repair(NamedTuple):
     """The refusal was about the model and not one conversation, so later requests get the repair too."""
     detail: object = None
     """Tells apart repairs of one name."""
+    probe: Payload | None = None
+    """A plain request that must be refused too, when the refusal may have been this request's own doing."""
 
     @property
     def key(self) -> tuple[str, object]:
@@ -46,7 +49,7 @@ def body_repair(name: str, change: Change, *, is_learned: bool = True, detail: o
 
 def when(wording: str | re.Pattern[str], repair: Repair) -> Rule:
     """`wording` is a regular expression for the refusal's message."""
-    return lambda error, payload: [repair] if re.search(wording, error.message) else []
+    return lambda error, payload: [repair] if re.search(wording, error.message[:MAX_MESSAGE]) else []
 
 
 def when_field_is_refused(**repairs: Repair) -> Rule:
@@ -61,21 +64,24 @@ def when_effort_is_refused(
 
     def rule(error: GatewayError, payload: Payload) -> list[Repair]:
         refused = read(payload.body)
-        if (found := nearest_effort(error, refused)) is None:
+        if (levels := nearest_efforts(error, refused)) is None:
             return []
-        level, is_general = found
 
         def change(body: JsonObject) -> JsonObject:
-            return write(body, level) if read(body) == refused else body
+            return write(body, next(iter(levels), None)) if read(body) == refused else body
 
-        return [body_repair("effort", change, is_learned=is_general, detail=refused)]
+        return [
+            body_repair("effort", change, is_learned=is_general(error, payload.body.names()), detail=refused)
+        ]
 
     return rule
 
 
 def when_maximum_is_refused(error: GatewayError, payload: Payload) -> list[Repair]:
-    cap = output_cap(error, payload.max_tokens or 0)
-    return [Repair(MAX_OUTPUT_TOKENS, lambda payload: payload.capped_at(cap))] if cap else []
+    if not (cap := output_cap(error, payload.max_tokens or 0)):
+        return []
+    is_learned = is_general(error, payload.body.names())
+    return [Repair(MAX_OUTPUT_TOKENS, lambda payload: payload.capped_at(cap), is_learned)]
 
 
 MAX_OUTPUT_TOKENS = "max_output_tokens"
@@ -97,7 +103,7 @@ def changing(name: str, change: Callable[[Any], object]) -> Change:
             return body
         try:
             changed = change(value)
-        except (LookupError, TypeError, AttributeError):
+        except (LookupError, TypeError, AttributeError, ValueError):
             return body
         return body if changed == value else body.changed({name: changed})
 

@@ -1,7 +1,7 @@
 """Reshapes JSON Schemas for models that accept only part of the standard."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from gateway.protocols.values import Json, object_text
@@ -13,7 +13,7 @@ LOOKAROUND = re.compile(r"\(\?<?[=!]")
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _HOLD_SCHEMAS = {*_COMBINATORS, "items", "prefixItems", "additionalProperties", "propertyNames", "contains"}
 _HOLD_SCHEMAS |= {"not", "if", "then", "else"}
-_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
 
 _CLAUDE_FORMATS = (
     "date-time",
@@ -41,7 +41,7 @@ def without_patterns(schema: Any, refused: re.Pattern[str]) -> Any:
             }
         return node
 
-    return _map(schema, change)
+    return _map(schema, change, _HOLD_SCHEMAS | _HOLD_NAMED_SCHEMAS)
 
 
 def with_object_root(schema: Any) -> Any:
@@ -52,7 +52,9 @@ def with_object_root(schema: Any) -> Any:
     variants: dict[str, dict[str, Any]] = {name: {"": each} for name, each in _properties(root).items()}
     required, notes = _required(root), [root.get("description")]
     for combinator in filter(lambda name: isinstance(schema.get(name), list), _COMBINATORS):
-        branches = [_resolved(branch, schema) for branch in schema[combinator]]
+        # Each definition counts once, however many branches refer to it.
+        resolved = (_resolved(branch, schema) for branch in schema[combinator])
+        branches = list({id(branch): branch for branch in resolved}.values())
         for name, each in (pair for branch in branches for pair in _properties(branch).items()):
             if name not in _properties(root):
                 variants.setdefault(name, {})[object_text(each)] = each
@@ -72,11 +74,8 @@ def with_object_root(schema: Any) -> Any:
 
 
 def for_claude(schema: Any) -> Any:
-    """As the `anthropic` SDK reshapes a schema that Claude must follow: what it cannot enforce is described.
-
-    Unlike there, an object that lists no properties stays open, or it could only be empty.
-    """
-    return _map(schema, _node_for_claude)
+    """As the `anthropic` SDK reshapes a schema: what Claude cannot enforce is described instead."""
+    return _map(schema, _node_for_claude, _CLAUDE_KEYWORDS | {"oneOf"})
 
 
 def _node_for_claude(node: Json) -> Json:
@@ -87,7 +86,7 @@ def _node_for_claude(node: Json) -> Json:
     kept = {name: node.pop(name) for name, value in list(node.items()) if _claude_enforces(name, value)}
     if not kept.keys().isdisjoint(("enum", "const")) or ("properties" not in kept and "anyOf" in kept):
         kept.pop("type", None)
-    if "properties" in kept:
+    if "properties" in kept or kept.get("type") == "object":
         kept["additionalProperties"] = False
     if node:
         rest = "{" + ", ".join(f"{name}: {value}" for name, value in node.items()) + "}"
@@ -108,18 +107,18 @@ def _claude_enforces(keyword: str, value: Any) -> bool:
     return keyword in _CLAUDE_KEYWORDS
 
 
-def _map(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """Change a copy of each schema within, the innermost first. Values such as a `default` are left alone."""
+def _map(schema: Any, change: Callable[[Json], Json], within: Container[str]) -> Any:
+    """Change a copy of each schema under the keywords `within`, the innermost first."""
     if isinstance(schema, list):
-        return [_map(each, change) for each in schema]
+        return [_map(each, change, within) for each in schema]
     if not isinstance(schema, dict):
         return schema
     node = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _HOLD_SCHEMAS:
-            node[keyword] = _map(value, change)
-        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
-            node[keyword] = {name: _map(each, change) for name, each in value.items()}
+        if keyword in within and keyword in _HOLD_SCHEMAS:
+            node[keyword] = _map(value, change, within)
+        elif keyword in within and keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+            node[keyword] = {name: _map(each, change, within) for name, each in value.items()}
     return change(node)
 
 

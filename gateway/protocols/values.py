@@ -38,7 +38,7 @@ def parse_object(text: str | bytes) -> Json | None:
 def is_cut_off(arguments: str) -> bool:
     """Whether a call's arguments are the start of a JSON object, and lack its end."""
     try:
-        _decode_object(arguments)
+        _decode_object(arguments + "0" if arguments.endswith(tuple("-+.")) else arguments)  # Half a number.
     except (ValueError, RecursionError) as error:
         return "truncated" in str(error) and bool(arguments.strip())
     return False

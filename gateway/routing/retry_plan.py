@@ -182,7 +182,7 @@ class RetryPlan:
         ]
         if candidate.health.record_refusal(candidate.model, self._client):
             message = (
-                "The backend %s answers %d for %r to several clients. It gets them only as a last resort."
+                "The backend %s answers %d for %r to several clients. It is now that model's last resort."
             )
             logger.warning(message, candidate.replica.name, error.status, candidate.model[:200])
 

@@ -236,7 +236,7 @@ async def test_thoughts_count_as_completion_tokens(backend, gateway, stream):
     [
         ({"candidates": [{"finishReason": "MAX_TOKENS"}]}, "length"),
         ({"candidates": [{"finishReason": "SAFETY", "content": {"role": "model"}}]}, "content_filter"),
-        ({"candidates": [{"finishReason": "ADDED_LATER"}]}, "stop"),
+        ({"candidates": [{"finishReason": "ADDED_LATER"}]}, "length"),
         ({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}, "content_filter"),
     ],
 )

@@ -203,7 +203,9 @@ async def test_an_open_schema_is_closed_when_claude_insists(backend, gateway):
     spec = {"name": "a", "schema": {"anyOf": [SCHEMA, {"type": "object"}]}}
     assert (await served.chat(response_format={"type": "json_schema", "json_schema": spec})).status == 200
     sent = fake.requests[-1].json["output_config"]["format"]["schema"]
-    assert sent == {"anyOf": [SCHEMA | {"additionalProperties": False}, {"type": "object"}]}
+    assert sent == {
+        "anyOf": [SCHEMA | {"additionalProperties": False}, {"type": "object", "additionalProperties": False}]
+    }
 
 
 @pytest.mark.parametrize("stream", [False, True])

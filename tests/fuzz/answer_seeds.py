@@ -66,7 +66,7 @@ _GEMINI = [google.tool_loop_answer(_ASKED), {"promptFeedback": {"blockReason": "
 _CONVERSE = aws.tool_loop_answer(_ASKED)
 _CONVERSE_EVENTS = EventStreamFramer(stream_error).feed(b"".join(aws.events(_CONVERSE)))
 _OLLAMA = [ollama.tool_loop_answer(_ASKED), {"model": "m", "response": "Hi", "done": True, "eval_count": 1}]
-_RESPONSE = providers._response(_ASKED)
+_RESPONSE = providers.response(_ASKED)
 
 PLAIN = {
     "vllm": [_CHAT, _ERROR],
@@ -78,7 +78,7 @@ PLAIN = {
 }
 STREAMS = {
     "vllm": [_values(_CHAT_EVENTS), [*_values(openai.chunks()[:2]), _ERROR]],
-    "openai": [_values(providers._response_events(_RESPONSE))],
+    "openai": [_values(providers.response_events(_RESPONSE))],
     "anthropic": _CLAUDE_STREAMS,
     "bedrock-claude": _CLAUDE_STREAMS[1:],
     "gemini": [_values(google.events(each)) for each in _GEMINI],

@@ -106,6 +106,11 @@ async def test_arguments_that_are_restated_arrive_once(converse, client, pieces,
         ("vllm", "sensitive", "refusal"),
         ("vllm", "model_length", "max_tokens"),
         ("vllm", "eos", "end_turn"),
+        ("vllm", "incomplete", "max_tokens"),
+        ("vllm", "never_seen", "max_tokens"),
+        ("vllm", "deadline_exceeded", None),
+        ("vllm", "rate_limit", None),
+        ("vllm", "content_violation", "refusal"),
         ("gemini", "MALFORMED_FUNCTION_CALL", None),
         ("gemini", "UNEXPECTED_TOOL_CALL", None),
         ("gemini", "OTHER", None),
@@ -124,7 +129,7 @@ async def test_a_finish_reason_is_read_by_its_meaning(backend, gateway, name, re
     _, running = await serve(backend, gateway, name, handler)
     body = (await running.post("/v1/messages", {**ASK, "stream": stream})).body.decode()
     assert (
-        f'"stop_reason":"{expected}"' if expected else f"gave it up, with the finish reason '{reason}'"
+        f'"stop_reason":"{expected}"' if expected else f"failed, with the finish reason '{reason}'"
     ) in body
 
 

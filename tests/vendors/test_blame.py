@@ -29,6 +29,13 @@ def with_fallback(backend, gateway):
 
 
 NOT_THE_REQUESTS = [
+    (400, "Insufficient account balance", None),
+    (400, "Your credit is exhausted", None),
+    (400, "Budget has been exceeded!", None),
+    (400, "The model `x` has been deprecated", None),
+    (400, "Publisher Model `a/b` is not servable in region us-east1.", None),
+    (400, "Access to Anthropic models is not allowed from unsupported countries", None),
+    (400, "No", "model_not_supported"),
     (402, "Insufficient Balance", None),
     (400, "Your credit balance is too low to access the Anthropic API.", None),
     (400, "You have reached your specified API usage limits.", None),
@@ -106,13 +113,22 @@ async def test_a_failed_response_is_judged_by_its_code(with_fallback, code, stre
     assert (answer.status, len(first.requests)) == (200 if is_transient else 400, 1)
 
 
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [("moderation_blocked", 400), ("missing_required_parameter", 400), ("invalid_upstream_response", 200)],
+)
+async def test_so_is_an_error_in_a_200_whose_code_no_sdk_lists(with_fallback, code, status):
+    _, _, running = await with_fallback({"error": {"code": code, "message": "No"}})
+    assert (await running.chat()).status == status
+
+
 async def test_one_client_cannot_cool_a_target_down_but_two_do(with_fallback, monkeypatch, caplog):
     monkeypatch.setattr(health, "REFUSAL_PAUSE", 3600)
     first, second, running = await with_fallback(fails(402), keys=KEYS)
     for name, calls in [*zip(["ann"] * 5, range(1, 6), strict=True), ("bob", 6), ("ann", 6), ("bob", 6)]:
         assert (await running.chat(f"key-of-{name}")).status == 200
         assert len(first.requests) == calls
-    assert caplog.text.count("only as a last resort") == 1
+    assert caplog.text.count("last resort") == 1
 
     first.handler, second.handler = says(), fails(500)
     assert (await running.chat("key-of-ann")).headers["x-gateway-backend"] == "a"
@@ -167,6 +183,11 @@ async def test_a_wait_in_milliseconds_is_obeyed_and_passed_on_in_both_forms(back
         ("Range of input length should be [1, 129024]", True),
         ("invalid params, context window exceeds limit (2013)", True),
         ("Prompt exceeds max length", True),
+        ("too many tokens: total number of tokens in the prompt cannot exceed 4081", True),
+        ("Input length 300 exceeds the maximum allowed input length of 200 tokens", True),
+        ("Total message token length exceed model limit", True),
+        ("Image input exceeds the maximum size of 5 MB", False),
+        ("max_tokens exceeds the model token limit of 8192 for output", False),
         ("Input is too long for requested model.", True),
         ("Invalid 'user': string too long. Expected a string with maximum length 64.", False),
         ("max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens", False),

@@ -16,10 +16,11 @@ from gateway.limits.price import cost
 from gateway.protocols.openai.usage import read_usage
 from tests.support import anthropic_backend as claude
 from tests.support import bedrock_backend as aws
+from tests.support import gemini_backend as google
 from tests.support.backend import free_port, sse
 from tests.support.gateway import one_backend, several_backends, write_config
 from tests.support.openai_backend import DONE, HI, chunk, completion, fails, says, usage
-from tests.support.providers import FAMILIES
+from tests.support.providers import FAMILIES, serve
 from tests.support.redis import RedisServer
 from tests.support.serving import logged
 
@@ -47,6 +48,8 @@ async def tokens(running):
         ({"completion_tokens_details": {"reasoning_tokens": 1}}, (10, 2, 0, 0, 1)),
         ({"prompt_cache_hit_tokens": 8}, (10, 2, 8, 0, 0)),
         ({"cached_tokens": 8}, (10, 2, 8, 0, 0)),
+        ({"cache_read_input_tokens": 30, "cache_creation_input_tokens": 20}, (60, 2, 30, 20, 0)),
+        ({"total_tokens": 342, "cached_tokens": 30, "reasoning_tokens": 300}, (40, 302, 30, 0, 300)),
         ({"prompt_tokens_details": {"cached_tokens": 9, "cache_write_tokens": 6}}, (10, 2, 4, 6, 0)),
         (
             {"total_tokens": 62, "cache_read_input_tokens": 30, "cache_creation_input_tokens": 20},
@@ -58,6 +61,44 @@ async def test_every_dialect_of_usage_adds_up(backend, gateway, path, more, expe
     running = await gateway(one_backend((await backend(says(used=usage(10, 2) | more))).url))
     await running.post(path, {**ASK, "stream": True})
     assert await tokens(running) == expected
+
+
+def test_details_are_read_without_a_total():
+    read = read_usage(
+        {"prompt_tokens": 10, "completion_tokens": 2, "completion_tokens_details": {"reasoning_tokens": 300}}
+    )
+    assert read.output == 302
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_each_call_whose_model_ran_and_failed_is_charged(backend, gateway, stream):
+    failed = {
+        "candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL", "content": {"parts": []}}],
+        "usageMetadata": {"promptTokenCount": 1000, "thoughtsTokenCount": 100},
+    }
+    fake, running = await serve(
+        backend, gateway, "gemini", google.gemini(failed), {"price": {"input": 1.25, "output": 10}}
+    )
+    assert (await running.chat(stream=stream)).status == 502
+    assert (len(fake.requests), await tokens(running)) == (3, (3000, 300, 0, 0, 300))
+    assert await running.metric(COST) == pytest.approx((3000 * 1.25 + 300 * 10) / MILLION)
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+@pytest.mark.parametrize(("asked", "served", "usd"), [("flex", "default", 1.25), ("auto", "priority", 2.5)])
+async def test_the_price_is_that_of_the_tier_that_served(backend, gateway, path, asked, served, usd):
+    answer = completion(used=usage(MILLION, 1)) | {"model": "gpt-5", "service_tier": served}
+    running = await gateway(one_backend((await backend(answer)).url))
+    await running.post(path, {**ASK, "service_tier": asked})
+    assert await running.metric(COST) == pytest.approx(usd, abs=0.001)
+
+
+async def test_audio_tokens_have_their_own_price(backend, gateway):
+    audio = {"audio_tokens": MILLION}
+    used = usage(MILLION, MILLION) | {"prompt_tokens_details": audio, "completion_tokens_details": audio}
+    running = await gateway(one_backend((await backend(completion(used=used) | {"model": "gpt-audio"})).url))
+    await running.chat()
+    assert await running.metric(COST) == pytest.approx(32 + 64)
 
 
 COUNTS = st.none() | st.integers(0, 30)

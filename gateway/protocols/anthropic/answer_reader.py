@@ -8,6 +8,7 @@ import msgspec
 from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
+from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks
 from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event, second_message_start
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
@@ -43,12 +44,13 @@ class _Message(_MessageStart, kw_only=True):
 def read_answer(answer: Json, model: str) -> Answer:
     message = msgspec.convert(answer, _Message)
     parts = [part for part in map(_read_block, message.content) if part is not None]
-    finish, usage = read_stop_reason(message.stop_reason), read_usage(message.usage)
+    usage = read_usage(message.usage)
+    finish = read_stop_reason(message.stop_reason, usage)
     return Answer(message.id, message.model or model, parts, finish, message.stop_sequence, usage)
 
 
-def read_stop_reason(reason: str | None) -> FinishReason:
-    return "tool_calls" if reason == "tool_use" else read_finish(reason)
+def read_stop_reason(reason: str | None, usage: Usage | None = None) -> FinishReason:
+    return "tool_calls" if reason == "tool_use" else read_finish(reason, usage)
 
 
 def _read_block(value: Json) -> Text | Reasoning | ToolCall | None:

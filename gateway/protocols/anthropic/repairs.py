@@ -82,7 +82,8 @@ def _with_object_roots(tools: list[Json]) -> list[Json]:
 
 
 def _without_strict(tools: list[Json]) -> list[Json]:
-    return [{name: value for name, value in tool.items() if name != "strict"} for tool in tools]
+    """Only of the client's own tools. A refusal of another tool's `strict` says nothing about the model."""
+    return [without_none(**tool | {"strict": None}) if "input_schema" in tool else tool for tool in tools]
 
 
 _NO_ADAPTIVE = r"(adaptive thinking|thinking\.type\.adaptive.?) is not supported|Input tag 'adaptive'"

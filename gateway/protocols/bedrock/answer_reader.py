@@ -90,9 +90,8 @@ class _Body(_CamelCase):
         match self.additional_model_response_fields:
             case {"stop_sequence": str(found)} | {"delta": {"stop_sequence": str(found)}}:
                 sequence = found
-        return Finish(
-            read_stop_reason(self.stop_reason), sequence, self.usage.usage() if self.usage else None
-        )
+        usage = self.usage.usage() if self.usage else None
+        return Finish(read_stop_reason(self.stop_reason, usage), sequence, usage)
 
 
 _decode = msgspec.json.Decoder(_Body).decode

@@ -115,7 +115,7 @@ class GeminiReader(StreamReader):
             for part in (candidate.content and candidate.content.parts) or ():
                 self._read_part(part, events)
             if candidate.finish_reason:
-                self._finish = read_finish(candidate.finish_reason)
+                self._finish = read_finish(candidate.finish_reason, self.usage)
         elif response.prompt_feedback and response.prompt_feedback.block_reason:
             self._finish = "content_filter"
         return events

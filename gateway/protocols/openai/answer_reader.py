@@ -85,6 +85,7 @@ class _Completion(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     choices: list[_Choice] | None = None
+    service_tier: Any = None
     usage: Any = None
     error: Any = None
     x_groq: Any = None
@@ -97,8 +98,9 @@ def read_answer(answer: Json, model: str) -> Answer:
     completion = msgspec.convert(answer, _Completion)
     if not completion.choices:
         raise bad_backend_response("it has no choices")
-    choice = completion.choices[0]
-    if choice.message is None and read_finish(choice.finish_reason) != "content_filter":
+    choice, usage = completion.choices[0], find_usage(completion)
+    finish = read_finish(choice.finish_reason, usage)
+    if choice.message is None and finish != "content_filter":
         raise bad_backend_response("its choice has no message")
     message, details = choice.message or _Message(), ReasoningDetails(model)
     details.add(message.reasoning_details)
@@ -113,9 +115,9 @@ def read_answer(answer: Json, model: str) -> Answer:
         id=completion.id or new_id("chatcmpl-"),
         model=completion.model or model,
         parts=[*parts, *calls],
-        finish=_finish(choice.finish_reason, calls[-1].arguments if calls else None, bool(message.refusal)),
+        finish=_finish(finish, calls[-1].arguments if calls else None, bool(message.refusal)),
         stop_sequence=choice.stop_sequence(),
-        usage=find_usage(completion),
+        usage=usage,
     )
 
 
@@ -129,10 +131,9 @@ def _read_call(call: _Call, model: str) -> ToolCall:
     return ToolCall(call.id or new_id("call_"), call.function.name, arguments, call.signature(model))
 
 
-def _finish(reason: str | None, last_arguments: str | None, refused: bool) -> FinishReason:
+def _finish(finish: FinishReason, last_arguments: str | None, refused: bool) -> FinishReason:
     """What was answered counts for more than the reason: a forced call ends in `stop`, and some engines say
     `tool_calls` of a call that the maximum cut off."""
-    finish = read_finish(reason)
     if finish != "stop" or refused:
         return "length" if finish == "length" else "content_filter"
     if last_arguments is None:
@@ -174,7 +175,8 @@ class ChunkReader(StreamReader):
     def end(self) -> Iterable[Event]:
         if self._last is None:
             return ()
-        reason = _finish(self._last.finish_reason, self._calls.last_arguments(), self._refused)
+        stated = read_finish(self._last.finish_reason, self.usage)
+        reason = _finish(stated, self._calls.last_arguments(), self._refused)
         rest = self._calls.close() if reason == "tool_calls" else []
         if self._details.is_signed:
             rest.append(ReasoningSignature(self._details.take()))

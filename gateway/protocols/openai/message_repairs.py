@@ -106,14 +106,16 @@ def with_calls_apart(messages: list[Json]) -> list[Json]:
 
 
 def _joined(messages: list[Json], roles: Collection[str]) -> list[Json]:
-    joined = messages[:1]
-    for message in messages[1:]:
-        last = joined[-1]
-        if message["role"] == last["role"] and message["role"] in roles and not last.get("tool_calls"):
-            joined[-1] = last | message | {"content": _joined_content(last, message)}
+    runs: list[list[Json]] = []
+    for message in messages:
+        last = runs[-1][-1] if runs else {}
+        if message["role"] == last.get("role") and message["role"] in roles and not last.get("tool_calls"):
+            runs[-1].append(message)
         else:
-            joined.append(message)
-    return joined
+            runs.append([message])
+    return [
+        run[0] if len(run) == 1 else run[0] | run[-1] | {"content": _joined_content(*run)} for run in runs
+    ]
 
 
 def _joined_content(*messages: Json) -> str | list[Json]:

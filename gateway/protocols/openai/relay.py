@@ -70,6 +70,7 @@ class _Chunk(Struct, gc=False):
     error: Any = None
     choices: list[_Choice] | None = None
     x_groq: Any = None
+    service_tier: Any = None
 
 
 class _PlainDelta(Struct, gc=False, forbid_unknown_fields=True):

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from gateway.core.usage import Usage
+from gateway.core.usage import Usage, with_service_tier
 from gateway.protocols.values import Json, without_none
 
 _CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_PLAIN_FIELDS = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
 _WRITTEN = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
@@ -14,11 +15,15 @@ def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completi
     if not isinstance(usage, dict):
         return None
     read = Usage(count_in(usage, input), count_in(usage, output))
-    if len(usage) > 3:
+    if not _PLAIN_FIELDS.issuperset(usage):
         prompt_details, output_details = usage.get(f"{input}_details"), usage.get(f"{output}_details")
         read.cached_input = _first_count(prompt_details, usage, _CACHED)
         read.cache_write = _first_count(prompt_details, usage, _WRITTEN)
         read.reasoning = _first_count(output_details, usage, ("reasoning_tokens",))
+        read.audio_input = count_in(prompt_details, "audio_tokens")
+        read.audio_output = count_in(output_details, "audio_tokens")
+        if read.input is not None and _anthropic_cache(usage, read) > read.input:
+            read.input += _anthropic_cache(usage, read)
     _reconcile(read, count_in(usage, "total_tokens"))
     return read
 
@@ -28,7 +33,13 @@ def find_usage(completion: Any) -> Usage | None:
     usage = completion.usage or (completion.choices and completion.choices[0].usage)
     if not usage and isinstance(completion.x_groq, dict):
         usage = completion.x_groq.get("usage")
-    return read_usage(usage) if usage else None
+    return with_service_tier(read_usage(usage), completion.service_tier) if usage else None
+
+
+def _anthropic_cache(fields: Json, usage: Usage) -> int:
+    """A proxy may pass on Anthropic's counts, whose prompt leaves the cache out."""
+    is_anthropics = "cache_read_input_tokens" in fields or "cache_creation_input_tokens" in fields
+    return (usage.cached_input or 0) + (usage.cache_write or 0) if is_anthropics else 0
 
 
 def _first_count(details: Any, usage: Json, names: tuple[str, ...]) -> int | None:
@@ -48,9 +59,9 @@ def _reconcile(usage: Usage, total: int | None) -> None:
         beyond = usage.reasoning if (usage.reasoning or 0) > usage.output else 0
     else:
         beyond = max(total - usage.input - usage.output, 0)
-    if beyond and beyond == cache and beyond != usage.reasoning:
-        usage.input += beyond  # Anthropic's way, passed on by a proxy.
-    elif beyond:
+    if beyond != usage.reasoning and beyond in (cache, cache + (usage.reasoning or 0)):
+        usage.input, beyond = usage.input + cache, beyond - cache  # The prompt left the cache out.
+    if beyond:
         usage.output += beyond  # xAI and Google leave reasoning out of the completion.
         usage.reasoning = usage.reasoning or beyond
     if cache > usage.input > 0:  # OpenRouter may count a write as a read too.

@@ -17,6 +17,7 @@ from gateway.core.events import (
     ToolCallDelta,
     ToolCallStart,
 )
+from gateway.core.usage import with_service_tier
 from gateway.protocols.answers import answer_from
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
@@ -59,6 +60,7 @@ class _Response(Struct, gc=False):
     status: str | None = None
     output: list[_Item] | None = None
     incomplete_details: _Incomplete | None = None
+    service_tier: Any = None
     usage: Any = None
     error: Any = None
 
@@ -118,7 +120,7 @@ class ResponseReader(StreamReader):
             yield from self._read_step(kind, event)
 
     def read_ending(self, response: _Response) -> Iterator[Event]:
-        self.usage = read_usage(response.usage)
+        self.usage = with_service_tier(read_usage(response.usage), response.service_tier)
         if response.error or response.status not in (None, "completed", "incomplete"):
             raise error_from_json(
                 {"error": response.error or f"The response is {(response.status or '')[:40]}."}
@@ -128,7 +130,7 @@ class ResponseReader(StreamReader):
             yield from self._finish_item(self._progress(index), item)
         finish = self._finish or ("tool_calls" if self._calls else "stop")
         if response.status == "incomplete":
-            reason = read_finish((response.incomplete_details or _Incomplete()).reason)
+            reason = read_finish((response.incomplete_details or _Incomplete()).reason, self.usage)
             finish = "length" if reason == "stop" else reason
         yield Finish(finish, None, self.usage)
 

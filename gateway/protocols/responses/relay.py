@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError
+from gateway.core.usage import with_service_tier
 from gateway.protocols.codec import Relay, decode_relayed
 from gateway.protocols.errors import MALFORMED, error_from_json
 from gateway.protocols.openai.history import clean_list, with_plain_id
@@ -35,6 +36,7 @@ class _Response(Struct, gc=False):
     usage: Any = None
     error: Any = None
     output: Any = None
+    service_tier: Any = None
 
 
 class _Event(Struct, gc=False):
@@ -106,7 +108,7 @@ class _RelayedStream(StreamCodec):
     def _read_response(self, kind: str, response: _Response) -> None:
         self.model = response.model if type(response.model) is str else self.model
         self.count_output(output_size(response.output) - self.size)
-        self.report_usage(read_usage(response.usage))
+        self.report_usage(with_service_tier(read_usage(response.usage), response.service_tier))
         if kind == "response.failed":
             raise error_from_json({"error": response.error or "The response failed."})
         self.stored_id = self.stored_id or (response.id if type(response.id) is str else None)

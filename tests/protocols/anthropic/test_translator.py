@@ -206,7 +206,7 @@ def test_thinking_is_left_off_where_claude_would_refuse_it(messages, thinks):
                     {
                         "name": "f",
                         "description": "Does",
-                        "input_schema": {"type": "object", "$defs": {}},
+                        "input_schema": {"type": "object", "$defs": {}, "additionalProperties": False},
                         "strict": True,
                         "cache_control": CACHE,
                     }
@@ -215,7 +215,14 @@ def test_thinking_is_left_off_where_claude_would_refuse_it(messages, thinks):
         ),
         (
             {"output": JsonOutput({"type": "object"}, "name")},
-            {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}},
+            {
+                "output_config": {
+                    "format": {
+                        "type": "json_schema",
+                        "schema": {"type": "object", "additionalProperties": False},
+                    }
+                }
+            },
         ),
     ],
 )
@@ -255,8 +262,8 @@ def test_an_answer_is_read_without_the_blocks_that_have_no_neutral_form():
     ("reason", "finish"),
     [
         ("stop_sequence", "stop"),
-        ("pause_turn", "stop"),
-        ("not_invented_yet", "stop"),
+        ("pause_turn", "length"),
+        ("not_invented_yet", "length"),
         ("max_tokens", "length"),
         ("model_context_window_exceeded", "length"),
         ("refusal", "content_filter"),

@@ -138,7 +138,7 @@ def test_azures_filter_chunks_are_neither_content_nor_the_model():
 
 
 @pytest.mark.parametrize(
-    ("given", "finish"), [("length", "length"), ("novel", "stop"), ("tool_calls", "stop")]
+    ("given", "finish"), [("length", "length"), ("novel", "length"), ("tool_calls", "stop")]
 )
 def test_finish_reasons(given, finish):
     assert plain(given, content="A").finish == streamed(chunk(given, content="A")).finish == finish
@@ -160,7 +160,7 @@ def test_the_stop_sequence_is_told_where_an_engine_names_it(fields, matched):
     ("rest", "reason"),
     [
         (b"", "ended before"),
-        (chunk("abort") + DONE, "gave it up"),
+        (chunk("abort") + DONE, "answer failed"),
         (b"data: {oops\n\n", "not the JSON"),
         (piece(None, '{"a": 1}', index=0), "no name"),
         (sse({"error": {"message": "Out of memory", "code": 500}}), "Out of memory"),
