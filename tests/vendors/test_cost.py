@@ -76,12 +76,11 @@ async def test_each_call_whose_model_ran_and_failed_is_charged(backend, gateway,
         "candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL", "content": {"parts": []}}],
         "usageMetadata": {"promptTokenCount": 1000, "thoughtsTokenCount": 100},
     }
-    fake, running = await serve(
-        backend, gateway, "gemini", google.gemini(failed), {"price": {"input": 1.25, "output": 10}}
-    )
+    fake, running = await serve(backend, gateway, "gemini", google.gemini(failed), "gemini-2.5-pro")
     assert (await running.chat(stream=stream)).status == 502
     assert (len(fake.requests), await tokens(running)) == (3, (3000, 300, 0, 0, 300))
-    assert await running.metric(COST) == pytest.approx((3000 * 1.25 + 300 * 10) / MILLION)
+    bill = genai_prices.calc_price(genai_prices.Usage(input_tokens=3000, output_tokens=300), "gemini-2.5-pro")
+    assert await running.metric(COST) == pytest.approx(float(bill.total_price))
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
