@@ -1,88 +1,65 @@
-"""Who is calling, and what they may use."""
+"""A caller, and what it may use."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from hashlib import sha256
-from urllib.parse import quote
+import hmac
+from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from gateway.auth.quota import Access, Quota
+from gateway.config.schema import KeySettings, TeamSettings
 
-from gateway.config.schema import KeySettings
-from gateway.core.errors import GatewayError
-from gateway.core.patterns import matches
+Source: TypeAlias = Literal["file", "database", "oidc"]
 
 
-class Limits(Struct, frozen=True):
-    """A key's `LimitSettings`. None is no limit."""
+class Team:
+    def __init__(self, name: str, settings: TeamSettings, secret: bytes) -> None:
+        """`secret` is known to no other team."""
+        self.name = name
+        self.priority, self.weight = settings.priority, settings.weight
+        self.access = Access("team", name, settings)
+        self.isolates_cache = settings.isolate_cache
+        self._salt_key = hmac.digest(secret, name.encode(), "sha256")
 
-    requests_per_minute: int | None = None
-    tokens_per_minute: int | None = None
-    concurrent: int | None = None
+    def cache_salt(self, clients_own: bytes) -> str:
+        return hmac.digest(self._salt_key, clients_own, "sha256").hex()
 
 
 class Key:
-    """A client's key, without its secret."""
+    """A client's key without its secret, or a signed-in user."""
 
-    def __init__(self, name: str, settings: KeySettings) -> None:
-        self.name = name
-        # The braces are Redis's hash tag, which puts all of a key's usage in one slot.
-        self.usage_id = f"{{{quote(name, safe='')}}}"
-        """What its usage is stored under."""
-        self.priority, self.weight = settings.priority, settings.weight
-        self.admin = settings.admin
-        self.limits = Limits(**settings.limits.model_dump()) if settings.limits else Limits()
-        self.budget = settings.budget
-        self.is_limited = self.budget is not None or self.limits != Limits()
-        self.meters_tokens = self.budget is not None or self.limits.tokens_per_minute is not None
-        """Whether its prompts must be counted or estimated before they are sent."""
-        self.models = settings.models
-        """The names and patterns that it may use. None is all."""
+    def __init__(
+        self,
+        name: str,
+        settings: KeySettings,
+        team: Team | None = None,
+        source: Source = "file",
+        user: str | None = None,
+    ) -> None:
+        self.name, self.team, self.source, self.user = name, team, source, user
+        # No name holds a tab, so no key can pass for a user.
+        self.client = name if user is None else f"{name}\t{user}"
+        """Tells it from every other caller."""
+        self.created = 0.0
+        """When it was made at run time. An earlier key of its name was another caller."""
+        self.expires = settings.expires
+        self.admin, self.manage = settings.admin or settings.manage, settings.manage
+        self.priority = (team.priority if team else 0) if settings.priority is None else settings.priority
+        self.weight = settings.weight or (team.weight if team else 1.0)
+        self.shares_weight_of = team.name if team and settings.weight is None else None
 
-    def may_use(self, model_name: str) -> bool:
-        return self.models is None or any(matches(pattern, model_name) for pattern in self.models)
+        own = [] if user is not None else [Access("key", name, settings)]
+        self.access = [*own, team.access] if team else own
+        """It is held to each of these. A signed-in user without a team has none, and may call no model."""
+        self.quotas = [each.quota for each in self.access if each.quota.is_limited]
+        self.has_model_limits = any(each.model_quotas for each in self.access)
+        self.has_budget = any(quota.budget for quota in self.quotas)
+        self.is_restricted = self.has_model_limits or any(
+            each.models is not None or each.quota.meters_tokens for each in self.access
+        )
+        """Whether it matters which further models a request names."""
 
+    def may_use(self, model: str) -> bool:
+        return bool(self.access) and all(each.may_use(model) for each in self.access)
 
-class Keyring:
-    """Finds keys by the hash of their secret, so the time that it takes tells nothing about one."""
-
-    def __init__(self, keys: Mapping[str, KeySettings]) -> None:
-        self._keys = {_configured_digest(settings): Key(name, settings) for name, settings in keys.items()}
-
-    def __bool__(self) -> bool:
-        return bool(self._keys)
-
-    def __iter__(self) -> Iterator[Key]:
-        return iter(self._keys.values())
-
-    def authenticate(self, secret: str | None) -> Key | None:
-        """The key with this secret, or None when the gateway has no keys."""
-        if not self._keys:
-            return None
-        if not secret:
-            raise _invalid_key('No API key was sent. Send it as "Authorization: Bearer KEY" or "x-api-key".')
-        key = self._keys.get(_digest(secret))
-        if key is None:
-            raise _invalid_key("The API key is not valid.")
-        return key
-
-
-def _configured_digest(settings: KeySettings) -> bytes:
-    if settings.key is not None:
-        return _digest(settings.key.get_secret_value())
-    return bytes.fromhex(settings.key_sha256 or "")
-
-
-def _digest(secret: str) -> bytes:
-    try:
-        # Headers and the environment hold bytes that are not UTF-8 as these escapes.
-        data = secret.encode(errors="surrogateescape")
-    except UnicodeEncodeError:
-        data = secret.encode(errors="surrogatepass")
-    return sha256(data).digest()
-
-
-def _invalid_key(message: str) -> GatewayError:
-    error = GatewayError(401, message, code="invalid_api_key")
-    error.headers["www-authenticate"] = "Bearer"
-    return error
+    def quotas_on(self, model: str) -> list[Quota]:
+        return [quota for each in self.access if (quota := each.quota_on(model))]

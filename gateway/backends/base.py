@@ -47,6 +47,8 @@ class Backend(ABC):
     """The `tokenizer` setting for targets that have none."""
     is_engine = False
     """It is one inference server with a queue of its own, unlike a provider."""
+    takes_cache_salt = False
+    """Its API can carry a `cache_salt`, though the server may ignore or refuse one."""
     metric_names: MetricNames | None = None
     """Set if it can answer `load`."""
 

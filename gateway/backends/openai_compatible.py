@@ -60,6 +60,7 @@ _ModelList: Any = _Models | list[_Model]
 
 
 class OpenAICompatible(HttpBackend):
+    takes_cache_salt = True
     codecs = ENGINE_CODECS
     render_style = COMPATIBLE
     accepts_any_model_name = False

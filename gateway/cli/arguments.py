@@ -56,5 +56,49 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     tokenize.add_argument("--json", action="store_true", help="print what /tokenize would")
     tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
 
+    _add_keys(command("keys", "Manage the keys in the file's database. No gateway needs to be running."))
+
+    usage = command("usage", "Show tokens and cost from the file's database.")
+    usage.add_argument("--config", type=Path, default=DEFAULT_CONFIG, metavar="FILE")
+    usage.add_argument("--from", dest="first", metavar="DATE", help="UTC; default: the first of the month")
+    usage.add_argument("--to", dest="last", metavar="DATE", help="inclusive; default: today")
+    usage.add_argument(
+        "--by", metavar="GROUPS", help="of day, team, key, user, model, backend; default: team,model"
+    )
+    usage.add_argument("--csv", action="store_true", help="print CSV")
+
     command("schema", "Print the JSON Schema of the YAML file.")
     return parser.parse_args(argv)
+
+
+def _add_keys(keys: argparse.ArgumentParser) -> None:
+    keys.add_argument("--config", type=Path, default=DEFAULT_CONFIG, metavar="FILE")
+    actions = keys.add_subparsers(dest="action", required=True, metavar="ACTION")
+    summaries = {
+        "create": "Make a key, and print its secret once.",
+        "list": "List the keys of the file and the database.",
+        "update": "Change a key. An empty value restores the default.",
+        "rotate": "Give a key a new secret, and print it once.",
+        "revoke": "Delete a key.",
+    }
+    for name, summary in summaries.items():
+        action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        action.add_argument("--config", type=Path, default=argparse.SUPPRESS, metavar="FILE")
+        if name != "list":
+            action.add_argument("name", metavar="NAME")
+        if name == "rotate":
+            action.add_argument(
+                "--grace", metavar="DURATION", help="how long the old secret works; default: 1h"
+            )
+        if name in ("create", "update"):
+            action.add_argument("--team")
+            action.add_argument("--models", metavar="M,...", help="names or patterns; default: all")
+            action.add_argument(
+                "--expires", metavar="WHEN", help="a date or time in UTC, a duration such as 90d, or never"
+            )
+            action.add_argument(
+                "--admin", action=argparse.BooleanOptionalAction, help="may read /admin and /metrics"
+            )
+            action.add_argument(
+                "--manage", action=argparse.BooleanOptionalAction, help="may change keys and teams"
+            )

@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gateway.cli.access_diagnostics import check_access, isolation_notes
 from gateway.cli.diagnostics import Finding, Report, examine, scheduling_notes
 from gateway.cli.local_pipeline import local_pipeline
-from gateway.cli.terminal import printable
 from gateway.config.loading import load_config
 from gateway.config.schema import Config
 from gateway.core.batch import map_bounded
 from gateway.core.errors import SetupError
+from gateway.core.text import printable
 
 COLUMNS = ("Model", "Backend", "Reachable", "Key accepted", "Model present", "Window", "Local counts")
 _NO_TARGET = (None,)
@@ -26,17 +27,19 @@ def run(arguments: Namespace) -> int:
     config = load_config(arguments.config)
     sizes = (f"{name}: {len(getattr(config, name))}" for name in ("backends", "models", "keys"))
     print(f"{arguments.config} is valid ({', '.join(sizes)}).", flush=True)
-    for note in scheduling_notes(config):
+    for note in (*scheduling_notes(config), *isolation_notes(config, config.teams)):
         print(printable(note), flush=True)
     if arguments.offline:
         return 0
     try:
+        is_sound = check_access(config)
         reports = asyncio.run(_examine_all(config))
     except SetupError as error:
         print(error, file=sys.stderr)
         return 1
     _show(reports)
-    return 1 if any(finding.ok is False for report in reports for finding in report.findings) else 0
+    is_sound &= all(finding.ok is not False for report in reports for finding in report.findings)
+    return 0 if is_sound else 1
 
 
 async def _examine_all(config: Config) -> list[Report]:

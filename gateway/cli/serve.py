@@ -62,7 +62,7 @@ def _banner(config: Config, port: int) -> str:
     example = min(served or names, key=is_pattern).replace("*", "MODEL")
     path = "/v1/chat/completions" if served else "/tokenize"
     body = {"model": example, "messages": [{"role": "user", "content": "Hello"}]}
-    key = ' -H "Authorization: Bearer $KEY"' if config.keys else ""
+    key = ' -H "Authorization: Bearer $KEY"' if config.authenticates else ""
     data = shlex.quote(json.dumps(body if served else {"model": example, "prompt": "Hello"}))
     return (
         f"Token Gateway is listening on http://{shown}:{port}\n"

@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.text import Text
 
 from gateway.cli.local_pipeline import local_pipeline
-from gateway.cli.terminal import printable
 from gateway.config.loading import build_config, load_config
 from gateway.config.schema import Config, ModelSettings
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import best_match
+from gateway.core.text import printable
 from gateway.endpoints.inspection import Inspect
 from gateway.endpoints.tokenize import TOKENIZE
 from gateway.pipeline.downstream import InProcessDownstream

@@ -1,30 +1,26 @@
 """The rules that span several settings. They run before targets inherit their model's settings."""
 
-import hashlib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from yarl import URL
 
 from gateway.config import values
+from gateway.config.access_checks import AccessChecks
 from gateway.config.defaults import AUTO, first_priority, is_hugging_face
-from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
+from gateway.config.errors import ErrorCollector, Location, suggestion
 from gateway.config.schema import (
     BackendSettings,
     Config,
-    KeySettings,
     ModelSettings,
-    TargetSettings,
     VertexSettings,
 )
-from gateway.config.vendors import PRICE_SOURCES
 from gateway.core.hosts import is_loopback
-from gateway.core.patterns import is_pattern, matches
+from gateway.core.patterns import is_pattern
 
 _NEED_URL = ("vllm", "sglang", "llamacpp", "ollama", "azure")
 _CAN_TOKENIZE = ("openai", "vllm", "sglang", "llamacpp")
 _HAVE_KV_EVENTS = ("vllm", "sglang")
-_EMPTY_KEY = hashlib.sha256(b"").hexdigest()
 
 
 def check(config: Config, errors: ErrorCollector) -> None:
@@ -36,6 +32,7 @@ class _Checks:
         self._config = config
         self._errors = errors
         self._add = errors.add
+        self._access = AccessChecks(config, errors)
 
     def run(self) -> None:
         config = self._config
@@ -43,31 +40,22 @@ class _Checks:
         self._max_buffered()
         for name, backend in config.backends.items():
             self._backend(backend, ("backends", name))
-        if not config.models and not self._has_removed_entries("models"):
+        if not config.models and not self._errors.has_removed_entries("models", config.models):
             self._add(("models",), "needs at least one model")
         for name, model in config.models.items():
             self._model(model, ("models", name))
         self._default_model()
-        owners: dict[str, str] = {}
-        for name, key in config.keys.items():
-            self._secret(name, key, owners)
-            self._allowed_models(key, ("keys", name, "models"))
-            self._limits(key, ("keys", name))
-
-    def _has_removed_entries(self, section: str) -> bool:
-        """Whether validation removed an entry of this section, so that it only seems to be missing."""
-        kept = getattr(self._config, section)
-        entries = (loc for loc in self._errors.lines if len(loc) == 2 and loc[0] == section)
-        return self._errors.is_suppressed((section,)) or any(name not in kept for _, name in entries)
+        self._access.check_file()
 
     def _listeners(self) -> None:
         server = self._config.server
         if server.admin_port and server.admin_port == server.port:
             self._add(("server", "admin_port"), "must differ from port")
-        unsure = self._has_removed_entries("keys") or self._errors.is_suppressed(
-            ("server", "allow_anonymous")
+        invalid = [("server", "allow_anonymous"), ("database",), ("oidc",)]
+        unsure = any(map(self._errors.is_suppressed, invalid)) or any(
+            self._errors.has_removed_entries(section, ()) for section in ("keys", "teams")
         )
-        if self._config.keys or server.allow_anonymous or unsure:
+        if self._config.authenticates or server.allow_anonymous or unsure:
             return
         message = "would let anyone on the network in. Add `keys`, or set server.allow_anonymous: true"
         if not is_loopback(server.host):
@@ -142,8 +130,11 @@ class _Checks:
                 target.backend, here if here in self._errors.unexpanded else (*here, "backend")
             )
             self._tokenizer(target.tokenizer, (*here, "tokenizer"))
-            if target.when:
-                self._headers(target.when.headers, (*here, "when", "headers"))
+            if target.when and not any(value for _, value in target.when):
+                if not any(self._errors.is_suppressed((*here, "when", name)) for name, _ in target.when):
+                    self._add((*here, "when"), "needs headers, teams or keys")
+            elif target.when:
+                self._headers(target.when.headers or (), (*here, "when", "headers"))
             inherits = target.priority == first
             local = self._renders_chats(target.tokenizer, here) or (
                 inherits and renders and not target.tokenizer
@@ -196,77 +187,4 @@ class _Checks:
         if name is not None and is_pattern(name):
             self._add(("default_model",), "must be a name, not a pattern")
         elif name is not None:
-            self._model_named(name, ("default_model",))
-
-    def _model_named(self, name: str, loc: Location) -> None:
-        models = self._config.models
-        if not _matching_models(name, models) and not self._has_removed_entries("models"):
-            self._add(loc, f"{self._errors.quote(loc, name)} matches no model{suggestion(name, models)}")
-
-    def _secret(self, name: str, key: KeySettings, owners: dict[str, str]) -> None:
-        loc = ("keys", name, "key" if key.key_sha256 is None else "key_sha256")
-        secret = key.key.get_secret_value() if key.key else ""
-        digest = key.key_sha256 or hashlib.sha256(secret.encode()).hexdigest()
-        if key.key is not None and key.key_sha256 is not None:
-            self._add(loc, "cannot be set together with key")
-        elif digest == _EMPTY_KEY:
-            if not self._errors.is_suppressed(("keys", name, "key_sha256")):
-                self._add(loc, "is empty or missing. A client key needs a secret in key or key_sha256")
-        elif (owner := owners.setdefault(digest, name)) != name:
-            self._add(loc, f"is the same secret as that of {owner!r}")
-
-    def _allowed_models(self, key: KeySettings, loc: Location) -> None:
-        if loc in self._errors.blanks:
-            # Commenting out the last item of the list must not give the key every model.
-            self._add(loc, "has no value. Write [] for no model, or remove it for all")
-        for index, name in enumerate(key.models or ()):
-            self._model_named(name, (*loc, index))
-
-    def _limits(self, key: KeySettings, loc: Location) -> None:
-        config = self._config
-        limited = key.limits is not None and any(value for _, value in key.limits)
-        if not self._is_set(config.store, ("store",)):
-            if limited and config.server.workers > 1:
-                self._add((*loc, "limits"), "with several workers, limits need a `store` to be shared in")
-            if key.budget:
-                self._add((*loc, "budget"), "needs a `store`, so that spending survives a restart")
-        if key.budget and (unpriced := self._unpriced(key)):
-            self._add(
-                (*loc, "budget"), f"needs a price on a target of each model that the key may use: {unpriced}"
-            )
-
-    def _unpriced(self, key: KeySettings) -> str:
-        """The targets of each model that the key could never be served by."""
-        models, missing = self._config.models, []
-        allowed = ["*"] if key.models is None else key.models
-        for name in dict.fromkeys(name for entry in allowed for name in _matching_models(entry, models)):
-            targets = {("models", name, "targets", at): each for at, each in enumerate(models[name].targets)}
-            is_priced = self._is_set(models[name].price, ("models", name, "price"))
-            if not is_priced and not any(self._may_be_priced(each, loc) for loc, each in targets.items()):
-                missing += [f"{format_location(loc)} ({each.backend})" for loc, each in targets.items()]
-        return ", ".join(missing)
-
-    def _may_be_priced(self, target: TargetSettings, loc: Location) -> bool:
-        backend = self._config.backends.get(target.backend)
-        return self._is_set(target.price, (*loc, "price")) or backend is None or backend.type in PRICE_SOURCES
-
-
-def _matching_models(wanted: str, models: Collection[str]) -> list[str]:
-    """The models that serve the name `wanted`. For a pattern, those that serve any name matching it."""
-    if not is_pattern(wanted) and wanted in models:
-        return [wanted]
-    # The longest pattern wins, so one that matches every wanted name rules out the shorter ones.
-    longest = max((len(name) for name in models if is_pattern(name) and matches(name, wanted)), default=0)
-    return [
-        name for name in models if _overlap(wanted, name) and (len(name) >= longest or not is_pattern(name))
-    ]
-
-
-def _overlap(one: str, other: str) -> bool:
-    """Whether some name matches both."""
-    if not (is_pattern(one) and is_pattern(other)):
-        return matches(one, other) or matches(other, one)
-    # Only the prefixes and suffixes must agree, because the stars can match any middle parts.
-    (start, *_, end), (other_start, *_, other_end) = one.split("*"), other.split("*")
-    starts_agree = start.startswith(other_start) or other_start.startswith(start)
-    return starts_agree and (end.endswith(other_end) or other_end.endswith(end))
+            self._access.model_named(name, ("default_model",))

@@ -10,7 +10,14 @@ from pydantic import SecretStr
 
 from gateway.config import values
 from gateway.config.errors import ErrorCollector, Location
-from gateway.config.schema import BackendSettings, Config, ModelSettings, TargetSettings, TokenSettings
+from gateway.config.schema import (
+    BackendSettings,
+    Config,
+    DatabaseSettings,
+    ModelSettings,
+    TargetSettings,
+    TokenSettings,
+)
 from gateway.core.patterns import is_pattern
 
 _Backend = TypeVar("_Backend", bound=BackendSettings)
@@ -39,6 +46,7 @@ def with_resolved_paths(config: Config, folder: Path, errors: ErrorCollector) ->
     return config.model_copy(
         update={
             "server": config.server.model_copy(update={"grpc": grpc}),
+            "database": config.database and files.database(config.database),
             "backends": {name: files.backend(it, ("backends", name)) for name, it in config.backends.items()},
             "models": {name: files.model(it, ("models", name)) for name, it in config.models.items()},
         }
@@ -120,6 +128,11 @@ class _PathResolver:
     def model(self, model: ModelSettings, loc: Location) -> ModelSettings:
         targets = [self._tokens(it, (*loc, "targets", index)) for index, it in enumerate(model.targets)]
         return self._tokens(model, loc).model_copy(update={"targets": targets})
+
+    def database(self, database: DatabaseSettings) -> DatabaseSettings:
+        if (url := database.url.get_secret_value()).startswith(values.POSTGRES):
+            return database
+        return database.model_copy(update={"url": SecretStr(str(self._absolute(url)))})
 
     def socket(self, address: str) -> str:
         path = address.removeprefix("unix:")

@@ -32,7 +32,10 @@ def json_schema() -> _Schema:
             _loosen(setting)
             if key not in section.get("required", ()):
                 _allow_null(setting)
-    root["$defs"]["TargetSettings"]["type"] = ["object", *_TEXT]
+    for shortened in ("TargetSettings", "DatabaseSettings"):
+        root["$defs"][shortened]["type"] = ["object", *_TEXT]
+    for listed in ("key", "key_sha256"):
+        root["$defs"]["KeySettings"]["properties"][listed]["anyOf"].append({"type": _TEXT})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **root,

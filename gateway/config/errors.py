@@ -1,7 +1,7 @@
 """Collects a configuration's errors, so that all of them are reported together."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from difflib import get_close_matches
 from typing import TypeAlias
 
@@ -28,6 +28,8 @@ class ErrorCollector:
         """The source text of values with variables. Messages show it, since the expansion may be secret."""
         self.blanks: set[Location] = set()
         """The keys that have no value at all, not even `null`."""
+        self.first: Location = ()
+        """Where the first error is."""
         self._messages: dict[str, int] = {}
         self._suppressed: set[Location] = set()
 
@@ -37,6 +39,7 @@ class ErrorCollector:
             self.add_at_line(loc, message, self._line(loc))
 
     def add_at_line(self, loc: Location, message: str, line: int | None) -> None:
+        self.first = self.first or loc
         where = f"{self.file}:{line}" if line else self.file
         parts = [f"--{loc[-1]}"] if loc in self.flags else [where, format_location(loc)]
         text = ": ".join(part for part in (*parts, message) if part)
@@ -57,13 +60,21 @@ class ErrorCollector:
     def is_suppressed(self, loc: Location) -> bool:
         return any(loc[:length] in self._suppressed for length in range(len(loc) + 1))
 
+    def has_removed_entries(self, section: str, kept: Container[str]) -> bool:
+        """Whether validation removed an entry of this section, so that it only seems to be missing."""
+        entries = (loc for loc in self.lines if len(loc) == 2 and loc[0] == section)
+        return self.is_suppressed((section,)) or any(name not in kept for _, name in entries)
+
     def quote(self, loc: Location, value: object) -> str:
         """Quote a value only if it looks like a name. Other text may include a misindented secret."""
         text = self.unexpanded.get(loc, str(value))
         return repr(text) if re.fullmatch(r"[\w${}*./:+-]{0,120}", text) else "this"
 
+    def messages(self) -> list[str]:
+        return sorted(self._messages, key=self._messages.__getitem__)
+
     def to_exception(self) -> ConfigError:
-        found = sorted(self._messages, key=self._messages.__getitem__)
+        found = self.messages()
         if len(found) == 1:
             return ConfigError(found[0])
         rest = [f"... and {len(found) - _MAX_ERRORS_SHOWN} more."] if len(found) > _MAX_ERRORS_SHOWN else []

@@ -2,13 +2,15 @@
 
 import copy
 import re
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.errors import ErrorCollector, Location, closest_match, suggestion
-from gateway.config.schema import AnyBackendSettings, BackendSettings, Config
+from gateway.config.schema import AnyBackendSettings, BackendSettings, Config, Settings
+
+S = TypeVar("S", bound=Settings)
 
 _PLACEHOLDER = "?"
 """Replaces an invalid list item, since removing it would change the other items' indexes."""
@@ -43,15 +45,28 @@ def validate(data: dict[str, Any], errors: ErrorCollector) -> Config:
             return Config.model_validate(data)
         except ValidationError as failure:
             found = [(_location(error), error) for error in failure.errors()]
-        # A misspelt key goes first, since it explains why the right one is missing.
-        for loc, error in sorted(found, key=lambda item: item[1]["type"] != "extra_forbidden"):
-            _report(loc, error, errors)
-            errors.suppress(loc)
+        _report_all(found, errors)
         before = copy.deepcopy(data)
         for loc, error in found:
             errors.suppress(_remove_invalid(data, loc, error["type"]))
         if data == before:
             raise errors.to_exception()
+
+
+def validate_section(kind: type[S], data: dict[str, Any], errors: ErrorCollector) -> S | None:
+    """For a part of the schema on its own, as the admin API takes it. None if it has errors."""
+    try:
+        return kind.model_validate(data)
+    except ValidationError as failure:
+        _report_all([(_location(error), error) for error in failure.errors()], errors)
+        return None
+
+
+def _report_all(found: list[tuple[Location, ErrorDetails]], errors: ErrorCollector) -> None:
+    # A misspelt key goes first, since it explains why the right one is missing.
+    for loc, error in sorted(found, key=lambda item: item[1]["type"] != "extra_forbidden"):
+        _report(loc, error, errors)
+        errors.suppress(loc)
 
 
 def _location(error: ErrorDetails) -> Location:

@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from ipaddress import ip_address
 from typing import Annotated, Any
 
@@ -11,10 +12,13 @@ from pydantic import (
     BeforeValidator,
     Field,
     SecretStr,
+    ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 from yarl import URL
+
+from gateway.core.hosts import is_loopback
 
 
 class Unquoted(str):
@@ -35,7 +39,12 @@ _JSON_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", r
 _VERSION_DEPENDENT = re.compile(r"yes|no|on|off|[-+]?(\d[\d_]*|0[xob][\da-f_]+|\.inf|\.nan)", re.IGNORECASE)
 
 
-def _seconds(value: Any) -> Any:
+_DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]+(\d\d?)(?=:)|$)")
+_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+POSTGRES = "postgresql://"
+
+
+def seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     with suppress(ValueError):
@@ -43,6 +52,17 @@ def _seconds(value: Any) -> Any:
     if not re.match(DURATION, value.strip()):
         raise ValueError("must be a duration, such as 500ms, 30s, 10m, 1h30m or a number of seconds")
     return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_STEP, value))
+
+
+def moment(value: Any) -> datetime:
+    """The year must come first, since 01/02/2027 is another day in America than in Europe."""
+    text = str(value).strip().upper().removesuffix("UTC").replace(" +", "+").replace(" -", "-").strip()
+    with suppress(ValueError, OverflowError):
+        if date := _DATE.match(text):
+            year, month, day, hour = (part.zfill(2) for part in date.groups("0"))
+            parsed = datetime.fromisoformat(f"{year}-{month}-{day}T{hour}{text[date.end() :]}")
+            return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    raise ValueError("must be a date or a time with the year first, such as 2027-03-31 or 2027-03-31T18:00Z")
 
 
 def _bytes(value: Any) -> Any:
@@ -113,6 +133,37 @@ def _store_url(secret: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _database_url(secret: SecretStr) -> SecretStr:
+    """Returns a URL that starts with `POSTGRES`, or else a file's path."""
+    text = secret.get_secret_value().strip()
+    if scheme := _POSTGRES.match(text):
+        text = POSTGRES + text[scheme.end() :]
+        # Otherwise a part of the password would be taken for the host, and be shown in errors.
+        if text.count("@") > 1 or re.search(r"[/?#].*@", text.removeprefix(POSTGRES)):
+            raise ValueError("is not a valid URL. Percent-encode any / ? # @ in its user or password")
+        _parsed_url(text)
+        return SecretStr(text)
+    path = re.sub(r"(?i)^sqlite:///", "", text)
+    if not path or path == ":memory:" or not path.isprintable() or re.search(r":/|[@=]", path):
+        raise ValueError("must be the path of a SQLite file, or start with postgresql://")
+    return SecretStr(path)
+
+
+def _issuer_url(text: str) -> str:
+    if URL(text).scheme != "https" and not is_loopback(URL(text).host or ""):
+        raise ValueError("must start with https://, since its signing keys decide who gets in")
+    return text
+
+
+def _one_or_more(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """A single value stands for a list of one. Errors are reported for the setting, not for an item."""
+    try:
+        return validate(value if isinstance(value, list) else [value])
+    except ValidationError as failure:
+        error = failure.errors()[0].get("ctx", {}).get("error", "must be text, or a list of texts")
+        raise ValueError(str(error)) from None
+
+
 def _header_name(text: str) -> str:
     if not _HEADER_NAME.fullmatch(text):
         raise ValueError("is not a valid HTTP header name")
@@ -179,8 +230,8 @@ def _json(value: Any) -> Any:
 
 
 _DURATION_TEXT = Field(json_schema_extra={"pattern": DURATION})
-Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _DURATION_TEXT]
-DurationOrZero = Annotated[float, Field(ge=0), BeforeValidator(_seconds), _DURATION_TEXT]
+Duration = Annotated[float, Field(gt=0), BeforeValidator(seconds), _DURATION_TEXT]
+DurationOrZero = Annotated[float, Field(ge=0), BeforeValidator(seconds), _DURATION_TEXT]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Field(json_schema_extra={"pattern": SIZE})]
 PositiveInt = Annotated[int, Field(gt=0, lt=2**53)]
 Usd = Annotated[float, Field(ge=0)]
@@ -198,5 +249,11 @@ HeaderName = Annotated[str, AfterValidator(_header_name)]
 SentHeaderName = Annotated[HeaderName, AfterValidator(_sent_header_name)]
 HeaderValue = Annotated[SecretStr, AfterValidator(header_value)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
+Secrets = Annotated[list[HeaderValue], WrapValidator(_one_or_more)]
+Digests = Annotated[list[Sha256], WrapValidator(_one_or_more)]
+Moment = Annotated[datetime, BeforeValidator(moment)]
+Priority = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+DatabaseUrl = Annotated[SecretStr, AfterValidator(_database_url)]
+IssuerUrl = Annotated[HttpUrl, AfterValidator(_issuer_url)]
 BodyField = Annotated[str, AfterValidator(_editable)]
 Json = Annotated[Any, AfterValidator(_json)]

@@ -100,7 +100,9 @@ def _miswritten_variable(text: str, loc: Location) -> str | None:
     if match := re.fullmatch(r"(?:Bearer )?os\.environ/(\w+)", text.strip()):
         return match[1]
     # A real secret may start with $, so this form counts only if such a variable exists.
-    is_secret = loc[-1] in ("api_key", "key")
+    is_secret = (
+        loc[-1] in ("api_key", "key", "database") or loc[-2:] == ("database", "url") or "key" in loc[2:3]
+    )
     return text[1:] if is_secret and text.startswith("$") and text[1:] in os.environ else None
 
 

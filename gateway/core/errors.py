@@ -70,6 +70,20 @@ def unsupported(message: str, param: str | None = None) -> GatewayError:
     return GatewayError(400, message, code="unsupported", param=param)
 
 
+def invalid_key(message: str) -> GatewayError:
+    error = GatewayError(401, message, code="invalid_api_key")
+    error.headers["www-authenticate"] = "Bearer"
+    return error
+
+
+def forbidden(message: str) -> GatewayError:
+    return GatewayError(403, message, code="forbidden")
+
+
+def database_unavailable(message: str) -> GatewayError:
+    return GatewayError(503, message, code="database_unavailable", retry_after=1)
+
+
 def context_length_exceeded(prompt_tokens: int, window: int) -> GatewayError:
     message = f"The prompt has {prompt_tokens} tokens, and the model's context window holds {window}."
     error = GatewayError(400, message, code="context_length_exceeded")

@@ -28,3 +28,24 @@ def matches(pattern: str, name: str) -> bool:
             return False
         position += len(piece)
     return True
+
+
+def matching(wanted: str, models: Collection[str]) -> list[str]:
+    """The models that serve the name `wanted`. For a pattern, those that serve any name matching it."""
+    if not is_pattern(wanted) and wanted in models:
+        return [wanted]
+    # The longest pattern wins, so one that matches every wanted name rules out the shorter ones.
+    longest = max((len(name) for name in models if is_pattern(name) and matches(name, wanted)), default=0)
+    return [
+        name for name in models if _overlap(wanted, name) and (len(name) >= longest or not is_pattern(name))
+    ]
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether some name matches both."""
+    if not (is_pattern(one) and is_pattern(other)):
+        return matches(one, other) or matches(other, one)
+    # Only the prefixes and suffixes must agree, because the stars can match any middle parts.
+    (start, *_, end), (other_start, *_, other_end) = one.split("*"), other.split("*")
+    starts_agree = start.startswith(other_start) or other_start.startswith(start)
+    return starts_agree and (end.endswith(other_end) or other_end.endswith(end))

@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+# A backend may report nonsense. That must not overflow a sum, or make later charges round to nothing.
+MAX_TOKENS_USED = 10**9
+MAX_COST = 1e6
+
 TOKEN_TYPES = ("input", "output", "cached_input", "cache_write", "reasoning")
 
 

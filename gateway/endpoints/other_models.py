@@ -29,7 +29,7 @@ class _OtherModel:
 def check_other_models(body: JsonObject, own_model: str, key: Key) -> list[int | None]:
     """Refuse any that the key may not use. Returns the token maximum of each that would generate."""
     maximums: list[int | None] = []
-    if (key.models is None and not key.meters_tokens) or _ALL_FIELDS.isdisjoint(body.names()):
+    if not key.is_restricted or _ALL_FIELDS.isdisjoint(body.names()):
         return maximums
     for position, other in enumerate(_find(body)):
         if position == MAX_OTHER_MODELS:
@@ -37,9 +37,13 @@ def check_other_models(body: JsonObject, own_model: str, key: Key) -> list[int |
             raise invalid_request(message, other.field)
         if other.name != own_model and not key.may_use(other.name):
             raise model_not_found(other.name, other.field)
-        if other.name != own_model and key.budget is not None:
+        if other.name != own_model and key.has_budget:
             message = f"This key has a budget, and the gateway has no price for the model in {other.field}."
             raise unsupported(message, other.field)
+        if other.name != own_model and not set(key.quotas_on(other.name)) <= set(key.quotas_on(own_model)):
+            raise unsupported(
+                f"The model in {other.field} has limits of its own. Call it directly.", other.field
+            )
         if other.field != _ADAPTER_FIELD:
             maximums.append(other.max_tokens)
     return maximums

@@ -4,7 +4,7 @@ from math import inf
 
 from msgspec import Struct
 
-from gateway.auth.keys import Key
+from gateway.auth.quota import Quota
 from gateway.limits.price import Rates, highest_cost
 
 DEFAULT_OUTPUT = 1024
@@ -42,7 +42,7 @@ class ReserveRequest(Struct, gc=False):
     """If set, a refusal takes the request that was admitted then out of the request window."""
 
 
-def to_reserve(key: Key, estimate: UsageEstimate) -> ReserveRequest:
+def to_reserve(quota: Quota, estimate: UsageEstimate) -> ReserveRequest:
     """A guess may be too high, so its minimum is capped at the whole limit. Else it could never be served."""
     prompt, output = estimate.prompt, estimate.max_output
     max_output = min((DEFAULT_OUTPUT if output is None else output) * estimate.choices, MAX_TOKENS)
@@ -50,19 +50,19 @@ def to_reserve(key: Key, estimate: UsageEstimate) -> ReserveRequest:
     min_prompt = prompt if estimate.exact else estimate.min_prompt
 
     request = ReserveRequest(0)
-    if (limit := key.limits.tokens_per_minute) is not None:
+    if (limit := quota.limits.tokens_per_minute) is not None:
         request.min_tokens = max(min(prompt + min_output, limit), min_prompt + min_output)
         request.max_tokens = prompt + max_output
-    if key.budget is not None and (price := estimate.price) is not None:
-        capped = min(highest_cost(price, prompt, min_output), key.budget.usd)
+    if quota.budget is not None and (price := estimate.price) is not None:
+        capped = min(highest_cost(price, prompt, min_output), quota.budget.usd)
         request.min_usd = max(capped, highest_cost(price, min_prompt, min_output))
         request.max_usd = highest_cost(price, prompt, max_output)
     return request
 
 
-def longest_prompt(key: Key, price: Rates | None) -> float:
-    """The tokens that would take up the key's whole token limit, or its whole budget."""
-    limit = key.limits.tokens_per_minute or inf
-    if key.budget is None or price is None or not (usd_per_token := highest_cost(price, 1, 0)):
+def longest_prompt(quota: Quota, price: Rates | None) -> float:
+    """The tokens that would take up its whole token limit, or its whole budget."""
+    limit = quota.limits.tokens_per_minute or inf
+    if quota.budget is None or price is None or not (usd_per_token := highest_cost(price, 1, 0)):
         return limit
-    return min(limit, key.budget.usd / usd_per_token)
+    return min(limit, quota.budget.usd / usd_per_token)

@@ -1,27 +1,63 @@
-"""Keys' usage in this process's memory, which is the default."""
+"""Usage in this process's memory, which is the default. With a ledger, budgets start from what that holds."""
 
+import asyncio
+import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Awaitable, Sequence
 
-from gateway.limits.estimate import ReserveRequest
-from gateway.limits.key_usage import KeyUsage
-from gateway.limits.reservation import Reservation
+from gateway.auth.quota import Quota
+from gateway.core.errors import GatewayError
+from gateway.limits.quota_usage import QuotaUsage, reserve_together
+from gateway.limits.reservation import Charge, Requests
+from gateway.limits.spending import SpendingSource, spending_unknown
 
 
 class MemoryStore:
-    def __init__(self) -> None:
-        self._usage: defaultdict[str, KeyUsage] = defaultdict(KeyUsage)
+    def __init__(self, ledger: SpendingSource | None = None) -> None:
+        self._usage: defaultdict[str, QuotaUsage] = defaultdict(QuotaUsage)
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock moves no window.
+        self._unread_ledger = ledger
+        self._restoring = asyncio.Lock()
 
-    def reserve(self, reservation: Reservation, request: ReserveRequest) -> None:
-        usage, now = self._usage[reservation.key.usage_id], self._epoch + time.monotonic()
-        reservation.amount.add(usage.reserve(reservation.key, request, now))
-        reservation.limit_status = usage.status(now)
+    async def start(self) -> None:
+        with contextlib.suppress(GatewayError):
+            await self._restore()
 
-    def settle(self, reservation: Reservation, tokens: int, usd: float) -> None:
-        usage = self._usage[reservation.key.usage_id]
-        usage.reserved.subtract(reservation.amount)
-        usage.charge(tokens, usd, self._epoch + time.monotonic())
+    def reserve(self, requests: Requests) -> Awaitable[None] | None:
+        if self._unread_ledger and any(share.quota.budget and not each.requests for share, each in requests):
+            return self._restore_and_reserve(requests)
+        now = self._epoch + time.monotonic()
+        parts = [(self._usage[share.quota.usage_id], share.quota, request) for share, request in requests]
+        for (share, _), (usage, _, _), granted in zip(
+            requests, parts, reserve_together(parts, now), strict=True
+        ):
+            share.amount.add(granted)
+            share.record(usage.status(share.quota, now))
+        return None
+
+    def settle(self, charges: Sequence[Charge]) -> None:
+        for share, tokens, usd in charges:
+            usage = self._usage[share.quota.usage_id]
+            usage.reserved.subtract(share.amount)
+            usage.charge(tokens, usd, self._epoch + time.monotonic())
+
+    def record_spending(self, quota: Quota, usd: float) -> None:
+        self._usage[quota.usage_id].charge(0, usd, self._epoch + time.monotonic())
 
     async def close(self) -> None:
         """There is nothing to save."""
+
+    async def _restore_and_reserve(self, requests: Requests) -> None:
+        try:
+            await self._restore()
+        except GatewayError:
+            raise spending_unknown() from None
+        self.reserve(requests)
+
+    async def _restore(self) -> None:
+        async with self._restoring:
+            if self._unread_ledger is not None:
+                for usage_id, spent in (await self._unread_ledger.spending()).spent.items():
+                    self._usage[usage_id].spent = spent
+                self._unread_ledger = None

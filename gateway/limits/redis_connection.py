@@ -1,12 +1,12 @@
-"""The connection to Redis, which runs `sync.lua` and gives up quickly."""
+"""The connection to Redis, which runs scripts and gives up quickly."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import TypeAlias
 
 from redis import exceptions
 from redis.asyncio import ConnectionPool
@@ -18,9 +18,6 @@ SCRIPT = files(__package__).joinpath("sync.lua").read_text()
 TIMEOUT = 1.0
 _TICKS = 10
 """The timeout is counted in this many steps, so that a stalled event loop is not taken for an outage."""
-
-ScriptCall: TypeAlias = tuple[Sequence[str], bytes]
-"""A script's keys and its argument."""
 
 
 class StoreError(Exception):
@@ -52,11 +49,12 @@ class RedisConnection:
                 "If its password holds any of / ? # @, percent-encode them."
             ) from None
         self.address = address_of(pool)
-        self._digest = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
-    async def run(self, calls: Sequence[ScriptCall]) -> list[bytes]:
-        """Each call's reply, in one round trip."""
-        exchange = asyncio.create_task(self._exchange(calls))
+    async def sync(self, keys: Sequence[str], argument: bytes) -> bytes:
+        return await self.run(SCRIPT, keys, argument)
+
+    async def run(self, script: str, keys: Sequence[str], argument: bytes) -> bytes:
+        exchange = asyncio.create_task(self._exchange(script, (len(keys), *keys, argument)))
         try:
             for _ in range(_TICKS):
                 if (await asyncio.wait([exchange], timeout=TIMEOUT / _TICKS))[0]:
@@ -69,14 +67,12 @@ class RedisConnection:
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
 
-    async def _exchange(self, calls: Sequence[ScriptCall]) -> list[bytes]:
+    async def _exchange(self, script: str, arguments: Sequence[object]) -> bytes:
         try:
-            replies = await self._send("EVALSHA", self._digest, calls)
-            # A store forgets its scripts when it restarts or fails over.
-            if unknown := [index for index, reply in enumerate(replies) if not reply]:
-                repeated = await self._send("EVAL", SCRIPT, [calls[index] for index in unknown])
-                for index, reply in zip(unknown, repeated, strict=True):
-                    replies[index] = reply
+            try:
+                return await self._send("EVALSHA", _digest(script), *arguments)
+            except exceptions.NoScriptError:  # A store forgets its scripts when it restarts or fails over.
+                return await self._send("EVAL", script, *arguments)
         except BaseException as error:
             # Replies may be left unread, and after a failover the host's name leads elsewhere.
             await self.close()
@@ -85,16 +81,13 @@ class RedisConnection:
             if isinstance(error, exceptions.RedisError):
                 raise StoreError(str(error)) from None
             raise
-        return replies
 
-    async def _send(self, command: str, script: str, calls: Sequence[ScriptCall]) -> list[bytes]:
-        """A reply is empty when the store does not know the script."""
-        connection, replies = self._connection, []
-        commands = [(command, script, len(keys), *keys, argument) for keys, argument in calls]
-        await connection.send_packed_command(connection.pack_commands(commands))
-        for _ in calls:
-            try:
-                replies.append(await connection.read_response())
-            except exceptions.NoScriptError:
-                replies.append(b"")
-        return replies
+    async def _send(self, *command: object) -> bytes:
+        await self._connection.send_command(*command)
+        reply: bytes = await self._connection.read_response()
+        return reply
+
+
+@cache
+def _digest(script: str) -> str:
+    return sha1(script.encode(), usedforsecurity=False).hexdigest()

@@ -1,92 +1,131 @@
-"""The messages that a process and `sync.lua` exchange about one key. `redis_store.py` has the protocol."""
+"""The messages that a process and `sync.lua` exchange. `redis_store.py` has the protocol."""
 
 from __future__ import annotations
 
 import secrets
+from collections import deque
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 
-from gateway.auth.keys import Key
+from gateway.auth.quota import Quota
+from gateway.core.periods import DAY, periods
 from gateway.limits.estimate import ReserveRequest
-from gateway.limits.key_usage import ROUNDING, Amount, KeyUsage, periods
+from gateway.limits.quota_usage import ROUNDING, Amount, QuotaUsage
 from gateway.limits.window import WINDOW, Bucket
 
 FORMAT = "gateway:v1"
 """Starts every Redis key. Change it with the stored format, so that old and new gateways can run together."""
+MARKER = f"{FORMAT}:restored"
+"""It never expires, so its absence shows that the store has lost its data."""
 
 RESERVATION_TTL = 15
 """Seconds without a report, after which a process's reservations expire."""
+MAX_CHECKPOINTS = 32
 
-DAY = 86400
+Part: TypeAlias = tuple[int, ReserveRequest, dict[str, float | str]]
+"""What a request asks of the quota of the report at this index. The limits come too, as they can change."""
 
 
 class Report(Struct):
+    """One process's totals for one quota."""
+
     process: str
     number: int
-    day: int
     reserved: Amount
     used: Amount
     """All that the process has settled since it started."""
     charged: Amount
     """The part of `used` that the store has confirmed."""
-    requests: list[tuple[ReserveRequest, dict[str, float | str]]]
-    """Each comes with its key's limits, since a reload can change them between two requests."""
+
+
+class Call(Struct):
+    day: int
+    reports: list[Report]
+    requests: list[list[Part]]
+    marker: str | None
+    """The id that the marker must have. None without a ledger, and while money is left out."""
+    writer: str
+    with_money: bool
     window: int = WINDOW
     ttl: int = RESERVATION_TTL
 
 
-class ReportReply(Struct):
-    """The key's usage over all processes: after the report, and before its requests."""
+class SharedUsage(Struct):
+    """A quota's usage over all processes: after the call's reports, and before its requests."""
 
-    now: float
-    applied: bool
     unreadable: str | None = None
-    """The Redis key that holds no number, if that is why the report was not applied."""
+    """The Redis key that holds no number, if the report was not applied for that reason."""
     requests: list[Bucket] = []
     tokens: list[Bucket] = []
     reserved: Amount = msgspec.field(default_factory=Amount)
     spent: dict[str, float] = {}
 
-    def key_usage(self) -> KeyUsage:
-        usage = KeyUsage(self.requests, self.tokens)
+    def to_usage(self, now: float) -> QuotaUsage:
+        usage = QuotaUsage(self.requests, self.tokens)
         usage.reserved = self.reserved
-        usage.spent = {name: self.spent[per] for per, name in periods(self.now).items()}
+        usage.spent = {name: self.spent[per] for per, name in periods(now).items()}
         return usage
 
 
-class ProcessTotals:
-    """What this process has reserved and used of one key."""
+class Reply(Struct):
+    now: float
+    usages: list[SharedUsage] | None = None
+    """None if nothing was applied."""
+    marker: str | None = None
+    """Its id, if that is not the expected one. Empty if there is no marker."""
+    written: int = 0
+    """With `marker`: the last of this process's batches that the restored sums include."""
 
-    def __init__(self, key: Key) -> None:
-        self.key_name = key.name
+
+class ProcessTotals:
+    """What this process has reserved and used of one quota."""
+
+    def __init__(self, quota: Quota) -> None:
+        self.owner = quota.owner
         self.reserved = Amount()
+        self.reported_at = 0.0
         self._used = self._charged = Amount()
         self._uncharged_since = 0.0
+        self._checkpoints: deque[tuple[int, float]] = deque(maxlen=MAX_CHECKPOINTS)
+        """The ledger's recent batches, each with the USD that had been used before it."""
         self._process = secrets.token_hex(8)
         self._reports = 0
-        self._prefix = f"{FORMAT}:{key.usage_id}"
+        self._usage_id = quota.usage_id
 
-    def use(self, tokens: int, usd: float, now: float) -> None:
+    @property
+    def owes_money(self) -> bool:
+        return self._used.usd != self._charged.usd
+
+    def use(self, tokens: int, usd: float, now: float, batch: int = 0) -> None:
         self._drop_old_tokens(now)
+        if usd and batch and not (self._checkpoints and self._checkpoints[-1][0] == batch):
+            self._checkpoints.append((batch, self._used.usd))
         self._used = Amount(0, self._used.tokens + tokens, self._used.usd + usd)
 
-    def report(self, requests: list[tuple[ReserveRequest, Key]], day: int, now: float) -> Report:
+    def report(self, now: float) -> Report:
         self._drop_old_tokens(now)
-        self._reports += 1
-        with_limits = [(request, _limits(key)) for request, key in requests]
-        return Report(
-            self._process, self._reports, day, self.reserved, self._used, self._charged, with_limits
-        )
+        self._reports, self.reported_at = self._reports + 1, now
+        return Report(self._process, self._reports, self.reserved, self._used, self._charged)
 
-    def confirm(self, report: Report, now: float) -> None:
-        self._charged = Amount(0, max(self._charged.tokens, report.used.tokens), report.used.usd)
+    def confirm(self, report: Report, now: float, with_money: bool) -> None:
+        usd = report.used.usd if with_money else self._charged.usd
+        self._charged = Amount(0, max(self._charged.tokens, report.used.tokens), usd)
         self._uncharged_since = now
 
+    def rewind(self, written: int) -> None:
+        """The store was restored from the ledger up to this batch, so it lacks the money of later ones."""
+        later = [usd for batch, usd in self._checkpoints if batch > written]
+        usd = later[0] if later else self._used.usd
+        if len(later) == MAX_CHECKPOINTS:  # Earlier batches are missing from the ledger too.
+            usd = min(usd, self._charged.usd)
+        self._charged = Amount(0, self._charged.tokens, usd)
+
     def redis_keys(self, day: int) -> list[str]:
-        spent = [f"spent:{period}" for period in periods(day * DAY).values()]
-        names = ["requests", "tokens", "held", f"receipt:{self._process}", *spent]
-        return [f"{self._prefix}:{name}" for name in names]
+        names = ["requests", "tokens", "held", f"receipt:{self._process}"]
+        spent = [spent_key(self._usage_id, period) for period in periods(day * DAY).values()]
+        return [f"{FORMAT}:{self._usage_id}:{name}" for name in names] + spent
 
     def _drop_old_tokens(self, now: float) -> None:
         """After an outage all money is charged. Old tokens are not, or an hour's would land in one minute."""
@@ -95,10 +134,14 @@ class ProcessTotals:
             self._uncharged_since = now
 
 
-def _limits(key: Key) -> dict[str, float | str]:
+def spent_key(usage_id: str, period: str) -> str:
+    return f"{FORMAT}:{usage_id}:spent:{period}"
+
+
+def limits_of(quota: Quota) -> dict[str, float | str]:
     # As floats, because MessagePack has no integers beyond 64 bits and a setting may.
-    rates = {name: float(limit) for name, limit in msgspec.structs.asdict(key.limits).items() if limit}
+    rates = {name: float(limit) for name, limit in msgspec.structs.asdict(quota.limits).items() if limit}
     budget: dict[str, float | str] = (
-        {"usd": key.budget.usd + ROUNDING, "per": key.budget.per} if key.budget else {}
+        {"usd": quota.budget.usd + ROUNDING, "per": quota.budget.per} if quota.budget else {}
     )
     return {**rates, **budget}

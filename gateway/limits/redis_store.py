@@ -1,15 +1,15 @@
-"""Keys' usage in Redis or Valkey, shared by all workers and machines.
+"""Usage in Redis or Valkey, shared by all workers and machines.
 
-One task talks to the store, over one connection. A round trip carries everything that has happened
-since the last one, as one call of `sync.lua` for each key. A burst makes batches larger, and needs no pool.
+One task talks to the store, over one connection. A round trip is one call of `sync.lua`, and carries
+all that has happened since the last one. A burst makes calls larger, and needs no pool.
 
-Each call is a report. It states this process's totals for the key, not changes, and has a sequence number.
-That makes it safe to repeat, and the next report makes up for one that was lost. A process that stops
-reporting loses its reservations after `RESERVATION_TTL`.
+A call has a report for each quota that is involved. A report states this process's totals, not changes, and
+has a sequence number. That makes it safe to repeat, and the next report makes up for one that was lost. A
+process that stops reporting loses its reservations after `RESERVATION_TTL`.
 
-A report also lists the requests that wait to reserve. The script decides them atomically, and returns the
-usage that it decided on. This process applies the same rules to that usage, and so arrives at the same
-decisions, together with their messages and headers.
+A call also lists the requests that wait to reserve. The script decides each atomically over all its quotas,
+and returns the usage that it decided on. This process applies the same rules to that usage, and so arrives at
+the same decisions, together with their messages and headers.
 
 While the store is down, requests follow `on_failure` at once, and reports keep probing for its return.
 """
@@ -17,26 +17,33 @@ While the store is down, requests follow `on_failure` at once, and reports keep 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
-from collections import defaultdict
+from collections.abc import Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 
+from gateway.auth.quota import Quota
 from gateway.config.schema import StoreSettings
 from gateway.core.errors import GatewayError
-from gateway.limits.estimate import ReserveRequest
-from gateway.limits.key_usage import Amount, KeyUsage
+from gateway.core.periods import DAY
+from gateway.limits.quota_usage import Amount, QuotaUsage, reserve_together
 from gateway.limits.redis_connection import RedisConnection, StoreError
-from gateway.limits.redis_report import DAY, ProcessTotals, ReportReply
-from gateway.limits.reservation import Reservation
+from gateway.limits.redis_report import MARKER, Call, ProcessTotals, Reply, limits_of
+from gateway.limits.redis_restore import restore
+from gateway.limits.reservation import Charge, Requests
+from gateway.limits.spending import SpendingSource, spending_unknown
 
 RENEW_SECONDS = 3.0
 """How often reservations are reported again. It is well under their TTL, so that a few may be missed."""
 PROBE_SECONDS = 0.25
+FORGET_SECONDS = 3600.0
+MAX_OVERDUE = 1000
+"""How many reports that no request waits for are added to one call."""
+_MAX_TRIES = 5
 
 _OUTCOMES = {"allow": "served without limits", "deny": "refused"}
 
@@ -45,8 +52,7 @@ logger = logging.getLogger("gateway.limits")
 
 @dataclass(slots=True)
 class _PendingReserve:
-    reservation: Reservation
-    request: ReserveRequest
+    requests: Requests
     decided: asyncio.Future[None]
 
     def refuse(self, error: GatewayError) -> None:
@@ -56,48 +62,58 @@ class _PendingReserve:
 
 @dataclass(slots=True)
 class _Batch:
-    """The calls that wait for one key's next report."""
+    """What waits for the next call."""
 
+    usage_ids: set[str] = field(default_factory=set)
     reserves: list[_PendingReserve] = field(default_factory=list)
     settlements: list[asyncio.Future[None]] = field(default_factory=list)
 
 
 class RedisStore:
-    def __init__(self, settings: StoreSettings) -> None:
+    def __init__(self, settings: StoreSettings, ledger: SpendingSource | None = None) -> None:
         self._connection = RedisConnection(settings.url.get_secret_value())
         self._on_failure = settings.on_failure
+        self._ledger = ledger
+        self._marker = "unknown"
         self._totals: dict[str, ProcessTotals] = {}
-        self._batches: defaultdict[str, _Batch] = defaultdict(_Batch)
+        self._batch = _Batch()
+        self._overdue: set[str] = set()
+        """Quotas to report on, for which no request waits."""
         self._day = int(time.time() // DAY)
         """By the store's clock, once it has answered."""
         self._is_down = self._is_closed = False
         self._unreadable: set[str] = set()
-        """Keys whose spending cannot be read, which is an outage for them alone."""
+        """Quotas whose spending cannot be read, which is an outage for them alone."""
         self._has_work = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    def reserve(self, reservation: Reservation, request: ReserveRequest) -> asyncio.Future[None]:
-        pending = _PendingReserve(reservation, request, asyncio.get_running_loop().create_future())
-        if (usage_id := reservation.key.usage_id) not in self._totals:
-            self._totals[usage_id] = ProcessTotals(reservation.key)
-        batch = self._schedule_report(usage_id)
+    async def start(self) -> None:
+        if self._ledger is not None:
+            self._wake()  # Write the marker before an operator can change a sum.
+
+    def reserve(self, requests: Requests) -> asyncio.Future[None]:
+        pending = _PendingReserve(requests, asyncio.get_running_loop().create_future())
+        for share, _ in requests:
+            self._schedule_report(share.quota)
         if self._is_down or self._is_closed:
             self._decide_without_store(pending)
         else:
-            batch.reserves.append(pending)
+            self._batch.reserves.append(pending)
         return pending.decided
 
-    def settle(self, reservation: Reservation, tokens: int, usd: float) -> asyncio.Future[None] | None:
-        usage_id = reservation.key.usage_id
-        if not reservation.amount.requests:
-            return None
-        self._totals[usage_id].reserved.subtract(reservation.amount)
-        self._totals[usage_id].use(tokens, usd, time.monotonic())
-        batch = self._schedule_report(usage_id)
+    def settle(self, charges: Sequence[Charge]) -> asyncio.Future[None] | None:
+        for share, tokens, usd in charges:
+            totals = self._schedule_report(share.quota)
+            totals.reserved.subtract(share.amount)
+            totals.use(tokens, usd, time.monotonic(), self._ledger.batch if self._ledger else 0)
         if self._is_down or self._is_closed:
             return None
-        batch.settlements.append(asyncio.get_running_loop().create_future())
-        return batch.settlements[-1]
+        self._batch.settlements.append(asyncio.get_running_loop().create_future())
+        return self._batch.settlements[-1]
+
+    def record_spending(self, quota: Quota, usd: float) -> None:
+        self._totals_of(quota).use(0, usd, time.monotonic(), self._ledger.batch if self._ledger else 0)
+        self._overdue.add(quota.usage_id)
 
     async def close(self) -> None:
         """Sends the last charges first."""
@@ -107,11 +123,21 @@ class RedisStore:
             await self._task
         await self._connection.close()
 
-    def _schedule_report(self, usage_id: str) -> _Batch:
+    def _totals_of(self, quota: Quota) -> ProcessTotals:
+        if (totals := self._totals.get(quota.usage_id)) is None:
+            totals = self._totals[quota.usage_id] = ProcessTotals(quota)
+        totals.reported_at = time.monotonic()
+        return totals
+
+    def _schedule_report(self, quota: Quota) -> ProcessTotals:
+        (self._overdue if self._is_down else self._batch.usage_ids).add(quota.usage_id)
+        self._wake()
+        return self._totals_of(quota)
+
+    def _wake(self) -> None:
         if self._task is None and not self._is_closed:
             self._task = asyncio.create_task(self._run(), context=Context())
         self._has_work.set()
-        return self._batches[usage_id]
 
     async def _run(self) -> None:
         renewals = asyncio.create_task(self._renew())
@@ -123,86 +149,144 @@ class RedisStore:
                 if self._is_down and not self._is_closed:
                     await asyncio.sleep(PROBE_SECONDS)
             await self._flush()
+            while self._overdue and not self._is_down:
+                await self._flush()
         finally:
             renewals.cancel()
 
     async def _renew(self) -> None:
+        """With a ledger it calls even when idle, to notice that the store has lost its data."""
         while True:
             await asyncio.sleep(RENEW_SECONDS)
-            for usage_id, totals in self._totals.items():
-                if totals.reserved.requests or usage_id in self._unreadable:
-                    self._schedule_report(usage_id)
+            forget_before = time.monotonic() - FORGET_SECONDS
+            for usage_id, totals in list(self._totals.items()):
+                if totals.reserved.requests or totals.owes_money or usage_id in self._unreadable:
+                    self._overdue.add(usage_id)
+                elif totals.reported_at < forget_before and usage_id not in self._overdue:
+                    del self._totals[usage_id]
+            if self._overdue or self._ledger is not None:
+                self._wake()
 
     async def _flush(self) -> None:
-        batches, self._batches = self._batches, defaultdict(_Batch)
-        if not batches:
+        batch, self._batch = self._batch, _Batch()
+        batch.usage_ids.update(islice(self._overdue, MAX_OVERDUE))
+        self._overdue -= batch.usage_ids
+        if not batch.usage_ids and self._ledger is None:
             return
         try:
-            # A report is repeated on a new connection, or under the day that the store has named.
-            with contextlib.suppress(ConnectionError):
-                await self._report(batches)
-            for _ in range(2):
-                if batches:
-                    await self._report(batches)
-            if batches:
-                raise StoreError("it rejects reports")
+            await self._send(batch)
         except Exception as error:  # Whatever went wrong, requests are waiting for a decision.
-            self._begin_outage(batches, error)
+            self._begin_outage(batch, error)
             return
+        if len(batch.usage_ids) >= MAX_OVERDUE or self._is_down:
+            self._wake()
         if self._is_down:
             self._is_down = False
             logger.warning("The store at %s is back.", self._connection.address)
 
-    async def _report(self, batches: dict[str, _Batch]) -> None:
-        """One round trip. The batches that it completes are removed."""
-        reports, calls, now = {}, [], time.monotonic()
-        for usage_id, batch in batches.items():
-            requests = [(pending.request, pending.reservation.key) for pending in batch.reserves]
-            reports[usage_id] = self._totals[usage_id].report(requests, self._day, now)
-            calls.append(
-                (self._totals[usage_id].redis_keys(self._day), msgspec.msgpack.encode(reports[usage_id]))
-            )
-        for usage_id, packed in zip(reports, await self._connection.run(calls), strict=True):
-            reply = msgspec.msgpack.decode(packed, type=ReportReply)
-            self._day = int(reply.now // DAY)
-            if reply.applied:
-                self._totals[usage_id].confirm(reports[usage_id], now)
-                usage = reply.key_usage()
-                for pending in batches[usage_id].reserves:
-                    self._decide(pending, usage, reply.now)
-                _complete(batches.pop(usage_id).settlements)
-                self._unreadable.discard(usage_id)
-            elif reply.unreadable is not None:
-                if usage_id not in self._unreadable:
-                    self._unreadable.add(usage_id)
-                    message = "The store's %s is not a number. The key %r is %s until it is set or deleted."
-                    logger.error(
-                        message,
-                        reply.unreadable,
-                        self._totals[usage_id].key_name,
-                        _OUTCOMES[self._on_failure],
-                    )
-                self._complete_without_store(batches.pop(usage_id))
+    async def _send(self, batch: _Batch) -> None:
+        """A call is repeated on a new connection, under the store's own day, or after a restoration."""
+        with_money = True
+        for tries in range(_MAX_TRIES):
+            try:
+                reply = await self._call(batch, with_money)
+            except ConnectionError:
+                if tries:
+                    raise
+                continue
+            if reply.usages is not None:
+                return
+            if reply.marker:
+                self._adopt(reply.marker, reply.written)
+            elif reply.marker == "":
+                with_money = await self._restore(batch)
+        raise StoreError("it rejects reports")
 
-    def _decide(self, pending: _PendingReserve, usage: KeyUsage, now: float) -> None:
+    async def _restore(self, batch: _Batch) -> bool:
+        """While the ledger cannot be read, rate limits still hold, and budgets refuse."""
+        assert self._ledger is not None
         try:
-            granted = usage.reserve(pending.reservation.key, pending.request, now)
+            await restore(self._connection, self._ledger)
+        except GatewayError:
+            for pending in list(batch.reserves):
+                if any(share.quota.budget and not request.requests for share, request in pending.requests):
+                    batch.reserves.remove(pending)
+                    pending.refuse(spending_unknown())
+            return False
+        return True
+
+    def _adopt(self, marker: str, written: int) -> None:
+        self._marker = marker
+        for usage_id, totals in self._totals.items():
+            totals.rewind(written)
+            if totals.owes_money:
+                self._overdue.add(usage_id)
+                self._wake()
+
+    async def _call(self, batch: _Batch, with_money: bool) -> Reply:
+        """One round trip. If the store applies it, the batch is completed."""
+        indexes, now = (
+            {usage_id: index for index, usage_id in enumerate(batch.usage_ids, 1)},
+            time.monotonic(),
+        )
+        totals = [self._totals[usage_id] for usage_id in indexes]
+        requests = [
+            [
+                (indexes[share.quota.usage_id], request, limits_of(share.quota))
+                for share, request in each.requests
+            ]
+            for each in batch.reserves
+        ]
+        reports, writer = [each.report(now) for each in totals], self._ledger.writer if self._ledger else ""
+        call = Call(
+            self._day, reports, requests, self._marker if writer and with_money else None, writer, with_money
+        )
+        keys = [MARKER, *(key for each in totals for key in each.redis_keys(self._day))]
+        packed = await self._connection.sync(keys, msgspec.msgpack.encode(call))
+        reply = msgspec.msgpack.decode(packed, type=Reply)
+        self._day = int(reply.now // DAY)
+        if reply.usages is None:
+            return reply
+
+        usages = {}
+        for usage_id, own, report, shared in zip(indexes, totals, reports, reply.usages, strict=True):
+            if shared.unreadable is None:
+                own.confirm(report, now, with_money)
+                usages[usage_id] = shared.to_usage(reply.now)
+                self._unreadable.discard(usage_id)
+            elif usage_id not in self._unreadable:
+                self._unreadable.add(usage_id)
+                message = "The store's %s is not a number. %s is %s until it is set or deleted."
+                logger.error(message, shared.unreadable, own.owner, _OUTCOMES[self._on_failure])
+        for pending in batch.reserves:
+            self._decide(pending, usages, reply.now)
+        _complete(batch.settlements)
+        return reply
+
+    def _decide(self, pending: _PendingReserve, usages: dict[str, QuotaUsage], now: float) -> None:
+        if any(share.quota.usage_id not in usages for share, _ in pending.requests):
+            self._decide_without_store(pending)
+            return
+        parts = [(usages[share.quota.usage_id], share.quota, request) for share, request in pending.requests]
+        try:
+            granted = reserve_together(parts, now)
         except GatewayError as refusal:
             pending.refuse(refusal)
-        else:
-            pending.reservation.limit_status = usage.status(now)
-            self._grant(pending, granted)
+            return
+        for share, _ in pending.requests:
+            share.record(usages[share.quota.usage_id].status(share.quota, now))
+        self._grant(pending, granted)
 
-    def _grant(self, pending: _PendingReserve, granted: Amount) -> None:
-        reservation = pending.reservation
-        if pending.decided.cancelled() or reservation.is_settled:
-            self._schedule_report(reservation.key.usage_id)  # The next report leaves it out, which frees it.
-        else:
-            reservation.amount.add(granted)
-            self._totals[reservation.key.usage_id].reserved.add(granted)
+    def _grant(self, pending: _PendingReserve, granted: list[Amount]) -> None:
+        for (share, _), amount in zip(pending.requests, granted, strict=True):
+            if pending.decided.cancelled() or share.is_settled:
+                self._schedule_report(share.quota)  # The next report leaves it out, which frees it.
+            else:
+                share.amount.add(amount)
+                self._totals[share.quota.usage_id].reserved.add(amount)
         _complete([pending.decided])
 
-    def _begin_outage(self, batches: dict[str, _Batch], error: Exception) -> None:
+    def _begin_outage(self, failed: _Batch, error: Exception) -> None:
         if not self._is_down:
             self._is_down = True
             message = "The store at %s is unavailable (%s). Limited keys are %s until it is back."
@@ -210,27 +294,30 @@ class RedisStore:
             logger.error(
                 message, self._connection.address, error, _OUTCOMES[self._on_failure], exc_info=is_bug
             )
-        queued, self._batches = self._batches, defaultdict(_Batch)
-        for usage_id, batch in [*batches.items(), *queued.items()]:
-            self._schedule_report(usage_id)  # The report is still due, and serves as the probe.
-            self._complete_without_store(batch)
-
-    def _complete_without_store(self, batch: _Batch) -> None:
-        for pending in batch.reserves:
-            self._decide_without_store(pending)
-        _complete(batch.settlements)
+        queued, self._batch = self._batch, _Batch()
+        for batch in failed, queued:
+            self._overdue |= batch.usage_ids  # The reports are still due, and serve as the probe.
+            for pending in batch.reserves:
+                self._decide_without_store(pending)
+            _complete(batch.settlements)
+        self._wake()
 
     def _decide_without_store(self, pending: _PendingReserve) -> None:
-        key, request = pending.reservation.key, pending.request
-        counts_requests = key.limits.requests_per_minute is not None or key.limits.concurrent is not None
-        if self._on_failure == "deny" and (counts_requests or request.min_tokens or request.min_usd):
+        granted, needs_store = [], False
+        for share, request in pending.requests:
+            limits, budget = share.quota.limits, share.quota.budget
+            counts_requests = request.requests and (limits.requests_per_minute or limits.concurrent)
+            needs_store |= bool(counts_requests or request.min_tokens or request.min_usd)
+            # It is reserved all the same, so that it counts as soon as the store is back.
+            tokens = min(request.max_tokens, limits.tokens_per_minute or 0)
+            granted.append(
+                Amount(request.requests, tokens, min(request.max_usd, budget.usd) if budget else 0.0)
+            )
+        if self._on_failure == "deny" and needs_store:
             message = "The gateway cannot read this key's limits from its store."
             pending.refuse(GatewayError(503, message, code="store_unavailable", retry_after=1))
         else:
-            # It is reserved all the same, so that it counts as soon as the store is back.
-            tokens = min(request.max_tokens, key.limits.tokens_per_minute or 0)
-            usd = min(request.max_usd, key.budget.usd) if key.budget else 0.0
-            self._grant(pending, Amount(request.requests, tokens, usd))
+            self._grant(pending, granted)
 
 
 def _complete(futures: list[asyncio.Future[None]]) -> None:

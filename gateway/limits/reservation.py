@@ -1,64 +1,104 @@
-"""One request's share of its key's limits, and the interface of the store that keeps track of it."""
+"""One request's share of each quota that applies to it, and the interface of the store that counts them."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Sequence
+from typing import Protocol, TypeAlias
 
-from gateway.auth.keys import Key
+from gateway.auth.quota import Quota
+from gateway.core.usage import MAX_COST, MAX_TOKENS_USED
 from gateway.limits.estimate import ReserveRequest, UsageEstimate, to_reserve
-from gateway.limits.key_usage import Amount, RateLimitStatus, exceeds_token_limit
+from gateway.limits.quota_usage import Amount, QuotaStatus, exceeds_token_limit, rate_limit_headers
 
-# A backend may report nonsense. That must neither refund a key nor make later charges round to nothing.
-_MAX_TOKENS_USED = 10**9
-_MAX_COST = 1e6
+
+class Share:
+    """What one request has reserved of one quota."""
+
+    __slots__ = ("admitted_at", "amount", "is_settled", "quota", "status")
+
+    def __init__(self, quota: Quota) -> None:
+        self.quota = quota
+        self.amount = Amount()
+        self.status: QuotaStatus | None = None
+        """The quota's usage when this was last added to. None while the store is down."""
+        self.admitted_at = 0.0
+        self.is_settled = False
+
+    def record(self, status: QuotaStatus) -> None:
+        self.status, self.admitted_at = status, self.admitted_at or status.now
+
+
+Requests: TypeAlias = Sequence[tuple[Share, ReserveRequest]]
+Charge: TypeAlias = tuple[Share, int, float]
+"""With the tokens and the USD that were used."""
 
 
 class Store(Protocol):
-    """A call takes effect whether or not its result is awaited, so a cancellation cannot split one."""
+    """A cancellation cannot split a call: it takes effect in full, or not at all."""
 
-    def reserve(self, reservation: Reservation, request: ReserveRequest) -> Awaitable[None] | None:
-        """Add to a reservation. A refusal is raised at once, or by the result."""
+    def reserve(self, requests: Requests) -> Awaitable[None] | None:
+        """Add to all of these shares, or to none. A refusal is raised at once, or by the result."""
 
-    def settle(self, reservation: Reservation, tokens: int, usd: float) -> Awaitable[None] | None:
-        """Replace a reservation by what was used. The result ends when other gateways can see that."""
+    def settle(self, charges: Sequence[Charge]) -> Awaitable[None] | None:
+        """Replace each share by what was used. The result ends when other gateways can see that."""
+
+    def record_spending(self, quota: Quota, usd: float) -> None:
+        """For a quota without a budget. Nothing waits for it."""
+
+    async def start(self) -> None: ...
 
     async def close(self) -> None: ...
 
 
 class Reservation:
-    def __init__(self, key: Key, store: Store) -> None:
-        self.key = key
-        self.amount = Amount()
-        self.limit_status: RateLimitStatus | None = None
-        """The key's limits when this was last added to. None while the store is down."""
-        self.is_settled = False
+    def __init__(self, store: Store) -> None:
+        self.shares: list[Share] = []
+        self.meters_tokens = False
+        self._is_settled = False
         self._store = store
 
     @property
     def headers(self) -> dict[str, str]:
-        return self.limit_status.headers(self.key) if self.limit_status else {}
+        return rate_limit_headers([share.status for share in self.shares if share.status])
+
+    async def admit(
+        self, quotas: Sequence[Quota], needs_tokens: bool = False, refund_request: bool = False
+    ) -> None:
+        """Take one request and one concurrent slot of each of these quotas too.
+
+        With `needs_tokens`, a quota that has no tokens left refuses now rather than after counting.
+        With `refund_request`, a refused request no longer counts against the earlier `requests_per_minute`.
+        """
+        requests = [(share, ReserveRequest(0, admitted_at=share.admitted_at)) for share in self.shares]
+        requests = requests if refund_request else []
+        for quota in quotas:
+            self.shares.append(share := Share(quota))
+            self.meters_tokens |= quota.meters_tokens
+            requests.append(
+                (share, ReserveRequest(1, int(needs_tokens and bool(quota.limits.tokens_per_minute))))
+            )
+        if quotas and (decision := self._store.reserve(requests)):
+            await decision
 
     async def reserve(self, estimate: UsageEstimate, refund_request: bool = False) -> None:
-        """Reserve what `estimate` needs beyond the present amount. A refusal leaves that amount as it is.
-
-        With `refund_request`, a refused request no longer counts against `requests_per_minute`.
-        """
-        if self.is_settled or not self.key.meters_tokens:
+        """Reserve what `estimate` needs beyond the present amounts. A refusal leaves those as they are."""
+        if self._is_settled or not self.meters_tokens:
             return
-        whole, amount, more = to_reserve(self.key, estimate), self.amount, ReserveRequest(0)
-        if refund_request and self.limit_status is not None:
-            more.admitted_at = self.limit_status.now
-        elif (limit := self.key.limits.tokens_per_minute) is not None and whole.min_tokens > limit:
-            raise exceeds_token_limit(whole.min_tokens, limit)
-        if whole.min_tokens > amount.tokens:
-            more.min_tokens, more.max_tokens = (
-                whole.min_tokens - amount.tokens,
-                whole.max_tokens - amount.tokens,
-            )
-        if whole.min_usd > amount.usd:
-            more.min_usd, more.max_usd = whole.min_usd - amount.usd, whole.max_usd - amount.usd
-        if (more.min_tokens or more.min_usd) and (decision := self._store.reserve(self, more)):
+        requests, needs_more = [], False
+        for share in self.shares:
+            whole, amount, more = to_reserve(share.quota, estimate), share.amount, ReserveRequest(0)
+            if refund_request and share.status is not None:
+                more.admitted_at = share.admitted_at
+            elif error := exceeds_token_limit(share.quota, whole.min_tokens):
+                raise error
+            if whole.min_tokens > amount.tokens:
+                more.min_tokens = whole.min_tokens - amount.tokens
+                more.max_tokens = whole.max_tokens - amount.tokens
+            if whole.min_usd > amount.usd:
+                more.min_usd, more.max_usd = whole.min_usd - amount.usd, whole.max_usd - amount.usd
+            needs_more |= bool(more.min_tokens or more.min_usd)
+            requests.append((share, more))
+        if needs_more and (decision := self._store.reserve(requests)):
             await decision
 
     def settle(self, tokens: int, cost: float) -> Awaitable[None] | None:
@@ -66,9 +106,15 @@ class Reservation:
 
         The result ends when other gateways can see the charge. Cancelling it ends only the wait.
         """
-        if self.is_settled or not self.key.is_limited:
+        if self._is_settled:
             return None
-        self.is_settled = True
-        tokens = min(tokens, _MAX_TOKENS_USED) if self.key.limits.tokens_per_minute and tokens > 0 else 0
-        cost = min(cost, _MAX_COST) if self.key.budget and cost > 0 else 0.0
-        return self._store.settle(self, tokens, cost)
+        self._is_settled = True
+        tokens, cost = min(max(tokens, 0), MAX_TOKENS_USED), min(cost, MAX_COST) if cost > 0 else 0.0
+        charges = []
+        for share in self.shares:
+            share.is_settled, quota = True, share.quota
+            if share.amount.requests:
+                charges.append(
+                    (share, tokens if quota.limits.tokens_per_minute else 0, cost if quota.budget else 0.0)
+                )
+        return self._store.settle(charges) if charges else None

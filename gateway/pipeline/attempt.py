@@ -7,12 +7,15 @@ from msgspec import Struct, field
 from gateway.backends.base import Backend
 from gateway.core.cache_miss import CacheMiss
 from gateway.core.errors import GatewayError
+from gateway.core.text import printable
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
 from gateway.protocols.stream import StreamCodec
 from gateway.routing.candidate import Candidate
 from gateway.scheduling.placement import Placement
+from gateway.telemetry.access_log import MAX_TEXT, safe_code
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.record import CLIENT_LEFT, Tried
 
 _OUTCOME_OF_CODE: dict[str | None, str] = {
     "backend_timeout": "timeout",
@@ -52,6 +55,8 @@ class Attempt(Struct):
     placement: Placement[Candidate] | None = None
     """Set if the model is scheduled."""
     cache_miss: CacheMiss | None = None
+    failure: Tried | None = None
+    """How the call ended, if it did not succeed."""
 
     @property
     def calls(self) -> int:
@@ -73,6 +78,17 @@ class Attempt(Struct):
             metrics.attempt(self.backend.name, "success" if error is None else _outcome(error))
         if isinstance(error, GatewayError):
             self.backend.redact(error)
+        if error is not None:
+            self.failure = _failure(self.backend.name, error)
+
+
+def _failure(backend: str, error: BaseException) -> Tried:
+    if not isinstance(error, GatewayError):
+        return Tried(backend, 500 if isinstance(error, Exception) else CLIENT_LEFT, _outcome(error))
+    code = safe_code(error.code) or safe_code(error.type) or _outcome(error)
+    # A refusal's message can quote the prompt.
+    message = f": {printable(error.message[:MAX_TEXT])[:MAX_TEXT]}" if error.status >= 500 else ""
+    return Tried(backend, error.status, code + message)
 
 
 def _outcome(error: BaseException) -> str:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from msgspec import Struct, field
 
 from gateway.auth.keys import Key
+from gateway.core.errors import GatewayError
+from gateway.core.text import for_storage
 from gateway.core.usage import Usage
 from gateway.endpoints.base import Endpoint, ParsedRequest
 from gateway.limits.buffers import BufferQuota
@@ -20,7 +23,7 @@ from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model
 from gateway.scheduling.choice import Ticket
 from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.record import Record
+from gateway.telemetry.record import Record, Tried
 from gateway.telemetry.trace import Trace
 from gateway.wire.json_object import JsonObject
 
@@ -53,8 +56,8 @@ class RequestContext(Struct):
 
     @property
     def client(self) -> str:
-        """Tells one client from another: its key's name or, without keys, its address."""
-        return self.key.name if self.key else self.downstream.address or ""
+        """Tells one client from another: by its key or its token or, without either, by its address."""
+        return self.key.client if self.key else self.downstream.address or ""
 
     def begin_attempt(self) -> Attempt:
         attempt = Attempt(earlier_calls=self.attempt.calls if self.attempt else 0)
@@ -96,6 +99,18 @@ class RequestContext(Struct):
             body=self.body,
             model=self.model.name if self.model else None,
         )
+        if (key := self.key) is not None:
+            record.team, record.user = key.team.name if key.team else None, key.user
+            record.is_stored_key = key.source == "database"
+        if self.snapshot.config.database is not None:
+            if record.user is None and self.body is not None:
+                record.user = _user_of(self.body)
+            attempts = (*self.earlier_attempts, self.attempt) if self.attempt else ()
+            record.tried = [
+                each.failure or Tried(each.backend.name, 200, None)
+                for each in attempts
+                if each.backend and each.called_backend
+            ]
         if self.request is not None:
             record.original_model, record.stream = self.request.model, self.request.stream
         if response is not None:
@@ -115,3 +130,13 @@ class RequestContext(Struct):
             if earlier.cost is not None:
                 record.cost = earlier.cost + (record.cost or 0.0)
         return record
+
+
+def _user_of(body: JsonObject) -> str | None:
+    """As OpenAI's clients name it, or Anthropic's."""
+    with suppress(GatewayError, RecursionError):
+        user = body.get("user")
+        if not user and type(metadata := body.get("metadata")) is dict:
+            user = metadata.get("user_id")
+        return for_storage(user) if user and type(user) is str else None
+    return None

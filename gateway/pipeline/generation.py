@@ -47,7 +47,9 @@ class GenerationHandler(Handler[PreparedGeneration]):
         context, model = self._context, self._model
         if not model.targets:
             raise unsupported("This model has no targets, so it serves only the token routes.", "model")
-        candidates = generation_candidates(model.targets_for(context.downstream.headers), self._parsed.model)
+        candidates = generation_candidates(
+            model.targets_for(context.downstream.headers, context.key), self._parsed.model
+        )
         if (
             self._endpoint.api is Api.RESPONSES
             and type(id := self._parsed.body.get(stored_responses.FIELD)) is str

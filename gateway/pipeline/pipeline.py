@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from gateway.auth.keyring import no_team
+from gateway.auth.keys import Key
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.headers import to_forward
 from gateway.core.offload import offload_if_large
@@ -22,6 +24,7 @@ from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
 from gateway.pipeline.generation import GenerationHandler
 from gateway.pipeline.handler import Handler, TargetsChangedError
+from gateway.pipeline.preparation import COSTLY_BODY
 from gateway.pipeline.scheduling import ScheduledGenerationHandler
 from gateway.pipeline.snapshot import Snapshot
 from gateway.pipeline.tokenization import TokenHandler
@@ -71,6 +74,8 @@ class Pipeline:
                 self._slots.release(context.client)
             record = context.to_record(response)
             self.telemetry.finish(record, context.trace)
+            if record.cost and context.key is not None and context.snapshot.config.database is not None:
+                context.snapshot.limiter.record_spending(context.key, record.cost)
             if context.reservation is not None:
                 tokens = record.usage.total if record.usage and endpoint.uses_tokens else 0
                 if settled := context.reservation.settle(tokens, record.cost or 0.0):
@@ -83,17 +88,17 @@ class Pipeline:
 
         # Authenticate and admit. These refusals are cheap, so they come before the body is read.
         key = context.key = (
-            None if downstream.is_trusted else snapshot.keyring.authenticate(downstream.secret)
+            None if downstream.is_trusted else await snapshot.keyring.authenticate(downstream.secret)
         )
         if key is not None:
-            self._slots.acquire(key.name)
-            context.has_slot = True
-            if key.is_limited:
-                context.reservation = await snapshot.limiter.admit(key, needs_tokens=endpoint.uses_tokens)
+            await self._admit(context, key)
 
         # Decode the body, and check that the key may use each model that it names.
         request = context.request = await _decode(context)
         model = context.model = snapshot.catalog.find(request.model, key)
+        if key is not None and key.has_model_limits and context.reservation is not None:
+            is_cheap = request.body.size < COSTLY_BODY
+            await context.reservation.admit(key.quotas_on(request.model), endpoint.uses_tokens, is_cheap)
         if key is not None and endpoint.uses_tokens:
             arguments = (request.body, request.model, key)
             context.other_max_tokens = await offload_if_large(
@@ -109,6 +114,15 @@ class Pipeline:
                 if latest := reloaded_model():
                     context.snapshot, context.model = self.snapshot, latest
                     handler = _handler_for(context, request, latest)
+
+    async def _admit(self, context: RequestContext, key: Key) -> None:
+        if not key.access:
+            raise no_team()
+        self._slots.acquire(key.client)
+        context.has_slot = True
+        if key.quotas or key.has_model_limits:
+            context.reservation = context.snapshot.limiter.reservation()
+            await context.reservation.admit(key.quotas, context.endpoint.uses_tokens)
 
     async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
         """A token route's JSON, for callers that are not HTTP clients. Failures are raised."""
@@ -129,7 +143,7 @@ class Pipeline:
             return None
         try:
             model = self.snapshot.catalog.find(name, context.key)
-            model.targets_for(context.downstream.headers)
+            model.targets_for(context.downstream.headers, context.key)
         except GatewayError:
             return None
         return model

@@ -17,6 +17,7 @@ from gateway.counting.trust import PromptKind, kind_of
 from gateway.endpoints.base import GenerationEndpoint
 from gateway.limits.estimate import UsageEstimate, longest_prompt
 from gateway.limits.price import Rates
+from gateway.pipeline.cache_salt import with_team_salt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import PreparedRequest
 from gateway.pipeline.hashing import hash_prompt
@@ -78,10 +79,12 @@ class Preparer:
         self._endpoint = endpoint
         self._request = request
         self._model = model
-        self._is_metered = context.key is not None and context.key.meters_tokens
-        self._has_budget = context.key is not None and context.key.budget is not None
+        self._quotas = [share.quota for share in context.reservation.shares] if context.reservation else []
+        self._is_metered = context.reservation is not None and context.reservation.meters_tokens
+        self._has_budget = context.key is not None and context.key.has_budget
         request.clamps_max_tokens = model.settings.clamp_max_tokens
         request.caches_prompts = model.settings.cache_prompts
+        self._salted = with_team_salt(request, context.key.team if context.key else None)
         self._was_costly = request.body.size >= COSTLY_BODY
         self._payloads: dict[str, Payload] = {}
         self._counts: dict[object, PromptCount | None] = {}
@@ -94,7 +97,8 @@ class Preparer:
         if self._has_budget and target.pricing.rates(candidate.model) is None:
             raise _unpriced(candidate)
         if (payload := self._payloads.get(payload_key := target.payload_key)) is None:
-            arguments = (request, candidate.model, target.settings.body)
+            sent = self._salted if candidate.backend.takes_cache_salt else request
+            arguments = (sent, candidate.model, target.settings.body)
             payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
             self._payloads[payload_key] = payload
         if self._is_metered:
@@ -119,6 +123,7 @@ class Preparer:
         if count is not None:
             count.segments = None
         request.body.drop_decoded()
+        self._salted.body.drop_decoded()
         prepared.payload.body.drop_decoded()
         return prepared
 
@@ -204,13 +209,14 @@ class Preparer:
         self, candidate: Candidate, payload: Payload, window: int | None, local: list[Tokenized] | None
     ) -> bool:
         """Whether a wrong estimate could change what happens. `local` is a local tokenizer's estimate."""
-        key, model, size = self._context.key, self._model, self._request.body.size
+        model, size = self._model, self._request.body.size
         if window is None and not self._is_metered:
             return False  # There is nothing to compare the count with.
         if self._is_metered and local is None and candidate.target.sources.tokenizer is not None:
             return True  # The operator named a tokenizer, so limits use it.
         engine_can_count = candidate.backend.always_tokenizes
-        limit = longest_prompt(key, self._rates(candidate, payload, size)) if key else math.inf
+        rates = self._rates(candidate, payload, size)
+        limit = min((longest_prompt(quota, rates) for quota in self._quotas), default=math.inf)
         if engine_can_count and size * NEGLIGIBLE_SHARE >= limit:
             return True  # The call is cheap, and the prompt is a noticeable part of the limit.
 

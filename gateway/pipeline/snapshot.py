@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from gateway.auth.keys import Key, Keyring
+from gateway.auth.keyring import Keyring
+from gateway.auth.keys import Key
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.defaults import AUTO
@@ -32,7 +33,9 @@ from gateway.tokenization.styles import VLLM
 from gateway.wire.client import create_client
 
 if TYPE_CHECKING:
+    from gateway.auth.oidc import TokenVerifier
     from gateway.scheduling.sharing import Sharing
+    from gateway.storage.storage import Storage
 
 MAX_EXPECTED_USAGE = 5000
 """The pairs of a key and a model whose metrics are there before their first request."""
@@ -63,8 +66,11 @@ class Snapshot:
 class Snapshots:
     """Builds snapshots, and owns what they share across reloads: connections, limits, health and queues."""
 
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, storage: Storage | None = None) -> None:
         self._metrics = metrics
+        self._ledger = storage.ledger if storage else None
+        self._directory = storage.directory if storage else None
+        self._tokens: TokenVerifier | None = None
         self._http = create_client()
         self._cache = AnswerCache()
         self._limiters: dict[StoreSettings | None, Limiter] = {}
@@ -77,7 +83,9 @@ class Snapshots:
     async def build(self, config: Config, previous: Snapshot | None = None) -> Snapshot:
         """Raises `SetupError`, and then `previous` is untouched."""
         if config.store not in self._limiters:
-            self._limiters[config.store] = Limiter(config.store)
+            self._limiters[config.store] = Limiter(config.store, self._ledger)
+            await self._limiters[config.store].start()
+        keyring = Keyring(config, self._directory, self._token_verifier(config))
         pools = {name: await self._pool(config, name, previous) for name in config.backends}
         builder = _ModelBuilder(pools, TokenSources(self._cache), previous)
         models = [await builder.model(name, settings) for name, settings in config.models.items()]
@@ -86,7 +94,7 @@ class Snapshots:
         limiter = self._limiters[config.store]
         return Snapshot(
             config,
-            Keyring(config.keys),
+            keyring,
             catalog,
             limiter,
             self._scheduler,
@@ -103,7 +111,8 @@ class Snapshots:
         self._auto_tokenizers.follow(snapshot.catalog.models)
         for key, model in islice(_keys_and_models(snapshot), MAX_EXPECTED_USAGE):
             is_priced = any(target.pricing.has_source for target in model.targets)
-            self._metrics.expect_usage(key.name if key else None, model.name, is_priced)
+            team = key.team.name if key and key.team else None
+            self._metrics.expect_usage(key.name if key else None, team, model.name, is_priced)
         self._scheduler.expects_peers = config.server.workers > 1 or config.store is not None
         self._scheduler.wake()
         await self._share(
@@ -112,10 +121,22 @@ class Snapshots:
 
     async def close(self) -> None:
         self._auto_tokenizers.follow([])
+        if self._tokens is not None:
+            self._tokens.close()
         await self._share(None)
         for limiter in self._limiters.values():
             await limiter.close()
         await self._http.close()
+
+    def _token_verifier(self, config: Config) -> TokenVerifier | None:
+        if config.oidc is None:
+            return None
+        if self._tokens is None or self._tokens.settings != config.oidc:
+            require_extra("oidc", "jwt", "cryptography")
+            from gateway.auth.oidc import TokenVerifier
+
+            self._tokens = TokenVerifier(config.oidc)
+        return self._tokens
 
     async def _share(self, store: StoreSettings | None) -> None:
         if store == self._shared_through:
@@ -187,9 +208,8 @@ class _ModelBuilder:
 
 
 def _keys_and_models(snapshot: Snapshot) -> Iterator[tuple[Key | None, Model]]:
-    """Each key with each model that it may use. New keys tend to be last in the file, so those come first."""
-    keys: list[Key | None] = [*snapshot.keyring] or [None]
-    for key in reversed(keys):
+    """Each key of the file with each model that it may use."""
+    for key in [None] if snapshot.keyring.allows_anonymous else snapshot.keyring.of_file():
         for model in snapshot.catalog.models:
             if model.targets and (key is None or is_pattern(model.name) or key.may_use(model.name)):
                 yield key, model

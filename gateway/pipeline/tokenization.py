@@ -36,7 +36,7 @@ class TokenHandler(Handler[PreparedRequest]):
         model, candidates = self._model, []
         if model.targets:
             candidates = token_candidates(
-                model.targets_for(self._context.downstream.headers), self._parsed.model
+                model.targets_for(self._context.downstream.headers, self._context.key), self._parsed.model
             )
             self._is_drained = not candidates
         return RetryPlan(candidates, model.settings.attempts, weighted)

@@ -61,9 +61,17 @@ class Target:
     def window(self, requested: str) -> int | None:
         return self.settings.context_window or self.pool.windows.get(self.settings.model or requested)
 
-    def accepts(self, headers: Mapping[str, str]) -> bool:
-        when = self.settings.when
-        return when is None or all(headers.get(name) == value for name, value in when.headers.items())
+    def accepts(self, headers: Mapping[str, str], key: Key | None) -> bool:
+        if (when := self.settings.when) is None:
+            return True
+        return (
+            all(headers.get(name) == value for name, value in (when.headers or {}).items())
+            and (when.keys is None or (key is not None and key.name in when.keys))
+            and (
+                when.teams is None
+                or (key is not None and key.team is not None and key.team.name in when.teams)
+            )
+        )
 
 
 @dataclass(slots=True)
@@ -82,10 +90,10 @@ class Model:
         is_limited = any(backend.max_concurrent or backend.limits for backend in backends)
         self.is_scheduled = is_limited or self.settings.balance == "tokens"
 
-    def targets_for(self, headers: Mapping[str, str]) -> list[Target]:
-        targets = [target for target in self.targets if target.accepts(headers)]
+    def targets_for(self, headers: Mapping[str, str], key: Key | None) -> list[Target]:
+        targets = [target for target in self.targets if target.accepts(headers, key)]
         if not targets:
-            raise invalid_request("No target of this model serves a request with these headers.", "model")
+            raise invalid_request("No target of this model serves this caller with these headers.", "model")
         return targets
 
     def window(self, requested: str) -> int | None:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gateway.auth.keys import Key
+from gateway.auth.quota import Kind, Quota
 from gateway.backends.base import Backend
-from gateway.config.schema import KeySettings, LimitSettings
+from gateway.config.schema import LimitSettings
 from gateway.core.errors import GatewayError
 from gateway.limits.estimate import UsageEstimate
 from gateway.limits.limiter import Limiter
@@ -21,19 +21,18 @@ MAX_OUTPUT_SHARE = 0.1
 
 
 class SharedLimit:
-    def __init__(self, kind: str, name: str, limits: LimitSettings) -> None:
-        self._key = Key(name, KeySettings(limits=limits))
-        self._key.usage_id = f"{kind}:{self._key.usage_id}"
+    def __init__(self, kind: Kind, name: str, limits: LimitSettings) -> None:
+        self._quota = Quota(kind, name, limits)
         self.retry_at = 0.0
         self.is_locked = False
         """A request from the queue is reserving. They do so one at a time, to keep their order."""
 
     async def reserve(self, limiter: Limiter, input_tokens: int, max_output: int) -> Reservation | None:
         """None if there is no room now. A request that exceeds the whole limit waits for all of it."""
-        most_output = int(MAX_OUTPUT_SHARE * (self._key.limits.tokens_per_minute or 0))
+        most_output = int(MAX_OUTPUT_SHARE * (self._quota.limits.tokens_per_minute or 0))
         reservation, tokens = None, input_tokens + min(max_output, most_output)
         try:
-            reservation = await limiter.admit(self._key)
+            reservation = await limiter.admit([self._quota])
             await reservation.reserve(UsageEstimate(tokens, exact=False), refund_request=True)
         except BaseException as error:
             if reservation is not None:

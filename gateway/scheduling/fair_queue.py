@@ -4,6 +4,7 @@ A lower priority goes first. Within a priority, the client that has been served 
 weight goes first. One that was idle joins at the count of those that are being served, so it saves up
 nothing. This is the Virtual Token Counter of Sheng et al. (arXiv 2401.00588). The count here includes the
 client's next prompt, so that a huge one which is hard to place does not hold up small ones.
+The waiting clients of a team divide its weight, so more keys do not give a team a larger share.
 
 Requests that wait for different replicas are in different lanes, so a full replica holds up only its own.
 """
@@ -20,8 +21,8 @@ from gateway.scheduling.replica_state import ReplicaState
 MAX_IDLE_COUNTERS = 4096
 
 Lane: TypeAlias = frozenset[ReplicaState]
-_Flow: TypeAlias = tuple[int, str]
-"""A priority and a client."""
+_Flow: TypeAlias = tuple[int, str, str | None]
+"""A priority, a client and its team."""
 
 
 class Waiting(Protocol):
@@ -37,6 +38,8 @@ class FairQueue(Generic[W]):
     def __init__(self) -> None:
         self._lanes: dict[Lane, dict[_Flow, OrderedDict[W, None]]] = {}
         self._backlogs = Counter[_Flow]()
+        self._team_flows = Counter[tuple[int, str | None]]()
+        """How many clients wait, by priority and team."""
         self._length = 0
         self._served: dict[_Flow, float] = {}
         """Tokens, divided by the client's weight."""
@@ -61,6 +64,7 @@ class FairQueue(Generic[W]):
         flow = _flow(waiter.ticket)
         if flow not in self._backlogs:
             self._served[flow] = max(self._served.get(flow, 0), self._joining_count(flow[0], waiter.lane))
+            self._team_flows[flow[0], flow[2]] += 1
         waiters = self._lanes.setdefault(waiter.lane, {}).setdefault(flow, OrderedDict())
         waiters[waiter] = None
         if waiter.ticket.number < next(iter(waiters)).ticket.number:
@@ -77,6 +81,8 @@ class FairQueue(Generic[W]):
             del self._lanes[waiter.lane]
         if backlog := self._backlogs.pop(flow) - 1:
             self._backlogs[flow] = backlog
+        elif others := self._team_flows.pop((flow[0], flow[2])) - 1:
+            self._team_flows[flow[0], flow[2]] = others
         self._length -= 1
         if len(self._served) > len(self._backlogs) + MAX_IDLE_COUNTERS:
             self._served = {each: self._served[each] for each in self._backlogs}
@@ -89,7 +95,11 @@ class FairQueue(Generic[W]):
 
     def rank(self, waiter: W) -> tuple[int, float, int]:
         ticket = waiter.ticket
-        return ticket.priority, self._served[_flow(ticket)] + waiter.tokens / ticket.weight, ticket.number
+        return (
+            ticket.priority,
+            self._served[_flow(ticket)] + waiter.tokens / self._weight(ticket),
+            ticket.number,
+        )
 
     def record_start(self, ticket: Ticket, tokens: int) -> None:
         self._last_served[ticket.priority] = self._served.get(_flow(ticket), 0)
@@ -97,7 +107,7 @@ class FairQueue(Generic[W]):
 
     def charge(self, ticket: Ticket, tokens: int) -> None:
         if (flow := _flow(ticket)) in self._served:
-            self._served[flow] += tokens / ticket.weight
+            self._served[flow] += tokens / self._weight(ticket)
 
     def to_refuse(self) -> W:
         """The newest request of the largest backlog in the worst priority."""
@@ -106,6 +116,12 @@ class FairQueue(Generic[W]):
             newest, key=lambda each: (each.ticket.priority, self.backlog(each.ticket), each.ticket.number)
         )
 
+    def _weight(self, ticket: Ticket) -> float:
+        if ticket.team is None:
+            return ticket.weight
+        waiting = self._team_flows[ticket.priority, ticket.team]
+        return ticket.weight / (waiting + (_flow(ticket) not in self._backlogs))
+
     def _joining_count(self, priority: int, lane: Lane) -> float:
         """Another lane may have been served far ahead of this one."""
         waiting = (self._served[flow] for flow in self._lanes.get(lane, ()) if flow[0] == priority)
@@ -113,4 +129,4 @@ class FairQueue(Generic[W]):
 
 
 def _flow(ticket: Ticket) -> _Flow:
-    return ticket.priority, ticket.client
+    return ticket.priority, ticket.client, ticket.team

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import msgspec
 from aiohttp import web
@@ -24,8 +24,12 @@ from gateway.server.connections import ConnectionLimiter
 from gateway.server.http_downstream import HttpDownstream
 from gateway.server.info_routes import InfoRoute, info_routes, metrics_response
 from gateway.server.origin_check import check_origin
+from gateway.server.own_usage import needs_database, own_requests, own_usage
 from gateway.server.responses import closing_if_unread, error_response, json_response
 from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.storage.storage import Storage
 
 RouteHandler: TypeAlias = Callable[..., Awaitable[web.StreamResponse]]
 """Takes the request, and the variables of its path by name."""
@@ -41,9 +45,12 @@ class HttpHandler:
         self._is_draining = False
         self._startup_finished = asyncio.Event()
 
-    def main_routes(self, with_metrics: bool) -> RouteHandler:
-        info = {path: partial(self._serve_info, route) for path, route in info_routes(with_metrics).items()}
-        router = self._router_with(info)
+    def main_routes(self, with_metrics: bool, storage: Storage | None) -> RouteHandler:
+        router = self._router_with({})
+        routes = {("GET", path): route for path, route in info_routes(with_metrics).items()}
+        for (method, path), route in (routes | self._usage_routes(storage)).items():
+            handler = partial(self._serve_plain, partial(self._serve_info, route))
+            router.add_get(path, handler) if method == "GET" else router.add_route(method, path, handler)
         for (method, path), endpoint in ENDPOINTS.items():
             router.add_route(method, path, partial(self._serve_endpoint, endpoint))
         return partial(_dispatch, router)
@@ -60,10 +67,21 @@ class HttpHandler:
         self._is_draining = True
         self._startup_finished.set()
 
+    def _usage_routes(self, storage: Storage | None) -> dict[tuple[str, str], InfoRoute]:
+        own: dict[tuple[str, str], InfoRoute] = {
+            ("GET", "/v1/usage"): partial(own_usage, storage),
+            ("GET", "/v1/requests"): partial(own_requests, storage),
+        }
+        if storage is None:
+            return own | {("*", "/admin/{path:.*}"): _without_database}
+        from gateway.server.admin_routes import AdminRoutes
+
+        return own | AdminRoutes(storage, self._limiter).routes()
+
     def _router_with(self, get_routes: Mapping[str, RouteHandler]) -> web.UrlDispatcher:
         router = web.UrlDispatcher()
         for path, handler in {"/health": self._health, "/ready": self._ready, **get_routes}.items():
-            router.add_get(path, partial(self._serve_get, handler))
+            router.add_get(path, partial(self._serve_plain, handler))
         return router
 
     async def _serve_endpoint(self, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
@@ -78,7 +96,7 @@ class HttpHandler:
         finally:
             self._limiter.end_request(request)
 
-    async def _serve_get(
+    async def _serve_plain(
         self, handler: RouteHandler, request: web.BaseRequest, **path: str
     ) -> web.StreamResponse:
         self._limiter.mark_active(request.protocol)
@@ -108,8 +126,12 @@ class HttpHandler:
         return self._pipeline
 
     def _check_origin(self, pipeline: Pipeline, request: web.BaseRequest) -> None:
-        if not pipeline.snapshot.keyring:
+        if pipeline.snapshot.keyring.allows_anonymous:
             check_origin(request.headers, self._on_loopback)
+
+
+async def _without_database(pipeline: Pipeline, request: web.BaseRequest, path: str) -> web.Response:
+    raise needs_database()
 
 
 async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.StreamResponse:

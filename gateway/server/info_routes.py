@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from gateway.auth.keys import Key
-from gateway.core.errors import GatewayError
+from gateway.core.errors import forbidden
 from gateway.pipeline.pipeline import Pipeline
 from gateway.server.http_downstream import secret_of
 from gateway.server.models import describe_model, list_models
-from gateway.server.responses import json_response
+from gateway.server.responses import json_response, private_json
 from gateway.server.ui.files import file_routes
 from gateway.server.ui.session import describe_session
 from gateway.server.ui.status import describe_status
@@ -36,42 +36,36 @@ async def metrics_response(metrics: Metrics, request: web.BaseRequest) -> web.Re
 
 
 async def _models(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    key = _authenticate(pipeline, request)
+    key = await _authenticate(pipeline, request)
     return json_response(list_models(pipeline.snapshot.catalog, key, _is_anthropic(request)))
 
 
 async def _model(pipeline: Pipeline, request: web.BaseRequest, name: str) -> web.Response:
-    model = pipeline.snapshot.catalog.find(name, _authenticate(pipeline, request))
+    model = pipeline.snapshot.catalog.find(name, await _authenticate(pipeline, request))
     return json_response(describe_model(model, name, _is_anthropic(request)))
 
 
 async def _metrics(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    _require_admin(pipeline, request)
+    await _require_admin(pipeline, request)
     return await metrics_response(pipeline.telemetry.metrics, request)
 
 
 async def _session(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    return _uncached(describe_session(pipeline.snapshot, secret_of(request.headers)))
+    return private_json(await describe_session(pipeline.snapshot, secret_of(request.headers)))
 
 
 async def _status(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    _require_admin(pipeline, request)
-    return _uncached(describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
+    await _require_admin(pipeline, request)
+    return private_json(describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
 
 
-def _authenticate(pipeline: Pipeline, request: web.BaseRequest) -> Key | None:
-    return pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
+async def _authenticate(pipeline: Pipeline, request: web.BaseRequest) -> Key | None:
+    return await pipeline.snapshot.keyring.authenticate(secret_of(request.headers))
 
 
-def _require_admin(pipeline: Pipeline, request: web.BaseRequest) -> None:
-    if (key := _authenticate(pipeline, request)) is not None and not key.admin:
-        raise GatewayError(403, "This needs a key with `admin: true`.", code="forbidden")
-
-
-def _uncached(value: object) -> web.Response:
-    response = json_response(value)
-    response.headers["cache-control"] = "no-store"
-    return response
+async def _require_admin(pipeline: Pipeline, request: web.BaseRequest) -> None:
+    if (key := await _authenticate(pipeline, request)) is not None and not key.admin:
+        raise forbidden("This needs a key with `admin: true`.")
 
 
 def _is_anthropic(request: web.BaseRequest) -> bool:

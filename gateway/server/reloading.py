@@ -55,7 +55,9 @@ class ConfigSource:
             logger.warning("A change to server.%s needs a restart.", ", server.".join(changed))
             # Validate it again with the settings that stay in force, such as the host.
             config = self.read({**self._flags, **fixed})
-        if running.keys and not config.keys and not config.server.allow_anonymous:
+        if (running.database and running.database.url) != (config.database and config.database.url):
+            raise SetupError("A change to the database's URL needs a restart.")
+        if running.authenticates and not config.authenticates and not config.server.allow_anonymous:
             raise SetupError(
                 "It has no keys. To switch authentication off, set server.allow_anonymous: true."
             )

@@ -14,6 +14,12 @@ def json_response(value: object) -> web.Response:
     return web.Response(body=msgspec.json.encode(value), content_type=JSON)
 
 
+def private_json(value: object, status: int = 200) -> web.Response:
+    """For one caller's eyes, so no cache may keep it."""
+    headers = {"cache-control": "no-store"}
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type=JSON, headers=headers)
+
+
 def error_response(error: GatewayError, body: bytes, headers: dict[str, str]) -> web.Response:
     headers = {**headers, **error.headers, "content-type": JSON}
     if error.retry_after is not None:

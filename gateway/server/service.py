@@ -19,6 +19,7 @@ from gateway.telemetry.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from gateway.server.grpc_service import GrpcService
+    from gateway.storage.storage import Storage
 
 
 class Service:
@@ -36,7 +37,8 @@ class Service:
         self._is_first_worker = is_first_worker
         self._telemetry = Telemetry(access_log=config.server.access_log, shared_dir=metrics_dir)
         self.metrics = self._telemetry.metrics
-        self._snapshots = Snapshots(self.metrics)
+        self._storage = _open_storage(config, self._telemetry)
+        self._snapshots = Snapshots(self.metrics, self._storage)
         self._limiter = ConnectionLimiter()
         self._http = HttpHandler(config.server.host, self._limiter)
         self._pipeline: Pipeline | None = None
@@ -47,12 +49,16 @@ class Service:
     async def start(self) -> None:
         """Call `stop` afterwards, even if this fails."""
         main, admin = self._listeners.main, self._listeners.admin
-        self._servers = [HttpServer(self._http.main_routes(with_metrics=admin is None), main, self._limiter)]
+        self._servers = [
+            HttpServer(self._http.main_routes(admin is None, self._storage), main, self._limiter)
+        ]
         if admin is not None:
             self._servers.append(HttpServer(self._http.admin_routes(self.metrics), admin, self._limiter))
         for server in self._servers:
             server.start()
         await self._telemetry.start()
+        if self._storage is not None:
+            await self._storage.start()
         snapshot = await self._snapshots.build(self.config)
         self._pipeline = Pipeline(snapshot, self._telemetry, self._limiter.max_requests)
         await self._snapshots.activate(snapshot)
@@ -66,6 +72,8 @@ class Service:
         new = self._pipeline.snapshot = await self._snapshots.build(config, old)
         self.config = config
         self._telemetry.access_log = config.server.access_log
+        if self._storage is not None and config.database is not None:
+            self._storage.keep_requests = config.database.keep_requests
         for name, pool in old.pools.items():
             if new.pools.get(name) is not pool:
                 pool.unwatch()
@@ -91,6 +99,8 @@ class Service:
             await self._pipeline.snapshot.close()
         await asyncio.gather(*self._closing_snapshots)
         await self._snapshots.close()
+        if self._storage is not None:
+            await self._storage.close()
         await self._telemetry.close()
 
     def interrupt(self) -> None:
@@ -117,3 +127,13 @@ class Service:
     async def _close_when_unused(self, old: Snapshot, new: Snapshot) -> None:
         await self._wait_for_requests(None)
         await old.close(new)
+
+
+def _open_storage(config: Config, telemetry: Telemetry) -> Storage | None:
+    if config.database is None:
+        return None
+    from gateway.storage.storage import Storage
+
+    storage = Storage(config.database, telemetry.metrics)
+    telemetry.ledger = storage.ledger.add
+    return storage

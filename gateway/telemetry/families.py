@@ -69,6 +69,13 @@ ESTIMATED_TOKENS = Family(
 COST = Family(
     "gateway_cost_usd_total", "counter", "Cost at the configured or listed prices.", ("key", "model")
 )
+TEAM_TOKENS = Family(
+    "gateway_team_tokens_total",
+    "counter",
+    "Tokens consumed by a team's keys and users.",
+    ("team", "model", "type"),
+)
+TEAM_COST = Family("gateway_team_cost_usd_total", "counter", "A team's cost.", ("team", "model"))
 UNPRICED = Family(
     "gateway_unpriced_requests_total",
     "counter",
@@ -110,12 +117,21 @@ LOOP_LAG = Family("gateway_event_loop_lag_seconds", "gauge", "The longest recent
 RELOAD_SUCCESSFUL = Family(
     "gateway_config_last_reload_successful", "gauge", "0 if the last reload failed in any worker, else 1."
 )
+DATABASE_UP = Family(
+    "gateway_database_up", "gauge", "0 if any worker cannot read or write the database, else 1."
+)
+LEDGER_ROWS_DROPPED = Family(
+    "gateway_ledger_rows_dropped_total",
+    "counter",
+    "Requests that the ledger lost while the database was unavailable.",
+)
 
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
     *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
     *(UNPRICED, REPAIRS, CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
+    *(TEAM_TOKENS, TEAM_COST, DATABASE_UP, LEDGER_ROWS_DROPPED),
 )
 
 TOTALS = "totals"

@@ -1,4 +1,4 @@
-"""Model names as label values. Clients and backends choose these names, so their number is limited."""
+"""Names as label values. Those that the configuration does not list are limited in number."""
 
 from collections import defaultdict
 
@@ -7,11 +7,29 @@ from gateway.telemetry.series_store import SeriesStore
 
 MAX_NAMES = 64
 """For each configured model and operation, because a token route may succeed with a made-up name."""
+MAX_CALLERS = 1000
+"""Of the keys that were made at run time, and of teams."""
 MAX_LENGTH = 200
 UNKNOWN = "unknown"
 OTHER = "other"
 
 _ADMITTED = "admitted names"
+
+
+class CallerLabels:
+    """The first names to be used get their own series. The ledger has the usage of all."""
+
+    def __init__(self, store: SeriesStore, kind: str) -> None:
+        self._store, self._prefix = store, f"admitted {kind}"
+        self._admitted = {key[1] for key in store if key[0] == self._prefix}
+
+    def of(self, name: str) -> str:
+        if name not in self._admitted:
+            if len(self._admitted) >= MAX_CALLERS:
+                return OTHER
+            self._admitted.add(name)
+            self._store[self._prefix, name][0] = 1
+        return name
 
 
 class ModelLabels:

@@ -15,7 +15,7 @@ from prometheus_client.exposition import choose_encoder
 from gateway.telemetry import families
 from gateway.telemetry.exposition import GatewayCollector
 from gateway.telemetry.families import TOTAL_FIELDS, TOTALS, Family
-from gateway.telemetry.labels import UNKNOWN, ModelLabels
+from gateway.telemetry.labels import UNKNOWN, CallerLabels, ModelLabels
 from gateway.telemetry.record import CLIENT_LEFT, Record
 from gateway.telemetry.series_store import Series, open_stores
 
@@ -26,15 +26,18 @@ _TOKEN_OPERATIONS = ("tokenize", "detokenize")
 # Internal series, which are not exposed under these names.
 _HEALTH, _FORGOTTEN, _UP, _DOWN = "health", 0, 1, 2
 _RELOAD_FAILED = "reload failed"
+_DATABASE_DOWN = "database down"
 _PID = "pid"
 # Workers' values are added up, except for these, where the highest counts.
-_HIGHEST = (_HEALTH, _RELOAD_FAILED, _PID, families.LOOP_LAG.name)
+_HIGHEST = (_HEALTH, _RELOAD_FAILED, _DATABASE_DOWN, _PID, families.LOOP_LAG.name)
 
 
 class Metrics:
     def __init__(self, shared_dir: Path | None = None) -> None:
         worker, self._counters, self._gauges = open_stores(shared_dir)
         self._model_labels = ModelLabels(self._counters)
+        self._key_labels = CallerLabels(self._counters, "keys")
+        self._team_labels = CallerLabels(self._counters, "teams")
         self._scrape_thread = ThreadPoolExecutor(1, "metrics")
         self._gauges[_PID, worker][0] = os.getpid()
         self.loop_lag(0)
@@ -45,6 +48,8 @@ class Metrics:
         model, backend, status = record.model or "", record.backend or "", str(record.status)
         gen_ai = record.operation, record.provider or UNKNOWN, backend, *self._model_labels.of(record)
         key, counts = record.key or ANONYMOUS, usage.by_type() if usage else {}
+        key = self._key_labels.of(key) if record.is_stored_key else key
+        team = record.team and self._team_labels.of(record.team)
         counters[families.REQUESTS.name, record.operation, model, backend, status][0] += 1
         self._sample(families.DURATION, (*gen_ai, status if failed else ""), record.ended - record.started)
         self._observe_generation(record, gen_ai, counts)
@@ -57,11 +62,15 @@ class Metrics:
             totals[3] += usage.output or 0
             for token_type, count in counts.items():
                 counters[families.KEY_TOKENS.name, key, model, token_type][0] += count
+                if team:
+                    counters[families.TEAM_TOKENS.name, team, model, token_type][0] += count
                 if usage.estimated:
                     counters[families.ESTIMATED_TOKENS.name, key, model, token_type][0] += count
         if record.cost is not None:
             totals[4] += record.cost
             counters[families.COST.name, key, model][0] += record.cost
+            if team:
+                counters[families.TEAM_COST.name, team, model][0] += record.cost
         elif record.is_unpriced:
             counters[families.UNPRICED.name, key, model][0] += 1
         if record.queue_wait is not None:
@@ -69,12 +78,22 @@ class Metrics:
         if (miss := record.cache_miss) is not None:
             counters[families.CACHE_MISS_TOKENS.name, model, key, miss.reason][0] += miss.lost
 
-    def expect_usage(self, key: str | None, model: str, is_priced: bool) -> None:
+    def expect_usage(self, key: str | None, team: str | None, model: str, is_priced: bool) -> None:
         """Start these series at zero, because `increase()` misses the value that a series begins with."""
-        for token_type in ("input", "output"):
-            self._counters[families.KEY_TOKENS.name, key or ANONYMOUS, model, token_type][0] += 0
-        if is_priced:
-            self._counters[families.COST.name, key or ANONYMOUS, model][0] += 0
+        owners = [(families.KEY_TOKENS, families.COST, key or ANONYMOUS)]
+        if team is not None:
+            owners.append((families.TEAM_TOKENS, families.TEAM_COST, self._team_labels.of(team)))
+        for tokens, cost, owner in owners:
+            for token_type in ("input", "output"):
+                self._counters[tokens.name, owner, model, token_type][0] += 0
+            if is_priced:
+                self._counters[cost.name, owner, model][0] += 0
+
+    def database_up(self, up: bool) -> None:
+        self._gauges[_DATABASE_DOWN,][0] = not up
+
+    def ledger_rows_dropped(self, count: int) -> None:
+        self._counters[families.LEDGER_ROWS_DROPPED.name,][0] += count
 
     def repair(self, backend: str, name: str) -> None:
         self._counters[families.REPAIRS.name, backend, name][0] += 1
@@ -169,6 +188,8 @@ class Metrics:
         for (name, *labels), values in list(series.items()):
             if name == _RELOAD_FAILED:
                 series[families.RELOAD_SUCCESSFUL.name,] = [not values[0]]
+            elif name == _DATABASE_DOWN:
+                series[families.DATABASE_UP.name,] = [not values[0]]
             elif name == _HEALTH and values[0] != _FORGOTTEN:
                 series[families.BACKEND_UP.name, *labels] = [values[0] == _UP]
                 series.setdefault((families.IN_FLIGHT.name, *labels), [0])

@@ -1,5 +1,6 @@
 """A finished request, as the pipeline hands it to metrics, spans and the access log."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -17,6 +18,15 @@ Operation: TypeAlias = Literal["chat", "text_completion", "embeddings", "tokeniz
 CLIENT_LEFT = 499
 
 
+class Tried(Struct, gc=False):
+    """One call to a backend."""
+
+    backend: str
+    status: int
+    error: str | None
+    """Its code. After a failure of the backend's own, the redacted message follows."""
+
+
 class Record(Struct, kw_only=True):
     operation: Operation
     route: str
@@ -29,6 +39,10 @@ class Record(Struct, kw_only=True):
     """The peer's address."""
     key: str | None = None
     """The key's name."""
+    is_stored_key: bool = False
+    """It was made at run time, so there can be any number like it."""
+    team: str | None = None
+    user: str | None = None
 
     api: Api | None = None
     span_content: SpanContent = SpanContent()
@@ -45,6 +59,8 @@ class Record(Struct, kw_only=True):
     backend: str | None = None
     provider: str | None = None
     attempts: int = 0
+    tried: Sequence[Tried] = ()
+    """Set only for the ledger."""
     priority: int = 0
     queue_wait: float | None = None
     """Seconds, if it had to wait for a replica."""

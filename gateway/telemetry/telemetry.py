@@ -1,4 +1,4 @@
-"""The pipeline's interface to metrics, spans and the access log."""
+"""The pipeline's interface to metrics, spans, the access log and the ledger."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,8 @@ class Telemetry:
     def __init__(self, *, access_log: bool, shared_dir: Path | None = None) -> None:
         """Workers that are given the same `shared_dir` report each other's metrics too."""
         self.access_log = access_log
+        self.ledger: Callable[[Record, str | None], None] | None = None
+        """It takes each record with its trace id."""
         self._log = AccessLog()
         self.metrics = Metrics(shared_dir)
         self._tracing = _create_tracing(self.metrics)
@@ -59,6 +61,8 @@ class Telemetry:
         try:
             self.metrics.observe(record)
             trace_id = self._tracing.finish(record, trace) if self._tracing and trace.span else None
+            if self.ledger is not None:
+                self.ledger(record, trace_id)
             if self.access_log:
                 self._log.add(record, trace_id)
         except Exception:

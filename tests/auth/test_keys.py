@@ -2,35 +2,38 @@ from hashlib import sha256
 
 import pytest
 
-from gateway.auth.keys import Key, Keyring
-from gateway.config.schema import KeySettings, Price
+from gateway.auth.keyring import Keyring
+from gateway.auth.keys import Key
+from gateway.config.schema import Config, KeySettings, Price
 from gateway.core.errors import GatewayError
 from gateway.core.usage import Usage
 from gateway.limits.price import Rates, cost, highest_cost
 
 KEYRING = Keyring(
-    {
-        "plain": KeySettings(key="secret"),
-        "hashed": KeySettings(key_sha256=sha256(b"other\xff").hexdigest().upper(), admin=True),
-    }
+    Config(
+        models={},
+        keys={
+            "plain": KeySettings(key="secret"),
+            "hashed": KeySettings(key_sha256=sha256(b"other\xff").hexdigest().upper(), admin=True),
+        },
+    )
 )
 
 
-def test_a_key_is_found_by_its_secret_or_its_hash():
-    assert KEYRING.authenticate("secret").name == "plain"
-    assert KEYRING.authenticate("other\udcff").admin
+async def test_a_key_is_found_by_its_secret_or_its_hash():
+    assert (await KEYRING.authenticate("secret")).name == "plain"
+    assert (await KEYRING.authenticate("other\udcff")).admin
 
 
 @pytest.mark.parametrize("secret", [None, "", "sécre", "\ud800", "\0", sha256(b"other\xff").hexdigest()])
-def test_anything_else_is_a_401(secret):
+async def test_anything_else_is_a_401(secret):
     with pytest.raises(GatewayError) as caught:
-        KEYRING.authenticate(secret)
+        (await KEYRING.authenticate(secret))
     assert (caught.value.status, caught.value.code) == (401, "invalid_api_key")
 
 
-def test_without_keys_everybody_is_anonymous():
-    assert KEYRING and not Keyring({})
-    assert Keyring({}).authenticate("anything") is None
+async def test_without_keys_everybody_is_anonymous():
+    assert await Keyring(Config(models={})).authenticate("anything") is None
 
 
 @pytest.mark.parametrize(
@@ -53,7 +56,7 @@ def test_models_are_names_or_patterns(models, allowed):
 )
 def test_only_token_limits_and_budgets_need_a_count(settings, is_limited, meters_tokens):
     key = Key("k", KeySettings(key="k", **settings))
-    assert (key.is_limited, key.meters_tokens) == (is_limited, meters_tokens)
+    assert (bool(key.quotas), any(quota.meters_tokens for quota in key.quotas)) == (is_limited, meters_tokens)
 
 
 def test_each_kind_of_token_has_its_price():

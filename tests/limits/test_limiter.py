@@ -356,9 +356,9 @@ def test_a_window_is_bounded_whatever_the_rate():
 
 
 def test_tokens_of_a_long_outage_are_forgiven_but_money_is_not():
-    share = ProcessTotals(key())
+    share = ProcessTotals(*key(usd=9))
     for second in range(600):
         share.use(10, 0.01, second)
-    report = share.report([], 0, 600)
+    report = share.report(600)
     assert 0 < report.used.tokens - report.charged.tokens <= 610
     assert report.used.usd - report.charged.usd == pytest.approx(6)

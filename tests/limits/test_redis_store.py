@@ -68,7 +68,7 @@ async def test_keys_are_versioned_expire_and_stay_small(redis_limiter, redis, re
     names = redis.keys("gateway:*")
     suffixes = [name.removeprefix("gateway:v1:{a%20%7Bb%7D}:") for name in names]
     assert suffixes.pop(1).startswith("receipt:")
-    assert suffixes == ["held", "requests", "spent:2041-01", "spent:2041-01-30", "tokens"]
+    assert suffixes == ["held", "requests", "spent:2041-01", "spent:2041-01-30", "spent:2041-W05", "tokens"]
     assert all(redis.client.ttl(name) > 0 and redis.client.memory_usage(name) < 1500 for name in names)
     assert redis.client.get(names[3]) == b"50"
 

@@ -12,8 +12,9 @@ CENT_A_TOKEN = Rates(10_000, 10_000, 10_000, 10_000, 0)
 
 
 def key(name="team", usd=None, per="month", **limits):
+    """The quotas of a key."""
     budget = None if usd is None else {"usd": usd, "per": per}
-    return Key(name, KeySettings(key="secret", limits=limits or None, budget=budget))
+    return Key(name, KeySettings(key="secret", limits=limits or None, budget=budget)).quotas
 
 
 def cents(amount):

@@ -3,7 +3,16 @@
 The docstring under each setting is what editors show for it.
 """
 
-from gateway.config.schema.access import BudgetSettings, KeySettings, LimitSettings, StoreSettings
+from gateway.config.schema.access import (
+    AccessSettings,
+    BudgetSettings,
+    DatabaseSettings,
+    KeySettings,
+    LimitSettings,
+    OidcSettings,
+    StoreSettings,
+    TeamSettings,
+)
 from gateway.config.schema.backends import (
     AnyBackendSettings,
     AzureSettings,
@@ -30,6 +39,7 @@ from gateway.config.schema.root import Config
 from gateway.config.schema.server import ServerSettings
 
 __all__ = [
+    "AccessSettings",
     "AnyBackendSettings",
     "AzureSettings",
     "BackendSettings",
@@ -37,11 +47,13 @@ __all__ = [
     "BodyEdits",
     "BudgetSettings",
     "Config",
+    "DatabaseSettings",
     "EmbeddedSettings",
     "KeySettings",
     "KvEventSettings",
     "LimitSettings",
     "ModelSettings",
+    "OidcSettings",
     "OpenAISettings",
     "PlainSettings",
     "Price",
@@ -50,6 +62,7 @@ __all__ = [
     "Settings",
     "StoreSettings",
     "TargetSettings",
+    "TeamSettings",
     "TimeoutSettings",
     "TokenSettings",
     "VertexSettings",

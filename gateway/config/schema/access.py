@@ -1,12 +1,15 @@
 """Who may call, and how much."""
 
-from typing import Annotated, Literal
+from hashlib import sha256
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gateway.config import values
 from gateway.config.schema.base import Settings
 from gateway.config.values import Name, PositiveInt
+
+Weight = Annotated[float, Field(ge=10**-6, le=10**9)]
 
 
 class LimitSettings(Settings):
@@ -20,28 +23,56 @@ class LimitSettings(Settings):
 
 class BudgetSettings(Settings):
     usd: Annotated[float, Field(gt=0)]
-    """What the key may spend in each period."""
-    per: Literal["day", "month"] = "month"
-    """The calendar period, in UTC."""
+    """What may be spent in each period."""
+    per: Literal["day", "week", "month"] = "month"
+    """The calendar period, in UTC. A week starts on Monday."""
 
 
-class KeySettings(Settings):
-    key: values.HeaderValue | None = None
-    """The secret that the client sends."""
-    key_sha256: values.Sha256 | None = None
-    """The secret's SHA-256 in hex, instead of key."""
+class AccessSettings(Settings):
+    """What keys and teams have in common. A key in a team is held to both."""
+
     models: list[Name] | None = None
     """The names or patterns that it may use. The default is all."""
-    admin: bool = False
-    """Whether it may read /metrics and the status in /ui."""
     limits: LimitSettings | None = None
     """Rate limits, over all of its models."""
+    model_limits: dict[Name, LimitSettings] = {}
+    """Further rate limits, by a model's name or a pattern."""
     budget: BudgetSettings | None = None
-    """A spending limit. It needs a store. The key is never sent to a target that has no price."""
-    priority: int = 0
+    """A spending limit. It needs a store or a database, and rules out targets that have no price."""
+
+
+class TeamSettings(AccessSettings):
+    priority: values.Priority = 0
     """When requests wait, a lower priority goes first."""
-    weight: Annotated[float, Field(ge=10**-6, le=10**9)] = 1
-    """Its share of tokens among the waiting keys of its priority."""
+    weight: Weight = 1
+    """Its share of tokens among those that wait at its priority. Its keys and users divide it."""
+    isolate_cache: bool = False
+    """Send its requests with a cache_salt of its own, so that no other team can hit their cache."""
+
+
+class KeySettings(AccessSettings):
+    key: values.Secrets | None = None
+    """The secret that the client sends, or a list of them during a rotation."""
+    key_sha256: values.Digests | None = None
+    """The secret's SHA-256 in hex, or a list of them, instead of key."""
+    team: Name | None = None
+    """The team whose models, limits and budget also apply."""
+    expires: values.Moment | None = None
+    """When it stops working: a time, or the start of a date. UTC unless it has an offset."""
+    admin: bool = False
+    """Whether it may read /metrics, /admin and the status in /ui."""
+    manage: bool = False
+    """Whether it may change keys and teams. It implies admin."""
+    priority: values.Priority | None = None
+    """When requests wait, a lower priority goes first. The default is its team's, or 0."""
+    weight: Weight | None = None
+    """Its own share of tokens when requests wait. The default is a part of its team's, or 1."""
+
+    @property
+    def digests(self) -> list[str]:
+        return self.key_sha256 or [
+            sha256(each.get_secret_value().encode()).hexdigest() for each in self.key or ()
+        ]
 
 
 class StoreSettings(Settings):
@@ -49,3 +80,30 @@ class StoreSettings(Settings):
     """The Redis or Valkey server, such as redis://valkey:6379/0."""
     on_failure: Literal["allow", "deny"] = "allow"
     """What happens to limited requests while the store is down."""
+
+
+class DatabaseSettings(Settings):
+    url: values.DatabaseUrl
+    """A SQLite file, or postgresql://USER:PASSWORD@HOST/NAME."""
+    keep_requests: values.Duration = 30 * 86400.0
+    """How long the ledger keeps each request's row. Daily totals are kept for good."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, data: Any) -> Any:
+        return {"url": data} if isinstance(data, str) else data
+
+
+class OidcSettings(Settings):
+    issuer: values.IssuerUrl
+    """The issuer's URL, as in the iss claim of its tokens."""
+    audience: Name
+    """The aud claim that a token must have."""
+    user_claim: Name = "sub"
+    """The claim that names the user."""
+    team_claim: Name = "groups"
+    """The claim that lists the user's groups. The first that is a team's name counts."""
+    admin_group: Name | None = None
+    """The group whose members have the admin right."""
+    manage_group: Name | None = None
+    """The group whose members have the manage right."""

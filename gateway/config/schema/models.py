@@ -24,8 +24,12 @@ class Price(Settings):
 
 
 class When(Settings):
-    headers: Annotated[dict[values.HeaderName, str], Field(min_length=1)]
+    headers: Annotated[dict[values.HeaderName, str], Field(min_length=1)] | None = None
     """The headers that a request must have, with exactly these values."""
+    teams: Annotated[list[Name], Field(min_length=1)] | None = None
+    """The caller must be in one of these teams."""
+    keys: Annotated[list[Name], Field(min_length=1)] | None = None
+    """The caller must use one of these keys."""
 
 
 class BodyEdits(Settings):

@@ -1,7 +1,13 @@
 """The top level of the file."""
 
 from gateway.config import values
-from gateway.config.schema.access import KeySettings, StoreSettings
+from gateway.config.schema.access import (
+    DatabaseSettings,
+    KeySettings,
+    OidcSettings,
+    StoreSettings,
+    TeamSettings,
+)
 from gateway.config.schema.backends import (
     AnyBackendSettings,
 )
@@ -20,7 +26,18 @@ class Config(Settings):
     """The names that clients send. In a pattern, * stands for any text."""
     default_model: Name | None = None
     """For requests that name none. Implied when there is one model."""
+    teams: dict[Name, TeamSettings] = {}
+    """Groups of keys and users that share models, limits and a budget."""
     keys: dict[Name, KeySettings] = {}
-    """Who may call, under names for logs and metrics. With none, anyone may."""
+    """Who may call, under names for logs and metrics. With no keys, teams, database or oidc, anyone may."""
     store: StoreSettings | None = None
     """Where workers and gateways share limits and budgets. Without one, limits live in memory."""
+    database: DatabaseSettings | None = None
+    """A SQLite file or a PostgreSQL URL, for the usage ledger and for keys and teams made at run time."""
+    oidc: OidcSettings | None = None
+    """Accept the bearer tokens of an OpenID Connect issuer as keys."""
+
+    @property
+    def authenticates(self) -> bool:
+        """Whether it has any way to tell who is calling."""
+        return bool(self.keys or self.teams or self.database or self.oidc)

@@ -8,14 +8,14 @@ from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model
 
 
-def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, Any]:
-    if snapshot.keyring and not secret:  # A first visit has no key yet, which is not an error.
+async def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, Any]:
+    if not (secret or snapshot.keyring.allows_anonymous):  # A first visit has no key yet, which is no error.
         return {"needs_key": True}
-    key, catalog = snapshot.keyring.authenticate(secret), snapshot.catalog
+    key, catalog = await snapshot.keyring.authenticate(secret), snapshot.catalog
     # A key's own list can be narrower than a model's pattern, such as `gpt-4o` under `gpt-*`.
-    granted = snapshot.config.keys[key.name].models if key else None
+    granted = [name for access in key.access for name in access.models or ()] if key else []
     models = []
-    for name in dict.fromkeys([*snapshot.config.models, *(granted or ())]):
+    for name in dict.fromkeys([*snapshot.config.models, *granted]):
         try:
             model = catalog.find(name, key)
         except GatewayError:

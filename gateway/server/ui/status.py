@@ -7,6 +7,7 @@ from msgspec import Struct
 from yarl import URL
 
 from gateway.backends.base import Backend
+from gateway.config.schema import When
 from gateway.core.errors import GatewayError
 from gateway.core.tokens import Origin
 from gateway.counting.trust import PromptKind
@@ -56,6 +57,7 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
     elif tokens is not None and tokens.source == "local":
         tokens.distrusted = sorted(target.sources.trust.distrusted)
         tokens.trusted = not tokens.distrusted
+    when = settings.when or When()
     return {
         "backend": backend.name,
         "type": backend.settings.type,
@@ -63,7 +65,9 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
         "priority": settings.priority,
         "weight": settings.weight,
         # Names alone: a header's value may be what admits a client to this target.
-        "when_headers": list(settings.when.headers) if settings.when else [],
+        "when_headers": list(when.headers or ()),
+        "when_teams": when.teams or [],
+        "when_keys": when.keys or [],
         "window": target.window(requested),
         "tokens": tokens,
     }

@@ -1,0 +1,59 @@
+"""Turns a URL's query into a reading of the ledger. Imported only with a database."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from aiohttp import web
+from sqlalchemy import Connection
+
+from gateway.config.errors import suggestion
+from gateway.core.errors import invalid_request
+from gateway.core.text import for_storage
+from gateway.storage.reports import REQUEST_FILTERS, Json, UsageQuery, requests_page
+from gateway.storage.tables import GROUPS
+
+MAX_LIMIT = 10_000
+
+
+def parameters(request: web.BaseRequest, *known: str) -> dict[str, str]:
+    """An empty one is left out. An unknown one is refused, since a misspelt filter would show too much."""
+    for name in set(request.query) - set(known):
+        raise invalid_request(f"{name[:40]!r} is not a parameter{suggestion(name, known)}", for_storage(name))
+    # Only `by` may be repeated.
+    for name in (name for name in known if name != "by" and len(request.query.getall(name, ())) > 1):
+        raise invalid_request(f"{name}: may be given only once.", name)
+    return {name: for_storage(text) for name in known if (text := ",".join(request.query.getall(name, ())))}
+
+
+def number(query: Mapping[str, str], name: str, highest: int) -> int | None:
+    if (text := query.get(name)) is None:
+        return None
+    if not text.isdecimal() or not 0 < int(text) <= highest:
+        raise invalid_request(f"{name}: must be a whole number from 1 to {highest}.", name)
+    return int(text)
+
+
+def limit(query: Mapping[str, str], default: int = 100) -> int:
+    return number(query, "limit", MAX_LIMIT) or default
+
+
+def usage(query: Mapping[str, str]) -> UsageQuery:
+    parsed = UsageQuery.parse(query.get("from"), query.get("to"), query.get("by"))
+    parsed.filters = {name: query[name] for name in GROUPS if name in query}
+    return parsed
+
+
+def requests(query: Mapping[str, str], since: float = 0.0) -> Callable[[Connection], Json]:
+    filters: dict[str, str | int] = {name: query[name] for name in REQUEST_FILTERS if name in query}
+    if status := number(query, "status", 999):
+        filters["status"] = status
+    return partial(requests_page, filters, since, _position(query.get("cursor")), limit(query))
+
+
+def _position(cursor: str | None) -> tuple[float, int] | None:
+    if cursor is None:
+        return None
+    time, _, id = cursor.partition("_")
+    if not (time.replace(".", "", 1).isdecimal() and id.isdecimal() and len(id) < 19):
+        raise invalid_request("cursor: must be the `next` of an earlier page.", "cursor")
+    return float(time), int(id)

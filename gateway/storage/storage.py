@@ -1,0 +1,143 @@
+"""A running gateway's use of its database: two background loops, and whether they succeed.
+
+One follows changes to keys and teams, and the other writes the ledger. Both go on trying through an outage.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from gateway.config.schema import DatabaseSettings
+from gateway.core.errors import SetupError
+from gateway.storage.database import CHANGE, FOLLOW, MIGRATE, Database, DatabaseError, Work
+from gateway.storage.follower import Follower
+from gateway.storage.ledger import Ledger
+from gateway.storage.schema import is_current, migrate
+from gateway.telemetry.metrics import Metrics
+
+T = TypeVar("T")
+
+INTERVAL = 0.5
+"""Seconds between two looks for changes, and between two writes of the ledger."""
+PRUNE_INTERVAL = 60.0
+START_TIMEOUT = 3.0
+"""How long a start keeps trying, before the gateway serves without its database."""
+CLOSE_TIMEOUT = 5.0
+
+logger = logging.getLogger(__name__)
+
+
+async def open_schema(database: Database) -> None:
+    """A current schema is only read, so a locked or full database can still be opened."""
+    if not await database.run(FOLLOW, is_current):
+        await database.run(MIGRATE, migrate)
+
+
+class Storage:
+    def __init__(self, settings: DatabaseSettings, metrics: Metrics) -> None:
+        self.keep_requests = settings.keep_requests
+        self._database = Database(settings)
+        self._follower = Follower(self._database)
+        self.directory = self._follower.directory
+        self.ledger = Ledger(self._database, metrics)
+        self._metrics = metrics
+        self._failing: set[str] = set()
+        """Of `reading` and `writing`."""
+        self._has_schema = False
+        self._prune_at = 0.0
+        self._loops: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        """Raises `SetupError` for a database that can never work. One that is only down is no obstacle."""
+        deadline = time.monotonic() + START_TIMEOUT
+        while not self.directory.is_loaded and time.monotonic() < deadline:
+            try:
+                await self._follow()
+            except DatabaseError as error:
+                await asyncio.sleep(INTERVAL / 2)
+                if time.monotonic() >= deadline:
+                    self._record("reading", error.reason)
+        self._metrics.database_up(not self._failing)
+        steps = {"reading": self._follow, "writing": self._write}
+        self._loops = [asyncio.create_task(self._repeat(*each)) for each in steps.items()]
+
+    async def read(self, work: Work, transaction: Callable[[Connection], T]) -> T:
+        """It sees every request that this process has finished."""
+        if self._failing or not self._has_schema:
+            raise DatabaseError("it is known to be unavailable")
+        await self.ledger.flush()
+        return await self._database.run(work, transaction)
+
+    async def change(self, transaction: Callable[[Connection], T]) -> T:
+        """This process has applied it by the time that this returns."""
+        if "reading" in self._failing or not self._has_schema:
+            raise DatabaseError("it is known to be unavailable")
+        try:
+            result = await self._database.run(CHANGE, transaction)
+        except DatabaseError as error:
+            self._record("writing", error.reason)
+            raise
+        # The change is made, so its secret must reach the caller even if the database has just gone down.
+        with contextlib.suppress(DatabaseError):
+            await self._follower.catch_up()
+        return result
+
+    async def close(self) -> None:
+        for loop in self._loops:
+            loop.cancel()
+        await asyncio.gather(*self._loops, return_exceptions=True)
+        with contextlib.suppress(DatabaseError, SetupError, TimeoutError):
+            async with asyncio.timeout(CLOSE_TIMEOUT):
+                if self._loops and not self._has_schema:
+                    await self._follow()
+                await self.ledger.flush()
+        self.ledger.abandon()
+        self._database.close()
+
+    async def _repeat(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            try:
+                await step()
+            except Exception as error:  # Whatever went wrong, the loop must go on.
+                self._record(name, error.reason if isinstance(error, DatabaseError) else str(error))
+            else:
+                self._record(name, None)
+
+    async def _follow(self) -> None:
+        try:
+            if not self._has_schema:
+                await open_schema(self._database)
+                self._has_schema = True
+            await self._follower.catch_up()
+        except DatabaseError:
+            self.ledger.is_readable = False
+            raise
+        self.ledger.is_readable = True
+
+    async def _write(self) -> None:
+        if not self._has_schema:
+            return
+        # Pruning goes first, because it may be what makes room in a full database.
+        if time.monotonic() >= self._prune_at and not await self.ledger.prune(self.keep_requests):
+            self._prune_at = time.monotonic() + min(PRUNE_INTERVAL, self.keep_requests)
+        await self.ledger.flush(even_if_empty="writing" in self._failing)
+
+    def _record(self, name: str, failure: str | None) -> None:
+        was_up, address = not self._failing, self._database.address
+        self._failing = self._failing - {name} if failure is None else self._failing | {name}
+        if was_up and self._failing:
+            message = (
+                "The database %s is unavailable (%s). Known keys are served, and the ledger's rows wait."
+            )
+            logger.error(message, address, failure)
+        elif not (was_up or self._failing):
+            logger.warning("The database %s is back.", address)
+        self._metrics.database_up(not self._failing)
