@@ -4,7 +4,7 @@
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
-# Any of embedded, grpc, redis, tiktoken, aws, gcp and azure, with commas; or all; or nothing.
+# Any of the extras in docs/deployment.md, with commas; or all; or nothing.
 ARG EXTRAS=all
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./

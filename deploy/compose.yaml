@@ -1,4 +1,4 @@
-# The gateway with shared limits, dashboards and traces. It needs no GPU and no provider's key.
+# The gateway with shared limits, a ledger, dashboards and traces. It needs no GPU and no provider's key.
 #   export GATEWAY_KEY=sk-$(openssl rand -hex 24) GRAFANA_PASSWORD=$(openssl rand -hex 12)
 #   docker compose -f deploy/compose.yaml up --build
 name: token-gateway
@@ -27,7 +27,21 @@ services:
     stop_grace_period: 40s # server.drain, and 10 s to exit
     depends_on:
       valkey: {condition: service_healthy}
+      postgres: {condition: service_healthy}
       phoenix: {condition: service_started}
+    networks: [default, database]
+
+  postgres:
+    <<: *service
+    image: postgres:17-alpine
+    environment:
+      POSTGRES_USER: gateway
+      POSTGRES_HOST_AUTH_METHOD: trust # Only the gateway is on its network.
+    networks: [database]
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, gateway]
+      interval: 5s
 
   valkey:
     <<: *service
@@ -76,8 +90,12 @@ services:
     ports: ["127.0.0.1:6006:6006"]
     volumes: ["phoenix:/data"]
 
+networks:
+  database: {internal: true}
+
 volumes:
   gateway-cache:
+  postgres:
   valkey:
   prometheus:
   grafana:

@@ -21,5 +21,7 @@ keys:
     limits: {requests_per_minute: 600, tokens_per_minute: 1000000}
     budget: {usd: 10, per: day}
 
+database: ${DATABASE_URL:-postgresql://gateway@postgres/gateway}
+
 store:
   url: ${STORE_URL:-redis://valkey:6379/0}

@@ -1,5 +1,5 @@
-# Example values: a vLLM fleet with a hosted fallback, and limits that all replicas share.
-# The Secret token-gateway holds TEAM_KEY, OPS_KEY, ANTHROPIC_API_KEY and STORE_URL.
+# Example values: a vLLM fleet with a hosted fallback, limits that all replicas share, and a ledger.
+# The Secret token-gateway holds TEAM_KEY, OPS_KEY, ANTHROPIC_API_KEY, STORE_URL and DATABASE_URL.
 
 autoscaling: {enabled: true}
 serviceMonitor: {enabled: true}
@@ -31,3 +31,4 @@ config:
       admin: true
   store:
     url: ${STORE_URL}
+  database: ${DATABASE_URL} # postgresql://...

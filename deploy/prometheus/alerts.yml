@@ -82,3 +82,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The gateway at {{ $labels.instance }} could not reload, and still uses its old keys and settings.
+
+      - alert: GatewayDatabaseDown
+        expr: gateway_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway at {{ $labels.instance }} cannot use its database, so no key can be revoked.
+
+      - alert: GatewayLedgerRowsDropped
+        expr: increase(gateway_ledger_rows_dropped_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway at {{ $labels.instance }} has dropped ledger rows, so reports of spend are too low.

@@ -185,3 +185,35 @@ tests:
           - exp_labels: {severity: critical, instance: bad}
             exp_annotations:
               summary: The gateway at bad could not reload, and still uses its old keys and settings.
+
+  - name: GatewayDatabaseDown
+    interval: 1m
+    input_series:
+      - series: gateway_database_up{instance="bad"}
+        values: 1 0x10
+      - series: gateway_database_up{instance="restarted"}
+        values: 1 0 1x8
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GatewayDatabaseDown}
+      - eval_time: 3m
+        alertname: GatewayDatabaseDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: The gateway at bad cannot use its database, so no key can be revoked.
+
+  - name: GatewayLedgerRowsDropped
+    interval: 1m
+    input_series:
+      - series: gateway_ledger_rows_dropped_total{instance="bad"}
+        values: 0 0 0 7x20
+      - series: gateway_ledger_rows_dropped_total{instance="good"}
+        values: 0x20
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: GatewayLedgerRowsDropped
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: The gateway at bad has dropped ledger rows, so reports of spend are too low.
+      - {eval_time: 20m, alertname: GatewayLedgerRowsDropped}

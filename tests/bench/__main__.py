@@ -11,7 +11,7 @@ from time import perf_counter
 
 import uvloop
 
-from tests.bench import baseline, bounds, chart, costs, results
+from tests.bench import baseline, bounds, chart, costs, results, storage
 from tests.bench.backend import Backend
 from tests.bench.bench import QUICK, Bench
 from tests.bench.chats import Writer
@@ -37,6 +37,9 @@ SCENARIOS = {
         costs.translated,
         costs.spans,
         costs.limits,
+        storage.ledger,
+        storage.many_keys,
+        storage.reports,
         costs.tokenize,
         bounds.open_streams,
         bounds.huge_prompt,

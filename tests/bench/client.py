@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from itertools import repeat
 from time import perf_counter
 
 import httptools
@@ -77,6 +78,7 @@ class Client:
 
     def __init__(self, backend: Backend, port: int, is_counted: bool = False) -> None:
         self._expected, self._port, self._is_counted = backend.expected, port, is_counted
+        self.keys = repeat(KEY)
         self._open: set[Connection] = set()
         self._idle: list[Connection] = []
 
@@ -105,7 +107,7 @@ class Client:
         """The request's head and body. From now until `check` or `forget`, the backend will answer it."""
         self._expected[chat.number] = chat
         body = chat.body()
-        return [_HEAD % (chat.path.encode(), self._port, KEY.encode(), len(body)), body]
+        return [_HEAD % (chat.path.encode(), self._port, next(self.keys).encode(), len(body)), body]
 
     def forget(self, chat: Chat) -> None:
         del self._expected[chat.number]

@@ -42,6 +42,14 @@ def test_ports_are_published_on_loopback_only(services):
     assert ports == {("127.0.0.1", port) for port in (8080, 9090, 3000, 6006)}
 
 
+def test_only_the_gateway_can_reach_the_database(services):
+    assert list(services["postgres"]["networks"]) == ["database"]
+    assert {name for name, each in services.items() if "database" in each["networks"]} == {
+        "gateway",
+        "postgres",
+    }
+
+
 def test_every_mounted_path_exists(services):
     mounts = [mount for each in services.values() for mount in each["volumes"] if mount["type"] == "bind"]
     assert str(CONFIG.parent) in [mount["source"] for mount in mounts]

@@ -17,6 +17,7 @@ PRODUCTION = yaml.safe_load((DEPLOY / "helm" / "production.yaml").read_text())
 SECRETS = {
     **{name: f"sk-{name}" for name in ("GATEWAY_KEY", "TEAM_KEY", "OPS_KEY", "ANTHROPIC_API_KEY")},
     "STORE_URL": "redis://valkey:6379/0",
+    "DATABASE_URL": "postgresql://gateway@postgres/gateway",
 }
 LIMITED = {"keys": {"team": {"key": "${TEAM_KEY}", "limits": {"concurrent": 4}}}}
 EVERYTHING = {
@@ -110,7 +111,9 @@ def test_pods_roll_only_for_what_cannot_be_reloaded():
     before = pod(render({}))
     for name in FIXED_AT_START:
         assert pod(render(server(**{name: changes[name]})))["metadata"] != before["metadata"], name
-    assert pod(render({"config": PRODUCTION["config"] | {"server": {"heartbeat": "5s"}}})) == before
+    reloadable = PRODUCTION["config"] | {"server": {"heartbeat": "5s"}}
+    assert pod(render({"config": reloadable | {"database": None}})) == before
+    assert pod(render({"config": reloadable}))["metadata"] != before["metadata"]
 
 
 def test_the_configuration_is_a_folder_and_only_scratch_space_is_writable():
@@ -182,6 +185,14 @@ def test_one_replica_needs_no_store():
             "config.backends.b.api_key",
         ),
         ({"config": {"store": {"url": "redis://:hunter2@valkey"}}}, "config.store.url"),
+        ({"config": {"keys": {"a": {"key": ["${A}", "hunter2"]}}}}, "config.keys.a.key"),
+        (
+            {"config": {"database": {"url": "postgresql://u:hunter2@h/d"}}},
+            "config.database would put a secret",
+        ),
+        ({"config": {"database": "gateway.db"}}, "must be a postgresql://"),
+        ({"config": {"database": "${DATABASE_URL}"}}, "config.store.url"),
+        ({"config": {"teams": {"a": None, "b": {"budget": {"usd": 1}}}}}, "config.teams.b has limits"),
         (server(drain="${DRAIN}"), "config.server.drain"),
         ({"replicaCount": 3}, "replicaCount"),
         ({"autoscaling": {"enable": True}}, "enable"),

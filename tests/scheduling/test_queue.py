@@ -67,6 +67,19 @@ async def test_keys_share_tokens_by_weight(engines, gateway, weight, tokens, sha
     assert sum(name.startswith("late") for name in first) == pytest.approx(20 * share, abs=1)
 
 
+async def test_a_team_gains_no_share_by_having_more_keys(engines, gateway):
+    (engine,) = await engines(1)
+    access = keys(a={"team": "many"}, b={"team": "many"}, c={"team": "many"}, lone={"team": "one"})
+    config = pool([engine], ONE_AT_A_TIME, keys=access, teams={"many": {}, "one": {}})
+    requests = Requests(await gateway(config), "ops")
+    await requests.start(engine, "running", "ops")
+    for key, count in ("a", 8), ("b", 8), ("c", 8), ("lone", 18):
+        for number in range(count):
+            await requests.enqueue(f"{key} {number}", key, tokens=1000)
+    served = [name.split()[0] for name in (await requests.finish(engine))[1:25]]
+    assert [served.count(key) for key in ("a", "b", "c", "lone")] == pytest.approx([4, 4, 4, 12], abs=1)
+
+
 async def test_a_full_queue_refuses_the_newest_of_the_largest_backlog_in_the_worst_priority(engines, gateway):
     (engine,) = await engines(1)
     access = keys(flood={}, other={}, batch={"priority": 1})

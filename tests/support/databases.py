@@ -25,7 +25,7 @@ class PostgresServer:
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
         if found is None:
             missing("PostgreSQL's initdb is neither on PATH nor in /usr/lib/postgresql")
-        self._programs, self.port, self._numbers = Path(found).parent, free_port(), itertools.count()
+        self.programs, self.port, self._numbers = Path(found).resolve().parent, free_port(), itertools.count()
         self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         self._durable = durable
 
@@ -72,7 +72,7 @@ class PostgresServer:
     def _run(self, program, *arguments):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         return subprocess.Popen(
-            [self._programs / program, *arguments], cwd=self._folder, user=self._user, **quiet
+            [self.programs / program, *arguments], cwd=self._folder, user=self._user, **quiet
         )
 
 
@@ -87,7 +87,14 @@ class Postgres:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
 
-    load = execute
+    def load(self, script):
+        with psycopg.connect(self.url) as connection:
+            connection.execute(script)
+
+    def dump(self):
+        command = [self.server.programs / "pg_dump", "--inserts", "--no-owner", self.url]
+        lines = subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout.splitlines()
+        return "".join(f"{line}\n" for line in lines if line and not line.startswith(("--", "\\", "SET ")))
 
     @contextlib.contextmanager
     def unavailable(self):
@@ -117,6 +124,10 @@ class Sqlite:
         with self._connect() as connection:
             connection.execute("BEGIN EXCLUSIVE")
             yield
+
+    def dump(self):
+        with self._connect() as connection:
+            return "".join(f"{line}\n" for line in connection.iterdump())
 
     def _connect(self):
         return contextlib.closing(sqlite3.connect(self.url, isolation_level=None, timeout=30))

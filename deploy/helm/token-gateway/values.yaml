@@ -8,7 +8,8 @@ image:
 # gateway.yaml, as in docs/configuration.md. Running pods reload it; the few settings that cannot be
 # reloaded roll them. Write each secret as ${NAME}.
 #   - Without `backends` and `models`, the built-in model is served.
-#   - Without `keys` or server.allow_anonymous, there is one admin key: ${GATEWAY_KEY}.
+#   - Without `keys`, `database`, `oidc` or server.allow_anonymous, there is one admin key: ${GATEWAY_KEY}.
+#   - `database` is a PostgreSQL server of yours. With several replicas it also needs a `store`.
 config:
   server:
     host: 0.0.0.0

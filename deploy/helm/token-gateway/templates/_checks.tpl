@@ -3,9 +3,23 @@
 {{- $config := .Values.config -}}
 {{- $most := .Values.autoscaling.enabled | ternary .Values.autoscaling.maxReplicas .Values.replicas | int -}}
 {{- range $name, $key := $config.keys -}}
-  {{- include "gateway.requireVariable" (list (printf "keys.%s.key" $name) $key.key) -}}
-  {{- if and (gt $most 1) $key.limits (not $config.store) -}}
-    {{- fail (printf "config.keys.%s has limits, and each of %d replicas would allow them in full. Set config.store.url to a Redis or Valkey server, or run one replica." $name $most) -}}
+  {{- range kindIs "slice" $key.key | ternary $key.key (list $key.key) -}}
+    {{- include "gateway.requireVariable" (list (printf "keys.%s.key" $name) .) -}}
+  {{- end -}}
+{{- end -}}
+{{- range $section, $entries := pick $config "keys" "teams" -}}
+  {{- range $name, $entry := $entries -}}
+    {{- if and (gt $most 1) $entry (or $entry.limits $entry.model_limits $entry.budget) (not $config.store) -}}
+      {{- fail (printf "config.%s.%s has limits, and each of %d replicas would allow them in full. Set config.store.url to a Redis or Valkey server, or run one replica." $section $name $most) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- with include "gateway.databaseUrl" . -}}
+  {{- include "gateway.requireVariable" (list "database" (regexFind "://[^/@]*:[^@]+@|password=[^&]*" .)) -}}
+  {{- if not (regexMatch "^((?i)postgres|[$][{])" .) -}}
+    {{- fail "config.database must be a postgresql:// URL, since a pod's files do not outlive it." -}}
+  {{- else if and (gt $most 1) (not $config.store) -}}
+    {{- fail (printf "config.database lets keys get limits at run time, and each of %d replicas would allow them in full. Set config.store.url to a Redis or Valkey server, or run one replica." $most) -}}
   {{- end -}}
 {{- end -}}
 {{- range $name, $backend := $config.backends -}}

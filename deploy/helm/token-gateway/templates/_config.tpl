@@ -5,7 +5,7 @@
   {{- $_ := set $config "backends" (dict "built-in" (dict "type" "embedded")) -}}
   {{- $_ := set $config "models" (dict "smollm2" (dict "targets" (list "built-in"))) -}}
 {{- end -}}
-{{- if not (or $config.keys $config.server.allow_anonymous) -}}
+{{- if not (or $config.keys $config.database $config.oidc $config.server.allow_anonymous) -}}
   {{- $_ := set $config "keys" (dict "first" (dict "key" "${GATEWAY_KEY}" "admin" true)) -}}
 {{- end -}}
 {{- toYaml $config -}}
@@ -13,7 +13,14 @@
 
 {{/* The settings that a running gateway cannot reload. */}}
 {{- define "gateway.restartChecksum" -}}
-{{- pick .Values.config.server "host" "port" "workers" "admin_host" "admin_port" "grpc" | toJson | sha256sum -}}
+{{- $fixed := pick .Values.config.server "host" "port" "workers" "admin_host" "admin_port" "grpc" -}}
+{{- with include "gateway.databaseUrl" . }}{{ $_ := set $fixed "database" . }}{{ end -}}
+{{- $fixed | toJson | sha256sum -}}
+{{- end -}}
+
+{{/* Empty without a database. */}}
+{{- define "gateway.databaseUrl" -}}
+{{- with .Values.config.database }}{{ if kindIs "map" . }}{{ .url }}{{ else }}{{ . }}{{ end }}{{ end -}}
 {{- end -}}
 
 {{/* Empty without gRPC, or on a unix socket. */}}

@@ -63,9 +63,10 @@ function targetlessCells(model) {
 }
 
 function targetCells(target, backends) {
-  const { backend, type, model, priority, weight, when_headers: headers } = target;
+  const { backend, type, model, priority, weight } = target;
+  const conditions = [...target.when_headers, ...target.when_teams, ...target.when_keys];
   const isDown = !backends.find(({ name }) => name === backend).replicas.some(({ up }) => up);
-  const more = [type, model, headers.length && `when ${headers.join(", ")}`].filter(Boolean).join(" · ");
+  const more = [type, model, conditions.length && `when ${conditions.join(", ")}`].filter(Boolean).join(" · ");
   const where = cell(`${backend} `, isDown && badge("bad", "down"), detail(more));
   return [where, number(`${priority}`), number(`${weight}`), ...tokenCells(target)];
 }
