@@ -34,8 +34,6 @@ def json_schema() -> _Schema:
                 _allow_null(setting)
     for shortened in ("TargetSettings", "DatabaseSettings"):
         root["$defs"][shortened]["type"] = ["object", *_TEXT]
-    for listed in ("key", "key_sha256"):
-        root["$defs"]["KeySettings"]["properties"][listed]["anyOf"].append({"type": _TEXT})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **root,

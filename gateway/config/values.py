@@ -156,12 +156,12 @@ def _issuer_url(text: str) -> str:
 
 
 def _one_or_more(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    """A single value stands for a list of one. Errors are reported for the setting, not for an item."""
+    """One message in place of one for each member of the union."""
     try:
-        return validate(value if isinstance(value, list) else [value])
+        return validate(value)
     except ValidationError as failure:
-        error = failure.errors()[0].get("ctx", {}).get("error", "must be text, or a list of texts")
-        raise ValueError(str(error)) from None
+        reasons = (error["ctx"]["error"] for error in failure.errors() if error["type"] == "value_error")
+        raise ValueError(str(next(reasons, "must be text, or a list of texts"))) from None
 
 
 def _header_name(text: str) -> str:
@@ -249,8 +249,8 @@ HeaderName = Annotated[str, AfterValidator(_header_name)]
 SentHeaderName = Annotated[HeaderName, AfterValidator(_sent_header_name)]
 HeaderValue = Annotated[SecretStr, AfterValidator(header_value)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
-Secrets = Annotated[list[HeaderValue], WrapValidator(_one_or_more)]
-Digests = Annotated[list[Sha256], WrapValidator(_one_or_more)]
+Secrets = Annotated[HeaderValue | list[HeaderValue], WrapValidator(_one_or_more)]
+Digests = Annotated[Sha256 | list[Sha256], WrapValidator(_one_or_more)]
 Moment = Annotated[datetime, BeforeValidator(moment)]
 Priority = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 DatabaseUrl = Annotated[SecretStr, AfterValidator(_database_url)]

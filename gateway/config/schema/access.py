@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, SecretStr, model_validator
 
 from gateway.config import values
 from gateway.config.schema.base import Settings
@@ -70,9 +70,10 @@ class KeySettings(AccessSettings):
 
     @property
     def digests(self) -> list[str]:
-        return self.key_sha256 or [
-            sha256(each.get_secret_value().encode()).hexdigest() for each in self.key or ()
-        ]
+        if self.key_sha256:
+            return [self.key_sha256] if isinstance(self.key_sha256, str) else self.key_sha256
+        secrets = [self.key] if isinstance(self.key, SecretStr) else self.key or []
+        return [sha256(secret.get_secret_value().encode()).hexdigest() for secret in secrets]
 
 
 class StoreSettings(Settings):
