@@ -43,12 +43,12 @@ class Keyring:
         # Callers are built at their first request, so that a great many cost nothing until then.
         self._keys: dict[str, Key] = {}
         self._teams: dict[str, Team] = {}
-        self._revision = self._directory.updates
+        self._updates = self._directory.updates
 
     async def authenticate(self, secret: str | None) -> Key | None:
         """None is an anonymous caller."""
-        if self._revision != self._directory.updates:
-            self._keys, self._teams, self._revision = {}, {}, self._directory.updates
+        if self._updates != self._directory.updates:
+            self._keys, self._teams, self._updates = {}, {}, self._directory.updates
         if not secret:
             if self.allows_anonymous:
                 return None
@@ -84,8 +84,7 @@ class Keyring:
         else:
             stored = self._directory.keys[name]
             settings = self._enforceable(f"The key {name!r}", stored.parsed())
-            key = Key(name, settings, self._team_of(name, settings), "database")
-            key.created = stored.created
+            key = Key(name, settings, self._team_of(name, settings), id=f"{stored.created:.6f}")
         self._keys[name] = key
         return key
 
@@ -137,7 +136,7 @@ class Keyring:
         rights = KeySettings.model_construct(
             admin=oidc.admin_group in identity.groups, manage=oidc.manage_group in identity.groups
         )
-        key = Key(SIGNED_IN, rights, team, "oidc", identity.user)
+        key = Key(SIGNED_IN, rights, team, user=identity.user)
         if team is None and not key.admin:
             raise no_team()
         return key

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import hmac
-from typing import Literal, TypeAlias
 
 from gateway.auth.quota import Access, Quota
 from gateway.config.schema import KeySettings, TeamSettings
-
-Source: TypeAlias = Literal["file", "database", "oidc"]
 
 
 class Team:
@@ -32,20 +29,22 @@ class Key:
         name: str,
         settings: KeySettings,
         team: Team | None = None,
-        source: Source = "file",
+        *,
+        id: str = "",
         user: str | None = None,
     ) -> None:
-        self.name, self.team, self.source, self.user = name, team, source, user
+        self.name, self.team, self.user = name, team, user
+        self.id = id
+        """Set for a key that was made at run time. It tells it from earlier keys of its name."""
         # No name holds a tab, so no key can pass for a user.
         self.client = name if user is None else f"{name}\t{user}"
         """Tells it from every other caller."""
-        self.created = 0.0
-        """When it was made at run time. An earlier key of its name was another caller."""
         self.expires = settings.expires
         self.admin, self.manage = settings.admin or settings.manage, settings.manage
         self.priority = (team.priority if team else 0) if settings.priority is None else settings.priority
         self.weight = settings.weight or (team.weight if team else 1.0)
-        self.shares_weight_of = team.name if team and settings.weight is None else None
+        self.sharing_team = team.name if team and settings.weight is None else None
+        """The team whose weight it has a part of, unless it has its own."""
 
         own = [] if user is not None else [Access("key", name, settings)]
         self.access = [*own, team.access] if team else own

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Sequence
 from gateway.auth.quota import Quota
 from gateway.core.errors import GatewayError
 from gateway.limits.quota_usage import QuotaUsage, reserve_together
-from gateway.limits.reservation import Charge, Requests
+from gateway.limits.reservation import Charge, Requests, needs_spending
 from gateway.limits.spending import SpendingSource, spending_unknown
 
 
@@ -25,7 +25,7 @@ class MemoryStore:
             await self._restore()
 
     def reserve(self, requests: Requests) -> Awaitable[None] | None:
-        if self._unread_ledger and any(share.quota.budget and not each.requests for share, each in requests):
+        if self._unread_ledger and needs_spending(requests):
             return self._restore_and_reserve(requests)
         now = self._epoch + time.monotonic()
         parts = [(self._usage[share.quota.usage_id], share.quota, request) for share, request in requests]
@@ -58,6 +58,7 @@ class MemoryStore:
     async def _restore(self) -> None:
         async with self._restoring:
             if self._unread_ledger is not None:
+                await self._unread_ledger.flush()
                 for usage_id, spent in (await self._unread_ledger.spending()).spent.items():
                     self._usage[usage_id].spent = spent
                 self._unread_ledger = None

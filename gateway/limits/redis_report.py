@@ -13,6 +13,7 @@ from gateway.auth.quota import Quota
 from gateway.core.periods import DAY, periods
 from gateway.limits.estimate import ReserveRequest
 from gateway.limits.quota_usage import ROUNDING, Amount, QuotaUsage
+from gateway.limits.spending import SpendingSource
 from gateway.limits.window import WINDOW, Bucket
 
 FORMAT = "gateway:v1"
@@ -22,7 +23,8 @@ MARKER = f"{FORMAT}:restored"
 
 RESERVATION_TTL = 15
 """Seconds without a report, after which a process's reservations expire."""
-MAX_CHECKPOINTS = 32
+WRITTEN_CHECKPOINTS = 32
+"""Kept beyond the unwritten ones, since another process may restore from a view that is some seconds old."""
 
 Part: TypeAlias = tuple[int, ReserveRequest, dict[str, float | str]]
 """What a request asks of the quota of the report at this index. The limits come too, as they can change."""
@@ -44,8 +46,8 @@ class Call(Struct):
     day: int
     reports: list[Report]
     requests: list[list[Part]]
-    marker: str | None
-    """The id that the marker must have. None without a ledger, and while money is left out."""
+    expected_marker: str | None
+    """The id that the marker must have, or None to pass over it."""
     writer: str
     with_money: bool
     window: int = WINDOW
@@ -73,8 +75,9 @@ class Reply(Struct):
     now: float
     usages: list[SharedUsage] | None = None
     """None if nothing was applied."""
+    has_lost_data: bool = False
     marker: str | None = None
-    """Its id, if that is not the expected one. Empty if there is no marker."""
+    """Its id, if that is not the expected one."""
     written: int = 0
     """With `marker`: the last of this process's batches that the restored sums include."""
 
@@ -88,8 +91,9 @@ class ProcessTotals:
         self.reported_at = 0.0
         self._used = self._charged = Amount()
         self._uncharged_since = 0.0
-        self._checkpoints: deque[tuple[int, float]] = deque(maxlen=MAX_CHECKPOINTS)
+        self._checkpoints: deque[tuple[int, float]] = deque()
         """The ledger's recent batches, each with the USD that had been used before it."""
+        self._forgotten_batch = 0
         self._process = secrets.token_hex(8)
         self._reports = 0
         self._usage_id = quota.usage_id
@@ -98,10 +102,16 @@ class ProcessTotals:
     def owes_money(self) -> bool:
         return self._used.usd != self._charged.usd
 
-    def use(self, tokens: int, usd: float, now: float, batch: int = 0) -> None:
+    def use(self, tokens: int, usd: float, now: float, ledger: SpendingSource | None = None) -> None:
         self._drop_old_tokens(now)
-        if usd and batch and not (self._checkpoints and self._checkpoints[-1][0] == batch):
-            self._checkpoints.append((batch, self._used.usd))
+        checkpoints = self._checkpoints
+        if usd and ledger and not (checkpoints and checkpoints[-1][0] == ledger.batch_number):
+            checkpoints.append((ledger.batch_number, self._used.usd))
+            while (
+                len(checkpoints) > WRITTEN_CHECKPOINTS
+                and checkpoints[WRITTEN_CHECKPOINTS][0] <= ledger.last_written
+            ):
+                self._forgotten_batch = checkpoints.popleft()[0]
         self._used = Amount(0, self._used.tokens + tokens, self._used.usd + usd)
 
     def report(self, now: float) -> Report:
@@ -118,7 +128,7 @@ class ProcessTotals:
         """The store was restored from the ledger up to this batch, so it lacks the money of later ones."""
         later = [usd for batch, usd in self._checkpoints if batch > written]
         usd = later[0] if later else self._used.usd
-        if len(later) == MAX_CHECKPOINTS:  # Earlier batches are missing from the ledger too.
+        if self._forgotten_batch > written:  # At least charge what the store never had.
             usd = min(usd, self._charged.usd)
         self._charged = Amount(0, self._charged.tokens, usd)
 

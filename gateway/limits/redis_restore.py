@@ -12,12 +12,15 @@ import secrets
 
 import msgspec
 
+from gateway.core.errors import GatewayError
 from gateway.limits.redis_connection import RedisConnection
 from gateway.limits.redis_report import MARKER, spent_key
-from gateway.limits.spending import SpendingSource
+from gateway.limits.spending import Spending, SpendingSource
 
 SUMS_AT_ONCE = 5000
 CLAIM_SECONDS = 2
+READ_WAIT = 1.0
+"""Seconds that requests wait for the ledger. After that, those with a budget are refused."""
 
 _SCRIPT = """
 local marker, claim = KEYS[1], KEYS[2]
@@ -38,9 +41,43 @@ return 'done'
 """
 
 
-async def restore(connection: RedisConnection, ledger: SpendingSource) -> None:
-    """Returns once there is a marker. Raises a `GatewayError` while the database is unavailable."""
-    spent, written = await ledger.spending()
+class Restorer:
+    def __init__(self, connection: RedisConnection, ledger: SpendingSource) -> None:
+        self._connection = connection
+        self._ledger = ledger
+        self._reading: asyncio.Task[Spending | None] | None = None
+
+    async def restore(self) -> bool:
+        """Whether there is a marker now. Only the first try waits for the ledger."""
+        if self._reading is None:
+            self._reading = asyncio.create_task(self._read(0))
+            await asyncio.wait([self._reading], timeout=READ_WAIT)
+        if not self._reading.done():
+            return False
+        if (spending := self._reading.result()) is None:
+            self._reading = asyncio.create_task(self._read(READ_WAIT))
+            return False
+        self.reset()
+        await _write(self._connection, *spending)
+        return True
+
+    def reset(self) -> None:
+        """Forget what was read, which would be out of date at the next loss."""
+        if self._reading is not None:
+            self._reading.cancel()
+        self._reading = None
+
+    async def _read(self, delay: float) -> Spending | None:
+        await asyncio.sleep(delay)
+        try:
+            return await self._ledger.spending()
+        except GatewayError:
+            return None
+
+
+async def _write(
+    connection: RedisConnection, spent: dict[str, dict[str, float]], written: dict[str, int]
+) -> None:
     sums = [(spent_key(id, period), repr(usd)) for id, each in spent.items() for period, usd in each.items()]
     step: dict[str, object] = {"id": secrets.token_hex(8), "claim_seconds": CLAIM_SECONDS}
     start, outcome = 0, b""

@@ -33,8 +33,8 @@ from gateway.core.periods import DAY
 from gateway.limits.quota_usage import Amount, QuotaUsage, reserve_together
 from gateway.limits.redis_connection import RedisConnection, StoreError
 from gateway.limits.redis_report import MARKER, Call, ProcessTotals, Reply, limits_of
-from gateway.limits.redis_restore import restore
-from gateway.limits.reservation import Charge, Requests
+from gateway.limits.redis_restore import Restorer
+from gateway.limits.reservation import Charge, Requests, needs_spending
 from gateway.limits.spending import SpendingSource, spending_unknown
 
 RENEW_SECONDS = 3.0
@@ -74,7 +74,9 @@ class RedisStore:
         self._connection = RedisConnection(settings.url.get_secret_value())
         self._on_failure = settings.on_failure
         self._ledger = ledger
-        self._marker = "unknown"
+        self._restorer = Restorer(self._connection, ledger) if ledger else None
+        self._marker = ""
+        """The id of the last one that was seen."""
         self._totals: dict[str, ProcessTotals] = {}
         self._batch = _Batch()
         self._overdue: set[str] = set()
@@ -105,14 +107,14 @@ class RedisStore:
         for share, tokens, usd in charges:
             totals = self._schedule_report(share.quota)
             totals.reserved.subtract(share.amount)
-            totals.use(tokens, usd, time.monotonic(), self._ledger.batch if self._ledger else 0)
+            totals.use(tokens, usd, time.monotonic(), self._ledger)
         if self._is_down or self._is_closed:
             return None
         self._batch.settlements.append(asyncio.get_running_loop().create_future())
         return self._batch.settlements[-1]
 
     def record_spending(self, quota: Quota, usd: float) -> None:
-        self._totals_of(quota).use(0, usd, time.monotonic(), self._ledger.batch if self._ledger else 0)
+        self._totals_of(quota).use(0, usd, time.monotonic(), self._ledger)
         self._overdue.add(quota.usage_id)
 
     async def close(self) -> None:
@@ -121,6 +123,8 @@ class RedisStore:
         self._has_work.set()
         if self._task is not None:
             await self._task
+        if self._restorer is not None:
+            self._restorer.reset()
         await self._connection.close()
 
     def _totals_of(self, quota: Quota) -> ProcessTotals:
@@ -196,24 +200,13 @@ class RedisStore:
                 continue
             if reply.usages is not None:
                 return
-            if reply.marker:
+            if self._restorer and reply.marker is not None:
+                self._restorer.reset()
                 self._adopt(reply.marker, reply.written)
-            elif reply.marker == "":
-                with_money = await self._restore(batch)
+            elif self._restorer and reply.has_lost_data and not await self._restorer.restore():
+                with_money = False  # Rate limits need no ledger, so they still hold.
+                _refuse_budgets(batch)
         raise StoreError("it rejects reports")
-
-    async def _restore(self, batch: _Batch) -> bool:
-        """While the ledger cannot be read, rate limits still hold, and budgets refuse."""
-        assert self._ledger is not None
-        try:
-            await restore(self._connection, self._ledger)
-        except GatewayError:
-            for pending in list(batch.reserves):
-                if any(share.quota.budget and not request.requests for share, request in pending.requests):
-                    batch.reserves.remove(pending)
-                    pending.refuse(spending_unknown())
-            return False
-        return True
 
     def _adopt(self, marker: str, written: int) -> None:
         self._marker = marker
@@ -225,10 +218,8 @@ class RedisStore:
 
     async def _call(self, batch: _Batch, with_money: bool) -> Reply:
         """One round trip. If the store applies it, the batch is completed."""
-        indexes, now = (
-            {usage_id: index for index, usage_id in enumerate(batch.usage_ids, 1)},
-            time.monotonic(),
-        )
+        now = time.monotonic()
+        indexes = {usage_id: index for index, usage_id in enumerate(batch.usage_ids, 1)}
         totals = [self._totals[usage_id] for usage_id in indexes]
         requests = [
             [
@@ -237,9 +228,10 @@ class RedisStore:
             ]
             for each in batch.reserves
         ]
-        reports, writer = [each.report(now) for each in totals], self._ledger.writer if self._ledger else ""
+        reports = [each.report(now) for each in totals]
+        marker = self._marker if self._ledger and with_money else None
         call = Call(
-            self._day, reports, requests, self._marker if writer and with_money else None, writer, with_money
+            self._day, reports, requests, marker, self._ledger.writer if self._ledger else "", with_money
         )
         keys = [MARKER, *(key for each in totals for key in each.redis_keys(self._day))]
         packed = await self._connection.sync(keys, msgspec.msgpack.encode(call))
@@ -318,6 +310,13 @@ class RedisStore:
             pending.refuse(GatewayError(503, message, code="store_unavailable", retry_after=1))
         else:
             self._grant(pending, granted)
+
+
+def _refuse_budgets(batch: _Batch) -> None:
+    for pending in list(batch.reserves):
+        if needs_spending(pending.requests):
+            batch.reserves.remove(pending)
+            pending.refuse(spending_unknown())
 
 
 def _complete(futures: list[asyncio.Future[None]]) -> None:

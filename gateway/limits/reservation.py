@@ -33,6 +33,11 @@ Charge: TypeAlias = tuple[Share, int, float]
 """With the tokens and the USD that were used."""
 
 
+def needs_spending(requests: Requests) -> bool:
+    """Every step but admission depends on what a budget has spent."""
+    return any(share.quota.budget and not request.requests for share, request in requests)
+
+
 class Store(Protocol):
     """A cancellation cannot split a call: it takes effect in full, or not at all."""
 

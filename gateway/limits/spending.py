@@ -17,11 +17,15 @@ class Spending(NamedTuple):
 class SpendingSource(Protocol):
     writer: str
     """This process's name in the ledger."""
-    batch: int
-    """The number of the batch that takes the row of a request which ends now."""
+    batch_number: int
+    """The batch that takes the row of a request which ends now."""
+    last_written: int
+    """The last batch that is known to be in the database."""
 
-    async def spending(self) -> Spending:
-        """Raises a `GatewayError` while the database is unavailable."""
+    async def flush(self) -> None:
+        """This and `spending` raise a `GatewayError` while the database is unavailable."""
+
+    async def spending(self) -> Spending: ...
 
 
 def spending_unknown() -> GatewayError:

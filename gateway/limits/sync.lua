@@ -53,7 +53,7 @@ local function keys_of(index)
   }
 end
 
--- Returns the quota's usage over all processes.
+-- Returns the quota's usage over all processes, or only the name of an unreadable sum.
 local function apply(report, keys, receipt)
   -- Ignore the report while a sum is not a number. The charge stays in the process's totals until that is fixed.
   local spent = {}
@@ -139,14 +139,16 @@ end
 local function decide(parts, usages)
   local amounts, fits = {}, true
   for i, part in ipairs(parts) do
-    if usages[part[1]].unreadable then
+    local index, request, limits = unpack(part)
+    if usages[index].unreadable then
       return
     end
-    amounts[i] = offer(usages[part[1]], part[2], part[3])
+    amounts[i] = offer(usages[index], request, limits)
     fits = fits and amounts[i]
   end
   for i, part in ipairs(parts) do
-    local usage, request, limits = usages[part[1]], part[2], part[3]
+    local index, request, limits = unpack(part)
+    local usage = usages[index]
     if not fits then
       remove_request(usage, request.admitted_at)
     else
@@ -155,7 +157,7 @@ local function decide(parts, usages)
         usage.request_total, usage.is_changed = usage.request_total + 1, true
       end
       add(usage.reserved, amounts[i])
-      add(call.reports[part[1]].reserved, amounts[i])
+      add(call.reports[index].reserved, amounts[i])
     end
   end
 end
@@ -177,10 +179,12 @@ end
 if call.day ~= math.floor(now / DAY) then
   return cmsgpack.pack({now = now})
 end
-if call.marker then
-  local marker = redis.call('HMGET', KEYS[1], 'id', call.writer)
-  if marker[1] ~= call.marker then
-    return cmsgpack.pack({now = now, marker = marker[1] or '', written = tonumber(marker[2] or 0)})
+if call.expected_marker then
+  local id, written = unpack(redis.call('HMGET', KEYS[1], 'id', call.writer))
+  if not id then
+    return cmsgpack.pack({now = now, has_lost_data = true})
+  elseif id ~= call.expected_marker then
+    return cmsgpack.pack({now = now, marker = id, written = tonumber(written or 0)})
   end
 end
 local keys, receipts, usages = {}, {}, {}

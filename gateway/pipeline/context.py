@@ -9,9 +9,9 @@ from time import monotonic
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.json import decode
 
 from gateway.auth.keys import Key
-from gateway.core.errors import GatewayError
 from gateway.core.text import for_storage
 from gateway.core.usage import Usage
 from gateway.endpoints.base import Endpoint, ParsedRequest
@@ -101,7 +101,7 @@ class RequestContext(Struct):
         )
         if (key := self.key) is not None:
             record.team, record.user = key.team.name if key.team else None, key.user
-            record.is_stored_key = key.source == "database"
+            record.key_id = key.id
         if self.snapshot.config.database is not None:
             if record.user is None and self.body is not None:
                 record.user = _user_of(self.body)
@@ -132,11 +132,16 @@ class RequestContext(Struct):
         return record
 
 
+class _Metadata(Struct):
+    user_id: str | None = None
+
+
 def _user_of(body: JsonObject) -> str | None:
-    """As OpenAI's clients name it, or Anthropic's."""
-    with suppress(GatewayError, RecursionError):
-        user = body.get("user")
-        if not user and type(metadata := body.get("metadata")) is dict:
-            user = metadata.get("user_id")
-        return for_storage(user) if user and type(user) is str else None
-    return None
+    """As OpenAI's clients name it, or Anthropic's. Nothing else is decoded, since the fields can be huge."""
+    user = None
+    with suppress(ValueError):
+        user = decode(body.raw("user"), type=str) if "user" in body else None
+    if not user and "metadata" in body:
+        with suppress(ValueError, RecursionError):
+            user = decode(body.raw("metadata"), type=_Metadata).user_id
+    return for_storage(user) if user else None

@@ -70,7 +70,7 @@ class ScheduledGenerationHandler(GenerationHandler):
             ticket.is_stream = self._parsed.stream
             if context.key is not None:
                 ticket.priority, ticket.weight = context.key.priority, context.key.weight
-                ticket.team = context.key.shares_weight_of
+                ticket.sharing_team = context.key.sharing_team
         return ticket
 
     async def _record_prepared(

@@ -45,7 +45,7 @@ class Ticket(Struct, gc=False):
     priority: int = 0
     weight: float = 1.0
     is_stream: bool = False
-    team: str | None = None
+    sharing_team: str | None = None
     """Set if `weight` is that of a team, whose waiting clients divide it."""
     number: int = field(default_factory=itertools.count().__next__)
     """Its place in the order of arrival."""

@@ -110,16 +110,24 @@ class FairQueue(Generic[W]):
             self._served[flow] += tokens / self._weight(ticket)
 
     def to_refuse(self) -> W:
-        """The newest request of the largest backlog in the worst priority."""
-        newest = (next(reversed(each)) for lane in self._lanes.values() for each in lane.values())
+        """The newest request of the largest backlog in the worst priority. A team's backlogs count as one."""
+        by_team = Counter[tuple[int, str | None]]()
+        for (priority, _, team), backlog in self._backlogs.items():
+            by_team[priority, team] += backlog
+
+        def badness(waiter: W) -> tuple[int, ...]:
+            ticket, own = waiter.ticket, self.backlog(waiter.ticket)
+            shared = own if ticket.sharing_team is None else by_team[ticket.priority, ticket.sharing_team]
+            return ticket.priority, shared, own, ticket.number
+
         return max(
-            newest, key=lambda each: (each.ticket.priority, self.backlog(each.ticket), each.ticket.number)
+            (next(reversed(each)) for lane in self._lanes.values() for each in lane.values()), key=badness
         )
 
     def _weight(self, ticket: Ticket) -> float:
-        if ticket.team is None:
+        if ticket.sharing_team is None:
             return ticket.weight
-        waiting = self._team_flows[ticket.priority, ticket.team]
+        waiting = self._team_flows[ticket.priority, ticket.sharing_team]
         return ticket.weight / (waiting + (_flow(ticket) not in self._backlogs))
 
     def _joining_count(self, priority: int, lane: Lane) -> float:
@@ -129,4 +137,4 @@ class FairQueue(Generic[W]):
 
 
 def _flow(ticket: Ticket) -> _Flow:
-    return ticket.priority, ticket.client, ticket.team
+    return ticket.priority, ticket.client, ticket.sharing_team

@@ -50,10 +50,8 @@ class AdminRoutes:
         return routes
 
     async def _list(self, kind: Kind, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-        admin, query = (
-            await _administration(kind, pipeline, request),
-            ledger_queries.parameters(request, "limit", "cursor"),
-        )
+        admin = await _administration(kind, pipeline, request)
+        query = ledger_queries.parameters(request, "limit", "cursor")
         page = partial(admin.page, query.get("cursor"), ledger_queries.limit(query, default=1000))
         return private_json(await self._storage.read(LOOK_UP, page))
 

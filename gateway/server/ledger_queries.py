@@ -8,21 +8,27 @@ from sqlalchemy import Connection
 
 from gateway.config.errors import suggestion
 from gateway.core.errors import invalid_request
-from gateway.core.text import for_storage
+from gateway.core.text import for_storage, printable
 from gateway.storage.reports import REQUEST_FILTERS, Json, UsageQuery, requests_page
 from gateway.storage.tables import GROUPS
 
 MAX_LIMIT = 10_000
+MAX_PARAMETER = 256
 
 
 def parameters(request: web.BaseRequest, *known: str) -> dict[str, str]:
     """An empty one is left out. An unknown one is refused, since a misspelt filter would show too much."""
-    for name in set(request.query) - set(known):
-        raise invalid_request(f"{name[:40]!r} is not a parameter{suggestion(name, known)}", for_storage(name))
-    # Only `by` may be repeated.
-    for name in (name for name in known if name != "by" and len(request.query.getall(name, ())) > 1):
-        raise invalid_request(f"{name}: may be given only once.", name)
-    return {name: for_storage(text) for name in known if (text := ",".join(request.query.getall(name, ())))}
+    query: dict[str, str] = {}
+    for name, text in request.query.items():
+        if name not in known:
+            raise invalid_request(
+                f"{name[:40]!r} is not a parameter{suggestion(name, known)}", for_storage(name)
+            )
+        if name in query and name != "by":
+            raise invalid_request(f"{name}: may be given only once.", name)
+        text = for_storage(text) if name in ("user", "model") else printable(text)[:MAX_PARAMETER]
+        query[name] = f"{query[name]},{text}" if name in query else text
+    return {name: text for name, text in query.items() if text}
 
 
 def number(query: Mapping[str, str], name: str, highest: int) -> int | None:
@@ -39,15 +45,17 @@ def limit(query: Mapping[str, str], default: int = 100) -> int:
 
 def usage(query: Mapping[str, str]) -> UsageQuery:
     parsed = UsageQuery.parse(query.get("from"), query.get("to"), query.get("by"))
-    parsed.filters = {name: query[name] for name in GROUPS if name in query}
+    parsed.filters = {name: query[name] for name in (*GROUPS, "key_id") if name in query}
     return parsed
 
 
-def requests(query: Mapping[str, str], since: float = 0.0) -> Callable[[Connection], Json]:
-    filters: dict[str, str | int] = {name: query[name] for name in REQUEST_FILTERS if name in query}
+def requests(query: Mapping[str, str]) -> Callable[[Connection], Json]:
+    filters: dict[str, str | int] = {
+        name: query[name] for name in (*REQUEST_FILTERS, "key_id") if name in query
+    }
     if status := number(query, "status", 999):
         filters["status"] = status
-    return partial(requests_page, filters, since, _position(query.get("cursor")), limit(query))
+    return partial(requests_page, filters, _position(query.get("cursor")), limit(query))
 
 
 def _position(cursor: str | None) -> tuple[float, int] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
@@ -37,10 +38,12 @@ async def own_usage(storage: Storage | None, pipeline: Pipeline, request: web.Ba
     }
     if storage is not None:
         from gateway.server import ledger_queries
-        from gateway.storage.database import OWN_USAGE
+        from gateway.storage.database import DatabaseError
 
         query = ledger_queries.usage(ledger_queries.parameters(request, "from", "to", "by") | _identity(key))
-        answer |= {"from": query.first, "to": query.last, "data": await storage.read(OWN_USAGE, query.run)}
+        answer |= {"from": query.first, "to": query.last}
+        with suppress(DatabaseError):  # What is left of its limits is known all the same.
+            answer["data"] = await storage.read_own(key.client, query.run)
     return private_json(answer)
 
 
@@ -49,12 +52,9 @@ async def own_requests(storage: Storage | None, pipeline: Pipeline, request: web
     if storage is None:
         raise needs_database()
     from gateway.server import ledger_queries
-    from gateway.storage.database import OWN_USAGE
 
     query = ledger_queries.parameters(request, "request_id", "user", "model", "status", "limit", "cursor")
-    return private_json(
-        await storage.read(OWN_USAGE, ledger_queries.requests(query | _identity(key), key.created))
-    )
+    return private_json(await storage.read_own(key.client, ledger_queries.requests(query | _identity(key))))
 
 
 def needs_database() -> GatewayError:
@@ -68,7 +68,7 @@ async def _caller(pipeline: Pipeline, request: web.BaseRequest) -> Key:
 
 
 def _identity(key: Key) -> dict[str, str]:
-    return {"key": key.name} if key.user is None else {"key": key.name, "user": key.user}
+    return {"key": key.name, "key_id": key.id} | ({} if key.user is None else {"user": key.user})
 
 
 def _limits(quota: Quota, status: QuotaStatus | None) -> list[dict[str, Any]]:

@@ -25,16 +25,19 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from gateway.config.access_checks import SIGNED_IN
 from gateway.core.patterns import is_pattern
 from gateway.core.periods import periods
 from gateway.core.text import for_storage
 from gateway.core.usage import MAX_COST, MAX_TOKENS_USED
-from gateway.storage.tables import GROUPS, SUMS, daily_team_usage, daily_usage, requests, writers
+from gateway.storage.tables import SUMS, daily_team_usage, daily_usage, requests, writers
 from gateway.telemetry.access_log import log_fields
 from gateway.telemetry.record import Record
 
 _encode = msgspec.json.Encoder().encode
 _Totals = dict[tuple[str, ...], list[float]]
+_TOTAL_SIZE = 400
+"""About the bytes that one daily total takes in memory."""
 
 
 class Batch:
@@ -45,28 +48,23 @@ class Batch:
         self.totals: _Totals = {}
 
     def add(self, record: Record, trace_id: str | None) -> int:
-        """Returns the size of its row."""
-        now, fields = time.time(), log_fields(record, trace_id)
+        """Returns how much it has grown."""
+        now, fields, size = time.time(), log_fields(record, trace_id), self.size
         if record.original_model is not None:
             fields["model"] = for_storage(record.original_model)
-        fields["time"], fields["tried"] = now, record.tried
+        fields["time"], fields["key_id"], fields["tried"] = now, record.key_id, record.tried
         self.rows.append(row := _encode(fields))
         self.size += len(row)
 
-        # A made-up name gets no total of its own, unless a backend has served it.
-        usage, model = record.usage if record.tokenized is None else None, record.model or ""
-        if usage is not None and is_pattern(model):
-            model = fields["model"]
-        groups = (
-            periods(now)["day"],
-            record.team or "",
-            record.key or "",
-            record.user or "",
-            model,
-            record.backend or "",
-        )
+        # Totals are kept for good, so a name that a client made up gets one only if a backend served it.
+        usage = record.usage if record.tokenized is None else None
+        model = fields["model"] if usage and is_pattern(record.model or "") else record.model
+        user = record.user if usage or record.key == SIGNED_IN else None
+        named = (record.team, record.key, user, model, record.backend, record.key_id)
+        groups = (periods(now)["day"], *[name or "" for name in named])
         if (sums := self.totals.get(groups)) is None:
             sums = self.totals[groups] = [0] * len(SUMS)
+            self.size += _TOTAL_SIZE
         sums[0] += 1
         if usage is not None:
             sums[1] += min(usage.input or 0, MAX_TOKENS_USED)
@@ -75,7 +73,7 @@ class Batch:
             sums[4] += min(record.cost or 0, MAX_COST)
             sums[5] += usage.estimated
             sums[6] += record.cost is None
-        return len(row)
+        return self.size - size
 
 
 def write(writer: str, batches: Sequence[Batch], connection: Connection) -> None:
@@ -99,7 +97,8 @@ def write(writer: str, batches: Sequence[Batch], connection: Connection) -> None
 
 
 def _add_totals(connection: Connection, table: Table, batches: Sequence[Batch]) -> None:
-    kept, totals = [GROUPS.index(column.name) for column in table.primary_key], _Totals()
+    kept = [daily_usage.c.keys().index(column.name) for column in table.primary_key]
+    totals = _Totals()
     for batch in batches:
         for groups, sums in batch.totals.items():
             merged = totals.get(key := tuple(groups[index] for index in kept))
@@ -130,8 +129,9 @@ def _unpacked(
     values = [
         cast(type_coerce(row, JSON)[field].as_string(), column.type) for field, column in columns.items()
     ]
-    # SQLite needs a WHERE to tell ON CONFLICT from a join's ON.
-    return select(*values, *[cast(row, Text)] * with_whole).where(true())
+    if with_whole:
+        values.append(cast(row, Text))
+    return select(*values).where(true())  # SQLite needs a WHERE to tell ON CONFLICT from a join's ON.
 
 
 def _upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

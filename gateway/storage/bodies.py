@@ -30,8 +30,10 @@ def read_name(kind: str, value: object, config: Config) -> str:
     errors = ErrorCollector(None)
     name = _validated(_Named, {"name": value}, errors).name
     AccessChecks(config, errors).name(f"{kind}s", name, ("name",))
-    if name in (".", ".."):
-        errors.add(("name",), "cannot be a part of a URL")
+    if {".", ".."} & set(name.split("/")):
+        errors.add(("name",), "cannot have . or .. between slashes, since it is used in URLs")
+    if kind == "key" and name.startswith(("oidc:", "cli:")):
+        errors.add(("name",), "cannot start with oidc: or cli:, which stand for people in the audit trail")
     if errors:
         raise _refusal(errors)
     return name

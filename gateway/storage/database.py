@@ -40,6 +40,7 @@ CHANGE = Work("change", 1, 5, writes=True)
 LOOK_UP = Work("look up", 1, 5)
 REPORT = Work("report", 1, 30)
 OWN_USAGE = Work("own usage", 1, 5)
+SPENDING = Work("spending", 1, 30)
 MIGRATE = Work("migrate", 1, 3600, writes=True)
 
 
@@ -57,13 +58,9 @@ class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         url = settings.url.get_secret_value()
         self._engine = _postgres(url) if url.startswith(POSTGRES) else _sqlite(Path(url))
-        self.address = self._engine.url.database or "" if self.is_sqlite else _address_of(self._engine.url)
+        self.address = _address_of(self._engine.url) if url.startswith(POSTGRES) else url
         """For messages, without the URL's password."""
         self._threads: dict[Work, asyncio.Semaphore] = {}
-
-    @property
-    def is_sqlite(self) -> bool:
-        return self._engine.name == "sqlite"
 
     async def run(self, work: Work, transaction: Callable[[Connection], T]) -> T:
         """Raises `DatabaseError`. After one, a write has very rarely been committed all the same.

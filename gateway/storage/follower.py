@@ -1,17 +1,19 @@
 """Keeps this process's `Directory` equal to the database's keys and teams."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, select
 
 from gateway.auth.directory import Directory, StoredKey, StoredTeam
 from gateway.storage import tables
-from gateway.storage.database import FOLLOW, Database
+from gateway.storage.database import CHANGE, FOLLOW, Database
 from gateway.storage.tables import audit
+
+T = TypeVar("T")
 
 MAX_CHANGES = 500
 """After more than this many, everything is read again."""
@@ -30,8 +32,9 @@ class _Changes(NamedTuple):
     position: _Position
     keys: dict[str, StoredKey | None]
     teams: dict[str, StoredTeam | None]
-    secret: bytes | None = None
-    """Set if these are all of them."""
+    is_complete: bool = False
+    """These are all of them, and not only those that changed."""
+    secret: bytes = b""
 
 
 class Follower:
@@ -43,14 +46,27 @@ class Follower:
 
     async def catch_up(self) -> None:
         async with self._lock:
-            changes = await self._database.run(FOLLOW, partial(_changes_since, self._position))
-            if changes is None:
-                return
-            if changes.secret is not None:
-                self.directory.clear()
-                self.directory.secret = changes.secret
-            self.directory.update(changes.keys, changes.teams)
-            self._position = changes.position
+            self._apply(await self._database.run(FOLLOW, partial(_changes_since, self._position)))
+
+    async def change(self, transaction: Callable[[Connection], T]) -> T:
+        """The change is read back before it commits, so this process has it even if the database fails."""
+
+        def change_and_read(connection: Connection) -> tuple[T, _Changes | None]:
+            return transaction(connection), _changes_since(self._position, connection)
+
+        async with self._lock:
+            result, changes = await self._database.run(CHANGE, change_and_read)
+            self._apply(changes)
+        return result
+
+    def _apply(self, changes: _Changes | None) -> None:
+        if changes is None:
+            return
+        if changes.is_complete:
+            self.directory.clear()
+            self.directory.secret = changes.secret
+        self.directory.update(changes.keys, changes.teams)
+        self._position = changes.position
 
 
 def _changes_since(seen: _Position | None, connection: Connection) -> _Changes | None:
@@ -64,7 +80,7 @@ def _changes_since(seen: _Position | None, connection: Connection) -> _Changes |
             keys, teams = ({row.name for row in rows if row.kind == kind} for kind in ("key", "team"))
             return _Changes(position, _keys(connection, keys), _teams(connection, teams))
     secret = connection.execute(select(tables.installation.c.secret)).scalar_one()
-    return _Changes(position, _keys(connection), _teams(connection), secret.encode())
+    return _Changes(position, _keys(connection), _teams(connection), True, secret.encode())
 
 
 def _keys(connection: Connection, names: Collection[str] | None = None) -> dict[str, StoredKey | None]:

@@ -15,7 +15,7 @@ from gateway.auth.quota import Kind, usage_id
 from gateway.core.periods import DAY, first_day, periods
 from gateway.limits.spending import Spending
 from gateway.storage.batch import Batch, write
-from gateway.storage.database import LEDGER, REPORT, Database, DatabaseError
+from gateway.storage.database import LEDGER, SPENDING, Database, DatabaseError
 from gateway.storage.tables import daily_team_usage, daily_usage, requests, writers
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
@@ -31,20 +31,20 @@ logger = logging.getLogger(__name__)
 class Ledger:
     def __init__(self, database: Database, metrics: Metrics) -> None:
         self.writer = secrets.token_hex(8)
-        self.batch = 1
+        self.batch_number, self.last_written = 1, 0
         self.is_readable = False
         """Whether the database is migrated, and answers."""
         self._database = database
         self._metrics = metrics
-        self._open = Batch(self.batch)
+        self._open = Batch(self.batch_number)
         self._waiting: deque[Batch] = deque()
         self._size = self._dropped = 0
         self._flushing = asyncio.Lock()
         metrics.ledger_rows_dropped(0)
 
     def add(self, record: Record, trace_id: str | None) -> None:
-        # Anyone can cause a 401, so those may not take the room of rows that cost money.
-        if self._size >= (MAX_BUFFER // 2 if record.status == 401 and record.key is None else MAX_BUFFER):
+        # Anyone can cause a refusal, so those may not take the room of rows that cost money.
+        if self._size >= (MAX_BUFFER // 2 if record.usage is None else MAX_BUFFER):
             if not self._dropped:
                 logger.error("The ledger's buffer is full. Rows are dropped until the database is back.")
             self._dropped += 1
@@ -58,13 +58,14 @@ class Ledger:
         """Write every row that has been added. Raises `DatabaseError`, and then they go on waiting."""
         async with self._flushing:
             self._seal()
-            last = self.batch - 1
+            last = self.batch_number - 1
             if even_if_empty and not self._waiting:
                 await self._database.run(LEDGER, partial(write, self.writer, []))
             while self._waiting and self._waiting[0].number <= last:
                 await self._database.run(LEDGER, partial(write, self.writer, batches := self._oldest()))
                 for _ in batches:
                     self._size -= self._waiting.popleft().size
+                self.last_written = batches[-1].number
         self._log_dropped()
 
     def abandon(self) -> None:
@@ -83,14 +84,13 @@ class Ledger:
     async def spending(self) -> Spending:
         if not self.is_readable:
             raise DatabaseError("it has not answered")
-        await self.flush()
-        return await self._database.run(REPORT, _spending)
+        return await self._database.run(SPENDING, _spending)
 
     def _seal(self) -> None:
         if self._open.rows:
             self._waiting.append(self._open)
-            self.batch += 1
-            self._open = Batch(self.batch)
+            self.batch_number += 1
+            self._open = Batch(self.batch_number)
 
     def _oldest(self) -> list[Batch]:
         batches, rows = list[Batch](), 0

@@ -41,8 +41,8 @@ class UsageQuery:
     def parse(cls, first: str | None, last: str | None, by: str | None) -> UsageQuery:
         """Without a first day, it starts with the month of the last. Without a last, it ends today."""
         groups = list(dict.fromkeys((DEFAULT_GROUPS if by is None else by).lower().replace(",", " ").split()))
-        for group in set(groups) - set(GROUPS):
-            raise invalid_request(f"by: {group[:40]!r} is not valid{suggestion(group, GROUPS)}", "by")
+        if unknown := min(set(groups) - set(GROUPS), default=None):
+            raise invalid_request(f"by: {unknown[:40]!r} is not valid{suggestion(unknown, GROUPS)}", "by")
         end = _day("to", last) if last else date_of(time.time())
         start = _day("from", first) if first else end.replace(day=1)
         if last and start > end:
@@ -86,7 +86,6 @@ def to_csv(columns: Sequence[str], rows: Sequence[Json]) -> str:
 
 def requests_page(
     filters: Mapping[str, str | int],
-    since: float,
     before: tuple[float, int] | None,
     limit: int,
     connection: Connection,
@@ -95,23 +94,21 @@ def requests_page(
     columns = requests.c
     query = select(columns.time, columns.id, columns.fields).order_by(columns.time.desc(), columns.id.desc())
     query = query.where(*(columns[name] == value for name, value in filters.items()))
+    # SQLite uses a partial index only for a query that repeats its condition.
     if int(filters.get("status", 0)) >= 400:
-        query = query.where(
-            HAS_FAILED
-        )  # SQLite uses a partial index only for a query with its very condition.
-    if since:
-        query = query.where(columns.time >= since)
+        query = query.where(HAS_FAILED)
     if before is not None:
         query = query.where(tuple_(columns.time, columns.id) < before)
     rows = connection.execute(query.limit(limit + 1)).all()
-    data = [
-        dict.fromkeys(FIELDS) | msgspec.json.decode(row.fields) | {"time": timestamp(row.time)}
-        for row in rows[:limit]
-    ]
+    data = [_described(row.time, msgspec.json.decode(row.fields)) for row in rows[:limit]]
     return {
         "data": data,
         "next": f"{rows[limit - 1].time!r}_{rows[limit - 1].id}" if len(rows) > limit else None,
     }
+
+
+def _described(time: float, fields: Json) -> Json:
+    return {name: fields.get(name) for name in (*FIELDS, "tried")} | {"time": timestamp(time)}
 
 
 def _day(name: str, text: str) -> date:

@@ -17,10 +17,8 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 def is_current(connection: Connection) -> bool:
     """Raises `SetupError` for a database that this release must not touch."""
-    scripts, found = (
-        ScriptDirectory(MIGRATIONS),
-        MigrationContext.configure(connection).get_current_revision(),
-    )
+    found = MigrationContext.configure(connection).get_current_revision()
+    scripts = ScriptDirectory(MIGRATIONS)
     head = scripts.get_current_head()
     if found is not None and found not in {script.revision for script in scripts.walk_revisions()}:
         raise SetupError(

@@ -11,12 +11,13 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
 from gateway.config.schema import DatabaseSettings
 from gateway.core.errors import SetupError
-from gateway.storage.database import CHANGE, FOLLOW, MIGRATE, Database, DatabaseError, Work
+from gateway.storage.database import FOLLOW, MIGRATE, OWN_USAGE, Database, DatabaseError, Work
 from gateway.storage.follower import Follower
 from gateway.storage.ledger import Ledger
 from gateway.storage.schema import is_current, migrate
@@ -49,9 +50,10 @@ class Storage:
         self.ledger = Ledger(self._database, metrics)
         self._metrics = metrics
         self._failing: set[str] = set()
-        """Of `reading` and `writing`."""
+        """Which of the two loops are failing."""
         self._has_schema = False
         self._prune_at = 0.0
+        self._callers = WeakValueDictionary[str, asyncio.Lock]()
         self._loops: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -75,19 +77,21 @@ class Storage:
         await self.ledger.flush()
         return await self._database.run(work, transaction)
 
+    async def read_own(self, client: str, transaction: Callable[[Connection], T]) -> T:
+        """A caller's queries run one at a time, so that many of one caller hold up no other."""
+        async with self._callers.setdefault(client, asyncio.Lock()):
+            return await self.read(OWN_USAGE, transaction)
+
     async def change(self, transaction: Callable[[Connection], T]) -> T:
         """This process has applied it by the time that this returns."""
+        # A revocation is worth trying while the ledger's larger writes fail.
         if "reading" in self._failing or not self._has_schema:
             raise DatabaseError("it is known to be unavailable")
         try:
-            result = await self._database.run(CHANGE, transaction)
+            return await self._follower.change(transaction)
         except DatabaseError as error:
             self._record("writing", error.reason)
             raise
-        # The change is made, so its secret must reach the caller even if the database has just gone down.
-        with contextlib.suppress(DatabaseError):
-            await self._follower.catch_up()
-        return result
 
     async def close(self) -> None:
         for loop in self._loops:
@@ -125,10 +129,17 @@ class Storage:
     async def _write(self) -> None:
         if not self._has_schema:
             return
-        # Pruning goes first, because it may be what makes room in a full database.
-        if time.monotonic() >= self._prune_at and not await self.ledger.prune(self.keep_requests):
-            self._prune_at = time.monotonic() + min(PRUNE_INTERVAL, self.keep_requests)
+        if time.monotonic() >= self._prune_at:
+            await self._prune()  # It goes first, because it may be what makes room in a full database.
         await self.ledger.flush(even_if_empty="writing" in self._failing)
+
+    async def _prune(self) -> None:
+        try:
+            if await self.ledger.prune(self.keep_requests):
+                return
+        except DatabaseError as error:
+            logger.warning("Old rows of the ledger could not be deleted (%s).", error.reason)
+        self._prune_at = time.monotonic() + min(PRUNE_INTERVAL, self.keep_requests)
 
     def _record(self, name: str, failure: str | None) -> None:
         was_up, address = not self._failing, self._database.address

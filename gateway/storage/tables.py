@@ -44,13 +44,17 @@ requests = Table(
     Column("time", Double, nullable=False, index=True),
     Column("request_id", Text, nullable=False, index=True),
     Column("key", Text),
+    Column("key_id", Text),
     Column("team", Text),
     Column("user", Text),
     Column("model", Text),
     Column("status", Integer, nullable=False),
     Column("fields", Text, nullable=False),
 )
-"""`fields` is the whole row as JSON. The other columns repeat what can be searched."""
+"""`fields` is the whole row as JSON. The other columns repeat what can be searched.
+
+`key_id` tells apart the keys that have had one name. It is empty unless the key was made at run time.
+"""
 
 HAS_FAILED = requests.c.status >= literal_column("400")
 _HAS_USER = requests.c.user.is_not(None)
@@ -83,7 +87,7 @@ def _daily_totals(name: str, groups: tuple[str, ...]) -> Table:
     )
 
 
-daily_usage = _daily_totals("daily_usage", GROUPS)
+daily_usage = _daily_totals("daily_usage", (*GROUPS, "key_id"))
 Index("ix_daily_usage_key", daily_usage.c.key, daily_usage.c.day)
 daily_team_usage = _daily_totals("daily_team_usage", ("day", "team", "model", "backend"))
 """It stays small however many keys and users there are."""

@@ -48,7 +48,7 @@ class Metrics:
         model, backend, status = record.model or "", record.backend or "", str(record.status)
         gen_ai = record.operation, record.provider or UNKNOWN, backend, *self._model_labels.of(record)
         key, counts = record.key or ANONYMOUS, usage.by_type() if usage else {}
-        key = self._key_labels.of(key) if record.is_stored_key else key
+        key = self._key_labels.of(key) if record.key_id else key
         team = record.team and self._team_labels.of(record.team)
         counters[families.REQUESTS.name, record.operation, model, backend, status][0] += 1
         self._sample(families.DURATION, (*gen_ai, status if failed else ""), record.ended - record.started)

@@ -39,8 +39,8 @@ class Record(Struct, kw_only=True):
     """The peer's address."""
     key: str | None = None
     """The key's name."""
-    is_stored_key: bool = False
-    """It was made at run time, so there can be any number like it."""
+    key_id: str = ""
+    """Set if the key was made at run time."""
     team: str | None = None
     user: str | None = None
 

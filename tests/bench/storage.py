@@ -155,7 +155,7 @@ def _insert_totals(requests: int, connection) -> None:
             (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {requests // 10})
         INSERT INTO daily_usage SELECT '2026-06-' || substr(CAST(101 + n % 30 AS TEXT), 2),
             'team-' || (n / 30 % 50), 'key-' || (n / 30 % 1000), 'user-' || (n / 30),
-            'model-' || (n / 1500 % 10), 'engine', 10, 9000, 0, 1000, 0.5, 0, 0
+            'model-' || (n / 1500 % 10), 'engine', '', 10, 9000, 0, 1000, 0.5, 0, 0
         FROM numbers""",
         f"""INSERT INTO daily_team_usage
         SELECT day, team, model, backend, {sums} FROM daily_usage GROUP BY 1, 2, 3, 4""",

@@ -80,6 +80,18 @@ async def test_a_team_gains_no_share_by_having_more_keys(engines, gateway):
     assert [served.count(key) for key in ("a", "b", "c", "lone")] == pytest.approx([4, 4, 4, 12], abs=1)
 
 
+async def test_nor_can_it_fill_the_queue_with_them(engines, gateway):
+    (engine,) = await engines(1)
+    access = keys(a={"team": "many"}, b={"team": "many"}, c={"team": "many"}, lone={})
+    config = pool([engine], ONE_AT_A_TIME, {"queue": {"max_length": 4}}, keys=access, teams={"many": {}})
+    requests = Requests(await gateway(config), "ops")
+    await requests.start(engine, "running", "ops")
+    waiters = [await requests.enqueue(key, key) for key in ("a", "b", "c", "lone")]
+    second = asyncio.create_task(requests.running.chat(access["lone"]["key"]))
+    assert (await waiters[2]).status == 503
+    second.cancel()
+
+
 async def test_a_full_queue_refuses_the_newest_of_the_largest_backlog_in_the_worst_priority(engines, gateway):
     (engine,) = await engines(1)
     access = keys(flood={}, other={}, batch={"priority": 1})

@@ -117,11 +117,17 @@ async def test_reading_needs_admin_and_changing_needs_manage(serve):
 
 async def test_the_files_keys_are_listed_and_cannot_be_changed(serve):
     running = await serve(teams={"search": {}})
-    for name in "abc":
+    for name in ("a", "b" + "字" * 127, "c"):
         await create_key(running, name)
     first = await admin(running, "GET", "keys?limit=2")
     last = await admin(running, "GET", f"keys?limit=2&cursor={first['next']}")
-    assert [each["name"] for each in first["data"] + last["data"]] == ["manager", "reader", "a", "b", "c"]
+    assert [each["name"] for each in first["data"] + last["data"]] == [
+        "manager",
+        "reader",
+        "a",
+        "b" + "字" * 127,
+        "c",
+    ]
     assert last["next"] is None
     for method, path in [
         ("PATCH", "keys/reader"),
@@ -140,6 +146,8 @@ async def test_a_bad_body_names_its_field_and_changes_nothing(serve):
         ({"name": "a\0"}, "name", "printable"),
         ({"name": "x" * 129}, "name", "128"),
         ({"name": "oidc"}, "name", "reserved"),
+        ({"name": "oidc:ann"}, "name", "audit"),
+        ({"name": "x/../ci"}, "name", "URLs"),
         ({"limts": {}}, "limts", "Did you mean 'limits'"),
         ({"limits": {"concurrent": 0}}, "limits.concurrent", "more than 0"),
         ({"budget": {"usd": 1, "per": "year"}}, "budget.per", "day, week, month"),

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gateway.limits import redis_restore, redis_store
-from gateway.storage import storage
+from gateway.storage import ledger, storage
 from tests.support.company import admin, chat, company, create_key, rows, statuses
 from tests.support.gateway import eventually
 
@@ -63,6 +63,15 @@ async def test_after_a_loss_each_request_counts_once_whether_or_not_its_row_was_
         redis.client.flushall()
         await has_spent(one, ANN, 3)
         assert (await spent(other, ANN), await spent(other, BOB)) == (3, 1)
+
+
+async def test_so_does_the_money_of_a_long_outage_of_the_database(serve, redis, monkeypatch):
+    monkeypatch.setattr(storage, "INTERVAL", 3600)
+    monkeypatch.setattr(ledger, "MAX_ROWS_AT_ONCE", 1)
+    running = await serve(store={"url": redis.url}, keys={"ann": {"budget": {"usd": 99}}})
+    await statuses(running, ANN, 50)
+    redis.client.flushall()
+    assert await statuses(running, ANN, 51) == [200] * 49 + [429] * 2
 
 
 async def test_what_was_spent_while_the_store_was_down_counts_once(serve, redis, caplog):

@@ -88,11 +88,21 @@ async def test_a_full_database_is_an_outage(gateway, engine, tmp_path):
     assert len(await rows(running, "requests")) == 50
 
 
+async def test_rows_are_written_although_old_ones_cannot_be_deleted(serve, database, monkeypatch, caplog):
+    monkeypatch.setattr(
+        ledger, "_prune", lambda before, connection: connection.exec_driver_sql("no such SQL")
+    )
+    await chat(await serve(), READER)
+    await eventually(lambda: database.execute("SELECT count(*) FROM requests") == [(1,)])
+    assert "could not be deleted" in caplog.text
+
+
 async def test_rows_beyond_the_bound_are_counted_and_logged(serve, database, monkeypatch, caplog):
     monkeypatch.setattr(ledger, "MAX_BUFFER", 3000)
     running = await serve()
     with database.unavailable():
-        await statuses(running, "unknown", 20)
+        await statuses(running, "unknown", 10)
+        await asyncio.gather(*(chat(running, READER, model="absent") for _ in range(10)))
         await statuses(running, READER, 20)
         await is_up(running, 0)
     await is_up(running, 1)
@@ -100,7 +110,7 @@ async def test_rows_beyond_the_bound_are_counted_and_logged(serve, database, mon
         await running.metric("gateway_ledger_rows_dropped_total", READER),
         await rows(running, "requests"),
     )
-    assert dropped + len(kept) == 40 and {row["status"] for row in kept} == {200, 401}
+    assert dropped + len(kept) == 40 and {row["status"] for row in kept} >= {200, 401}
     assert f"dropped {dropped:.0f} rows" in caplog.text
 
 

@@ -20,7 +20,7 @@ async def test_totals_can_be_grouped_and_filtered(serve):
         model="m", max_tokens=2, messages=HI, metadata={"user_id": "u2"}
     )
     await chat(running, BOB)
-    await chat(running, BOB, model="made-up")
+    await chat(running, BOB, model="made-up", user="made-up")
     await running.get("/v1/models", key=BOB)
     sums = {"requests": 2, "input_tokens": 20, "cached_input_tokens": 0, "output_tokens": 4, "cost_usd": 2}
     sums |= {"estimated_requests": 0, "unpriced_requests": 0}
@@ -166,7 +166,11 @@ async def test_a_caller_sees_only_its_own(serve):
 
     await chat(running, await create_key(running, "reused"))
     await admin(running, "DELETE", "keys/reused")
-    assert (await running.get("/v1/requests", key=await create_key(running, "reused"))).json["data"] == []
+    later = await create_key(running, "reused")
+    assert [(await running.get(path, key=later)).json["data"] for path in ("/v1/requests", "/v1/usage")] == [
+        [],
+        [],
+    ]
 
 
 async def test_a_row_has_the_fields_of_the_access_log(gateway_process, engine, database):

@@ -31,6 +31,7 @@ CREATE TABLE public.daily_usage (
     "user" text NOT NULL,
     model text NOT NULL,
     backend text NOT NULL,
+    key_id text NOT NULL,
     requests bigint NOT NULL,
     input_tokens bigint NOT NULL,
     cached_input_tokens bigint NOT NULL,
@@ -54,6 +55,7 @@ CREATE TABLE public.requests (
     "time" double precision NOT NULL,
     request_id text NOT NULL,
     key text,
+    key_id text,
     team text,
     "user" text,
     model text,
@@ -79,22 +81,22 @@ CREATE TABLE public.writers (
 );
 ALTER TABLE ONLY public.requests ALTER COLUMN id SET DEFAULT nextval('public.requests_id_seq'::regclass);
 INSERT INTO public.alembic_version VALUES ('0001');
-INSERT INTO public.audit VALUES (1, 1798562454.0332017, 'manager', 'create', 'team', 'équipe', '{"budget":{"usd":50.0,"per":"week"},"isolate_cache":true}');
-INSERT INTO public.audit VALUES (2, 1798562454.047458, 'manager', 'create', 'key', 'ci', '{"models":["m"],"limits":{"concurrent":3},"model_limits":{"m":{"requests_per_minute":9}},"team":"équipe","expires":"2999-01-01T00:00:00Z"}');
-INSERT INTO public.audit VALUES (3, 1798562454.0576358, 'manager', 'rotate', 'key', 'ci', '{"grace":3153600000.0}');
-INSERT INTO public.audit VALUES (4, 1798562454.0667474, 'manager', 'create', 'key', 'gone', '{}');
-INSERT INTO public.audit VALUES (5, 1798562454.0754719, 'manager', 'revoke', 'key', 'gone', '{}');
+INSERT INTO public.audit VALUES (1, 1798562979.2004795, 'manager', 'create', 'team', 'équipe', '{"budget":{"usd":50.0,"per":"week"},"isolate_cache":true}');
+INSERT INTO public.audit VALUES (2, 1798562979.2171335, 'manager', 'create', 'key', 'ci', '{"models":["m"],"limits":{"concurrent":3},"model_limits":{"m":{"requests_per_minute":9}},"team":"équipe","expires":"2999-01-01T00:00:00Z"}');
+INSERT INTO public.audit VALUES (3, 1798562979.2293653, 'manager', 'rotate', 'key', 'ci', '{"grace":3153600000.0}');
+INSERT INTO public.audit VALUES (4, 1798562979.240334, 'manager', 'create', 'key', 'gone', '{}');
+INSERT INTO public.audit VALUES (5, 1798562979.250562, 'manager', 'revoke', 'key', 'gone', '{}');
 INSERT INTO public.daily_team_usage VALUES ('2026-12-29', '', '', '', 1, 0, 0, 0, 0, 0, 0);
 INSERT INTO public.daily_team_usage VALUES ('2026-12-29', 'équipe', 'm', 'b', 2, 20, 0, 4, 2, 0, 0);
-INSERT INTO public.daily_usage VALUES ('2026-12-29', '', '', '', '', '', 1, 0, 0, 0, 0, 0, 0);
-INSERT INTO public.daily_usage VALUES ('2026-12-29', 'équipe', 'ci', 'ann', 'm', 'b', 2, 20, 0, 4, 2, 0, 0);
-INSERT INTO public.installation VALUES ('579a47e5744bdde74bdb94ec1c3974b13a507bdb1a1f17c9e1293a886f3daef1');
-INSERT INTO public.keys VALUES ('ci', 'équipe', '{"models":["m"],"limits":{"concurrent":3},"model_limits":{"m":{"requests_per_minute":9}},"team":"équipe","expires":"2999-01-01T00:00:00Z"}', '{"80a5da8c2c0b40101404f3098d71e2fcf584f1f5e2aad5ce8913c2fa2aa986e8":4952162454.055229,"418f8b860fbb2dcbebcb344bdc41594720a7fbf1f18e1aebac5dfdea49c60964":null}', 1798562454.0458689);
-INSERT INTO public.requests VALUES (1, 1798562454.0825038, '25f3dec22a225b6c24377342737a6ccb', 'ci', 'équipe', 'ann', 'm', 200, '{"key": "ci", "team": "équipe", "time": 1798562454.0825038, "user": "ann", "model": "m", "route": "/v1/chat/completions", "tried": [{"error": null, "status": 200, "backend": "b"}], "client": "127.0.0.1", "status": 200, "backend": "b", "attempts": 1, "cost_usd": 1.0, "request_id": "25f3dec22a225b6c24377342737a6ccb", "duration_ms": 1.7, "input_tokens": 10, "output_tokens": 2}');
-INSERT INTO public.requests VALUES (2, 1798562454.0842357, '6915e8c7d3b924a4475dff4fbdb071db', 'ci', 'équipe', 'ann', 'm', 200, '{"key": "ci", "team": "équipe", "time": 1798562454.0842357, "user": "ann", "model": "m", "route": "/v1/chat/completions", "tried": [{"error": null, "status": 200, "backend": "b"}], "client": "127.0.0.1", "status": 200, "backend": "b", "attempts": 1, "cost_usd": 1.0, "request_id": "6915e8c7d3b924a4475dff4fbdb071db", "duration_ms": 0.9, "input_tokens": 10, "output_tokens": 2}');
-INSERT INTO public.requests VALUES (3, 1798562454.0850232, '04f2872c523ff6d88e7715e19cce4e8a', NULL, NULL, NULL, NULL, 401, '{"time": 1798562454.0850232, "error": "invalid_api_key", "route": "/v1/chat/completions", "tried": [], "client": "127.0.0.1", "status": 401, "request_id": "04f2872c523ff6d88e7715e19cce4e8a", "duration_ms": 0.1}');
-INSERT INTO public.teams VALUES ('équipe', '{"budget":{"usd":50.0,"per":"week"},"isolate_cache":true}', 1798562454.0312986);
-INSERT INTO public.writers VALUES ('1ac73f1825f8b37e', 1, 1798562454.087224);
+INSERT INTO public.daily_usage VALUES ('2026-12-29', '', '', '', '', '', '', 1, 0, 0, 0, 0, 0, 0);
+INSERT INTO public.daily_usage VALUES ('2026-12-29', 'équipe', 'ci', 'ann', 'm', 'b', '1798562979.214799', 2, 20, 0, 4, 2, 0, 0);
+INSERT INTO public.installation VALUES ('103d6481edd231e17be558b5fa70de67d0069179de23acab3834798c99521560');
+INSERT INTO public.keys VALUES ('ci', 'équipe', '{"models":["m"],"limits":{"concurrent":3},"model_limits":{"m":{"requests_per_minute":9}},"team":"équipe","expires":"2999-01-01T00:00:00Z"}', '{"5fb2cb4e34574610fdd9e554963104b0200f760e1422e9fe0a3a6e26fc79d7f8":4952162979.225946,"beea247437ca9fad3da0df2b5b3848364ac55f4a53add2e858464289d8abc03b":null}', 1798562979.2147992);
+INSERT INTO public.requests VALUES (1, 1798562979.2576663, 'ef5238c05f46acb16fc21d66ce474826', 'ci', '1798562979.214799', 'équipe', 'ann', 'm', 200, '{"key": "ci", "team": "équipe", "time": 1798562979.2576663, "user": "ann", "model": "m", "route": "/v1/chat/completions", "tried": [{"error": null, "status": 200, "backend": "b"}], "client": "127.0.0.1", "key_id": "1798562979.214799", "status": 200, "backend": "b", "attempts": 1, "cost_usd": 1.0, "request_id": "ef5238c05f46acb16fc21d66ce474826", "duration_ms": 2.1, "input_tokens": 10, "output_tokens": 2}');
+INSERT INTO public.requests VALUES (2, 1798562979.2596498, '36598ab09c8ff6973bfaa8f704d2642c', 'ci', '1798562979.214799', 'équipe', 'ann', 'm', 200, '{"key": "ci", "team": "équipe", "time": 1798562979.2596498, "user": "ann", "model": "m", "route": "/v1/chat/completions", "tried": [{"error": null, "status": 200, "backend": "b"}], "client": "127.0.0.1", "key_id": "1798562979.214799", "status": 200, "backend": "b", "attempts": 1, "cost_usd": 1.0, "request_id": "36598ab09c8ff6973bfaa8f704d2642c", "duration_ms": 1.0, "input_tokens": 10, "output_tokens": 2}');
+INSERT INTO public.requests VALUES (3, 1798562979.2606487, '065455f5dfa06e0a224e5f37cb3a1a70', NULL, '', NULL, NULL, NULL, 401, '{"time": 1798562979.2606487, "error": "invalid_api_key", "route": "/v1/chat/completions", "tried": [], "client": "127.0.0.1", "key_id": "", "status": 401, "request_id": "065455f5dfa06e0a224e5f37cb3a1a70", "duration_ms": 0.1}');
+INSERT INTO public.teams VALUES ('équipe', '{"budget":{"usd":50.0,"per":"week"},"isolate_cache":true}', 1798562979.197697);
+INSERT INTO public.writers VALUES ('dbd73c139eafbf84', 1, 1798562979.263759);
 SELECT pg_catalog.setval('public.requests_id_seq', 3, true);
 ALTER TABLE ONLY public.alembic_version
     ADD CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num);
@@ -103,7 +105,7 @@ ALTER TABLE ONLY public.audit
 ALTER TABLE ONLY public.daily_team_usage
     ADD CONSTRAINT daily_team_usage_pkey PRIMARY KEY (day, team, model, backend);
 ALTER TABLE ONLY public.daily_usage
-    ADD CONSTRAINT daily_usage_pkey PRIMARY KEY (day, team, key, "user", model, backend);
+    ADD CONSTRAINT daily_usage_pkey PRIMARY KEY (day, team, key, "user", model, backend, key_id);
 ALTER TABLE ONLY public.installation
     ADD CONSTRAINT installation_pkey PRIMARY KEY (secret);
 ALTER TABLE ONLY public.keys

@@ -38,7 +38,7 @@ def upgrade() -> None:
         Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
         Column("time", Double, nullable=False, index=True),
         Column("request_id", Text, nullable=False, index=True),
-        *(Column(name, Text) for name in ("key", "team", "user", "model")),
+        *(Column(name, Text) for name in ("key", "key_id", "team", "user", "model")),
         Column("status", Integer, nullable=False),
         Column("fields", Text, nullable=False),
     )
@@ -51,7 +51,7 @@ def upgrade() -> None:
         "ix_requests_failed", "requests", ["time"], sqlite_where=has_failed, postgresql_where=has_failed
     )
 
-    _create_totals("daily_usage", "day", "team", "key", "user", "model", "backend")
+    _create_totals("daily_usage", "day", "team", "key", "user", "model", "backend", "key_id")
     op.create_index("ix_daily_usage_key", "daily_usage", ["key", "day"])
     _create_totals("daily_team_usage", "day", "team", "model", "backend")
     op.create_table(
