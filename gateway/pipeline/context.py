@@ -139,8 +139,9 @@ class _Metadata(Struct):
 def _user_of(body: JsonObject) -> str | None:
     """As OpenAI's clients name it, or Anthropic's. Nothing else is decoded, since the fields can be huge."""
     user = None
-    with suppress(ValueError):
-        user = decode(body.raw("user"), type=str) if "user" in body else None
+    if "user" in body:
+        with suppress(ValueError):
+            user = decode(body.raw("user"), type=str)
     if not user and "metadata" in body:
         with suppress(ValueError, RecursionError):
             user = decode(body.raw("metadata"), type=_Metadata).user_id

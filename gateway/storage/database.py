@@ -135,8 +135,12 @@ def _sqlite(path: Path) -> Engine:
     except OSError as error:
         raise SetupError(f"The database {path} cannot be created: {error.strerror}.") from None
     options = {"timeout": LOCK_TIMEOUT, "isolation_level": None}
+    # The connection that was used last has the warmest cache.
     engine = create_engine(
-        URL.create("sqlite", database=str(path)), connect_args=options, hide_parameters=True
+        URL.create("sqlite", database=str(path)),
+        connect_args=options,
+        hide_parameters=True,
+        pool_use_lifo=True,
     )
 
     @event.listens_for(engine, "connect")

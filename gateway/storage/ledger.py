@@ -14,9 +14,10 @@ from sqlalchemy import Connection, Table, func, select
 from gateway.auth.quota import Kind, usage_id
 from gateway.core.periods import DAY, first_day, periods
 from gateway.limits.spending import Spending
-from gateway.storage.batch import Batch, write
+from gateway.storage.batch import Batch
 from gateway.storage.database import LEDGER, SPENDING, Database, DatabaseError
 from gateway.storage.tables import daily_team_usage, daily_usage, requests, writers
+from gateway.storage.writing import write
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 

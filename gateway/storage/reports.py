@@ -18,7 +18,7 @@ from gateway.config.errors import suggestion
 from gateway.core.errors import invalid_request
 from gateway.core.periods import date_of, timestamp
 from gateway.storage.tables import GROUPS, HAS_FAILED, SUMS, daily_team_usage, daily_usage, requests
-from gateway.telemetry.access_log import FIELDS
+from gateway.telemetry.access_log import LogEntry
 
 Json: TypeAlias = dict[str, Any]
 
@@ -26,6 +26,7 @@ MAX_TOTALS = 200_000
 DEFAULT_GROUPS = "team,model"
 REQUEST_FILTERS = ("request_id", "key", "team", "user", "model", "status")
 
+_SHOWN = [name for name in LogEntry.__struct_fields__ if name != "key_id"]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -108,7 +109,7 @@ def requests_page(
 
 
 def _described(time: float, fields: Json) -> Json:
-    return {name: fields.get(name) for name in (*FIELDS, "tried")} | {"time": timestamp(time)}
+    return {name: fields.get(name) for name in _SHOWN} | {"time": timestamp(time)}
 
 
 def _day(name: str, text: str) -> date:

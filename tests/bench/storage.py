@@ -33,8 +33,8 @@ BY_TEAM, BY_KEY = "By team, s", "By key, s"
 async def ledger(bench: Bench) -> Result:
     """A 1 KB chat that leaves a row in SQLite or PostgreSQL, against none."""
     with _databases() as urls:
-        sides = {_gateway(f"on {name}", url): [KEY] for name, url in urls.items()}
-        figures = await _compare(bench, sides | {_gateway("without a database", None): [KEY]})
+        sides = [(_gateway(f"on {name}", url), [KEY]) for name, url in urls.items()]
+        figures = await _compare(bench, [*sides, (_gateway("without a database", None), [KEY])])
     targets = [
         Target(
             f"{name}: CPU, times that without",
@@ -51,7 +51,7 @@ async def ledger(bench: Bench) -> Result:
 async def many_keys(bench: Bench) -> Result:
     """100,000 keys in the database, against ten."""
     with tempfile.TemporaryDirectory() as folder:
-        sides = {}
+        sides = []
         for name, stored, used in (
             ("10 keys", 10, 10),
             ("100,000 keys", 10**5, 10),
@@ -59,7 +59,7 @@ async def many_keys(bench: Bench) -> Result:
         ):
             secrets = [f"secret-{number}" for number in range(stored)]
             await _transact(url := f"{folder}/{len(sides)}.db", partial(_insert_keys, secrets))
-            sides[_gateway(f"with {name}", url)] = secrets[:used]
+            sides.append((_gateway(f"with {name}", url), secrets[:used]))
         figures = await _compare(bench, sides)
     ten, *others = figures
     targets = [
@@ -113,7 +113,9 @@ def _gateway(variant: str, database: str | None) -> Proxy:
     return Proxy(f"gateway {variant}", command)
 
 
-async def _compare(bench: Bench, sides: dict[Proxy, list[str]]) -> dict:
+async def _compare(bench: Bench, sides: list[tuple[Proxy, list[str]]]) -> dict:
+    """Each gateway comes with the secrets that its client sends in turn."""
+
     async def cost(running, client) -> float:
         before = running.process.cpu()
         answered = await saturate(client, (bench.writer.chat() for _ in range(BURST)))
@@ -121,11 +123,11 @@ async def _compare(bench: Bench, sides: dict[Proxy, list[str]]) -> dict:
         return (running.process.cpu() - before) / answered
 
     async def trial() -> dict:
-        async with bench.run_all(*sides) as running, AsyncExitStack() as clients:
+        async with bench.run_all(*(proxy for proxy, _ in sides)) as running, AsyncExitStack() as clients:
             costs = {}
-            for each in running:
+            for each, (_, secrets) in zip(running, sides, strict=True):
                 client = clients.enter_context(each.client())
-                client.keys = cycle(sides[each.proxy])
+                client.keys = cycle(secrets)
                 costs[each.proxy.name] = partial(cost, each, client)
             await bench.in_turns(costs, 2)  # To warm them up.
             return await bench.in_turns(costs, 3)

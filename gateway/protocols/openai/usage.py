@@ -54,6 +54,8 @@ def _reconcile(usage: Usage, total: int | None) -> None:
     """Vendors differ in what each count includes. The total tells."""
     if usage.input is None or usage.output is None:
         return
+    if total == usage.input + usage.output and not (usage.cached_input or usage.cache_write):
+        return
     cache = (usage.cached_input or 0) + (usage.cache_write or 0)
     if total is None:
         beyond = usage.reasoning if (usage.reasoning or 0) > usage.output else 0
