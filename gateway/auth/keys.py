@@ -51,6 +51,7 @@ class Key:
         """It is held to each of these. A signed-in user without a team has none, and may call no model."""
         self.quotas = [each.quota for each in self.access if each.quota.is_limited]
         self.has_model_limits = any(each.model_quotas for each in self.access)
+        self._may_use_all = bool(self.access) and all(each.models is None for each in self.access)
         self.has_budget = any(quota.budget for quota in self.quotas)
         self.is_restricted = self.has_model_limits or any(
             each.models is not None or each.quota.meters_tokens for each in self.access
@@ -58,7 +59,7 @@ class Key:
         """Whether it matters which further models a request names."""
 
     def may_use(self, model: str) -> bool:
-        return bool(self.access) and all(each.may_use(model) for each in self.access)
+        return self._may_use_all or (bool(self.access) and all(each.may_use(model) for each in self.access))
 
     def quotas_on(self, model: str) -> list[Quota]:
         return [quota for each in self.access if (quota := each.quota_on(model))]

@@ -29,9 +29,8 @@ class MemoryStore:
             return self._restore_and_reserve(requests)
         now = self._epoch + time.monotonic()
         parts = [(self._usage[share.quota.usage_id], share.quota, request) for share, request in requests]
-        for (share, _), (usage, _, _), granted in zip(
-            requests, parts, reserve_together(parts, now), strict=True
-        ):
+        for index, granted in enumerate(reserve_together(parts, now)):
+            share, usage = requests[index][0], parts[index][0]
             share.amount.add(granted)
             share.record(usage.status(share.quota, now))
         return None

@@ -22,6 +22,10 @@ T = TypeVar("T")
 LOCK_TIMEOUT = 2
 """Seconds that a transaction waits for another's lock, and for a new connection."""
 _LOCK_ID = 0x746F6B656E  # Any number that all gateways agree on.
+# Request ids are random, so each batch changes pages all over their index.
+# SQLite's defaults are too small for that.
+_CACHE_KIB = 16_384
+_CHECKPOINT_PAGES = 8192
 _UNUSABLE_FILE = ("SQLITE_NOTADB", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_CORRUPT")
 
 
@@ -118,6 +122,8 @@ def lock(connection: Connection) -> None:
 def _begin(connection: Connection, work: Work) -> None:
     """All that a reading transaction sees is of one moment."""
     if connection.dialect.name == "sqlite":
+        # A power cut may lose the ledger's last rows, but never a revocation.
+        connection.exec_driver_sql(f"PRAGMA synchronous = {'NORMAL' if work is LEDGER else 'FULL'}")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if work.writes else "BEGIN")
         return
     connection.execution_options(isolation_level="READ COMMITTED" if work.writes else "REPEATABLE READ")
@@ -144,8 +150,10 @@ def _sqlite(path: Path) -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def let_readers_pass_writers(connection: Any, record: object) -> None:
-        connection.execute("PRAGMA journal_mode = WAL")
+    def configure(connection: Any, record: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")  # Readers then never wait for a writer.
+        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
 
     return engine
 
