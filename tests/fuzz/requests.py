@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import msgspec
 
+from gateway.auth.keys import Key
+from gateway.config.schema import KeySettings
 from gateway.core.errors import GatewayError
 from gateway.counting.estimate import estimate_body
 from gateway.endpoints import registry
@@ -15,9 +17,8 @@ from tests.fuzz.backends import BACKENDS, ENDPOINTS, payload_of, request_of
 from tests.fuzz.mutation import encode
 from tests.fuzz.request_seeds import SEEDS
 from tests.fuzz.target import JsonTarget
-from tests.support.limits import key
 
-_LIMITED_KEY = key(tokens_per_minute=1)
+_LIMITED_KEY = Key("team", KeySettings(key="secret", limits={"tokens_per_minute": 1}))
 _TOKEN_ENDPOINTS = [each for each in registry.ENDPOINTS.values() if isinstance(each, TokenEndpoint)]
 
 

@@ -30,13 +30,15 @@ async def test_recorded_exchanges_pass_unchanged_and_yield_their_spans(collector
             response["body_text"], response["status"], content_type=response["content_type"]
         )
         path = "/v1/chat/completions" if "azure" in row["name"] else request["path"]
+        earlier = len(fake.requests)
         answer = await running.post(path, request["body_text"].encode())
 
-        sent = json.loads(request["body_text"])
+        # One recorded refusal asks for max_completion_tokens, so a repaired request follows the first.
+        sent, first = json.loads(request["body_text"]), fake.requests[earlier]
         if sent.get("stream"):
-            assert fake.requests[-1].json == sent | {"stream_options": {"include_usage": True}}, row["name"]
+            assert first.json == sent | {"stream_options": {"include_usage": True}}, row["name"]
         else:
-            assert fake.requests[-1].body == request["body_text"].encode(), row["name"]
+            assert first.body == request["body_text"].encode(), row["name"]
         assert answer.status == response["status"], row["name"]
         if answer.status == 200:
             assert answer.body.decode() == response["body_text"], row["name"]
