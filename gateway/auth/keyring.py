@@ -37,9 +37,7 @@ class Keyring:
         self._directory = directory or Directory(is_loaded=True)
         self._tokens = tokens
         self._names = {digest: name for name, key in config.keys.items() for digest in key.digests}
-        self.allows_anonymous = not config.keys and (
-            config.server.allow_anonymous or not config.authenticates
-        )
+        self.allows_anonymous = config.allows_anonymous
         # Callers are built at their first request, so that a great many cost nothing until then.
         self._keys: dict[str, Key] = {}
         self._teams: dict[str, Team] = {}

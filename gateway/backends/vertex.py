@@ -57,7 +57,7 @@ class _Vertex(HttpBackend):
         if (
             resource
             and resource["project"] not in (None, self._project)
-            and model == request.body.get("model")
+            and model in str(request.body.get("model"))
         ):
             raise unsupported("Only a target's `model` setting can name a model of another project.", "model")
         return super().encode(request, model, edits)

@@ -13,7 +13,7 @@ from gateway.cli.access_diagnostics import check_access, isolation_notes
 from gateway.cli.diagnostics import Finding, Report, examine, scheduling_notes
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.config.loading import load_config
-from gateway.config.schema import Config
+from gateway.config.schema import Config, FallbackTarget
 from gateway.core.batch import map_bounded
 from gateway.core.errors import SetupError
 from gateway.core.text import printable
@@ -46,7 +46,8 @@ async def _examine_all(config: Config) -> list[Report]:
     async with local_pipeline(config) as pipeline:
         models = pipeline.snapshot.catalog.models
         targets = [(model, target) for model in models for target in model.targets or _NO_TARGET]
-        return await map_bounded(lambda pair: examine(*pair), targets)
+        own = [pair for pair in targets if not (pair[1] and isinstance(pair[1].settings, FallbackTarget))]
+        return await map_bounded(lambda pair: examine(*pair), own)
 
 
 def _show(reports: list[Report]) -> None:

@@ -55,7 +55,8 @@ def _source(arguments: Namespace) -> ConfigSource:
 def _banner(config: Config, port: int) -> str:
     host = config.server.host
     shown = f"[{host}]" if ":" in host else host
-    url = f"http://{'127.0.0.1' if host in ('0.0.0.0', '::') else shown}:{port}"
+    scheme = "https" if config.server.tls else "http"
+    url = f"{scheme}://{'127.0.0.1' if host in ('0.0.0.0', '::') else shown}:{port}"
     names = list(config.models)
     listed = ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
     served = [name for name in names if config.models[name].targets]
@@ -65,7 +66,7 @@ def _banner(config: Config, port: int) -> str:
     key = ' -H "Authorization: Bearer $KEY"' if config.authenticates else ""
     data = shlex.quote(json.dumps(body if served else {"model": example, "prompt": "Hello"}))
     return (
-        f"Token Gateway is listening on http://{shown}:{port}\n"
+        f"Token Gateway is listening on {scheme}://{shown}:{port}\n"
         f"  Models:     {listed}\n"
         f"  Playground: {url}/ui\n"
         f"  Try:        curl {url}{path}{key} -H 'Content-Type: application/json' -d {data}\n"

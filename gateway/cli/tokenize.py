@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gateway.cli.local_pipeline import local_pipeline
+from gateway.config.fallbacks import aliases_of
 from gateway.config.loading import build_config, load_config
 from gateway.config.schema import Config, ModelSettings
 from gateway.core.errors import GatewayError, SetupError
@@ -49,6 +50,7 @@ def _configuration(arguments: Namespace) -> tuple[Config, str]:
         return build_config({"models": {name: {"tokenizer": arguments.tokenizer}}}), name
     config = load_config(arguments.config)
     name = arguments.model or config.default_model
+    name = name and aliases_of(config.models).get(name, name)
     if name is None or (found := best_match(config.models, name)) is None:
         raise SetupError(f"--model must name one of: {', '.join(config.models)}.")
     model = _without_fallbacks(config.models[found])

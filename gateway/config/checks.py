@@ -9,6 +9,7 @@ from gateway.config import values
 from gateway.config.access_checks import AccessChecks
 from gateway.config.defaults import AUTO, first_priority, is_hugging_face
 from gateway.config.errors import ErrorCollector, Location, suggestion
+from gateway.config.fallbacks import aliases_of, check_names
 from gateway.config.schema import (
     BackendSettings,
     Config,
@@ -44,6 +45,7 @@ class _Checks:
             self._add(("models",), "needs at least one model")
         for name, model in config.models.items():
             self._model(model, ("models", name))
+        check_names(config.models, self._errors)
         self._default_model()
         self._access.check_file()
 
@@ -55,6 +57,8 @@ class _Checks:
         unsure = any(map(self._errors.is_suppressed, invalid)) or any(
             self._errors.has_removed_entries(section, ()) for section in ("keys", "teams")
         )
+        if "*" in server.cors_origins and self._config.allows_anonymous and not unsure:
+            self._add(("server", "cors_origins"), "* needs `keys`, or any web page could use the gateway")
         if self._config.authenticates or server.allow_anonymous or unsure:
             return
         message = "would let anyone on the network in. Add `keys`, or set server.allow_anonymous: true"
@@ -186,5 +190,5 @@ class _Checks:
         name = self._config.default_model
         if name is not None and is_pattern(name):
             self._add(("default_model",), "must be a name, not a pattern")
-        elif name is not None:
+        elif name is not None and name not in aliases_of(self._config.models):
             self._access.model_named(name, ("default_model",))

@@ -10,12 +10,14 @@ from pydantic import SecretStr
 
 from gateway.config import values
 from gateway.config.errors import ErrorCollector, Location
+from gateway.config.fallbacks import with_fallback_targets
 from gateway.config.schema import (
     BackendSettings,
     Config,
     DatabaseSettings,
     ModelSettings,
     TargetSettings,
+    TlsSettings,
     TokenSettings,
 )
 from gateway.core.patterns import is_pattern
@@ -43,9 +45,10 @@ def first_priority(model: ModelSettings) -> int:
 def with_resolved_paths(config: Config, folder: Path, errors: ErrorCollector) -> Config:
     files = _PathResolver(folder, errors)
     grpc = config.server.grpc and files.socket(config.server.grpc)
+    tls = config.server.tls and files.tls(config.server.tls)
     return config.model_copy(
         update={
-            "server": config.server.model_copy(update={"grpc": grpc}),
+            "server": config.server.model_copy(update={"grpc": grpc, "tls": tls}),
             "database": config.database and files.database(config.database),
             "backends": {name: files.backend(it, ("backends", name)) for name, it in config.backends.items()},
             "models": {name: files.model(it, ("models", name)) for name, it in config.models.items()},
@@ -55,6 +58,7 @@ def with_resolved_paths(config: Config, folder: Path, errors: ErrorCollector) ->
 
 def with_defaults(config: Config) -> Config:
     models = {name: _with_inherited_settings(model) for name, model in config.models.items()}
+    models = with_fallback_targets(models)
     server = config.server
     if "max_buffered" not in server.model_fields_set:
         server = server.model_copy(update={"max_buffered": max(server.max_buffered, 4 * server.max_body)})
@@ -133,6 +137,13 @@ class _PathResolver:
         if (url := database.url.get_secret_value()).startswith(values.POSTGRES):
             return database
         return database.model_copy(update={"url": SecretStr(str(self._absolute(url)))})
+
+    def tls(self, tls: TlsSettings) -> TlsSettings:
+        paths = {name: self._absolute(path) for name, path in tls}
+        for name, path in paths.items():
+            if not os.path.isfile(path):  # The path is left out, in case it is the key itself.
+                self._errors.add(("server", "tls", name), "there is no such file")
+        return tls.model_copy(update=paths)
 
     def socket(self, address: str) -> str:
         path = address.removeprefix("unix:")

@@ -4,13 +4,14 @@ import math
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    IPvAnyNetwork,
     SecretStr,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -121,6 +122,23 @@ def _http_url(text: str) -> str:
     if url.raw_fragment:
         raise ValueError("must not have a #fragment")
     return text
+
+
+def _origin(text: str) -> str:
+    """As browsers send it: in lower case, and without a default port."""
+    if text == "*":
+        return text
+    url = _parsed_url(text.strip().lower())
+    if not (url.scheme and url.raw_host) or url.raw_path_qs.strip("/") or url.raw_user or "*" in text:
+        raise ValueError("must be * or an origin, such as https://app.example.com, without a path")
+    return f"{url.scheme}://{url.host_port_subcomponent}"
+
+
+def _network(text: Any) -> Any:
+    try:
+        return ip_network(str(text).strip(), strict=False)
+    except ValueError:
+        raise ValueError("must be an IP address or a network, such as 10.0.0.0/8") from None
 
 
 def _store_url(secret: SecretStr) -> SecretStr:
@@ -244,6 +262,8 @@ UrlComponent = Annotated[str, AfterValidator(_url_component)]
 Host = Annotated[str, AfterValidator(_host)]
 GrpcAddress = Annotated[str, AfterValidator(grpc_address)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Origin = Annotated[str, AfterValidator(_origin)]
+Network = Annotated[IPvAnyNetwork, BeforeValidator(_network)]
 StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 SentHeaderName = Annotated[HeaderName, AfterValidator(_sent_header_name)]

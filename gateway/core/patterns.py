@@ -30,6 +30,14 @@ def matches(pattern: str, name: str) -> bool:
     return True
 
 
+def substitute(template: str, pattern: str, name: str) -> str:
+    """Replace each `*` of `template` by the part of `name` from the pattern's first `*` to its last."""
+    if "*" not in template or "*" not in pattern:
+        return template
+    start, *_, end = pattern.split("*")
+    return template.replace("*", name[len(start) : len(name) - len(end)])
+
+
 def matching(wanted: str, models: Collection[str]) -> list[str]:
     """The models that serve the name `wanted`. For a pattern, those that serve any name matching it."""
     if not is_pattern(wanted) and wanted in models:

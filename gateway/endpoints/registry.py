@@ -7,15 +7,20 @@ from gateway.endpoints.inspection import PLAYGROUND_TOKENS
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.endpoints.tokenize import DETOKENIZE, TOKENIZE, TOKENIZER_INFO
 
-_POSTED: list[Endpoint] = [
+PREFIXES = ("/v1", "", "/openai", "/openai/v1")
+"""A base URL may lack `/v1`, and Azure's clients add `/openai`."""
+
+_PREFIXED: list[Endpoint] = [
     *(CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES, RESPONSES),
     *(TOKENIZE, DETOKENIZE, RENDER_CHAT, RENDER_COMPLETION, COUNT_MESSAGES, COUNT_RESPONSES),
-    PLAYGROUND_TOKENS,
 ]
 
 ENDPOINTS: dict[tuple[str, str], Endpoint] = {
-    **{("POST", endpoint.path): endpoint for endpoint in _POSTED},
-    ("POST", "/v1/tokenize"): TOKENIZE,
-    ("POST", "/v1/detokenize"): DETOKENIZE,
+    **{("POST", prefix + each.path.removeprefix("/v1")): each for prefix in PREFIXES for each in _PREFIXED},
+    **{
+        ("POST", "/openai/deployments/{model:.+}" + each.path.removeprefix("/v1")): each
+        for each in (CHAT, COMPLETIONS, EMBEDDINGS)
+    },
+    ("POST", PLAYGROUND_TOKENS.path): PLAYGROUND_TOKENS,
     ("GET", TOKENIZER_INFO.path): TOKENIZER_INFO,
 }

@@ -27,6 +27,8 @@ class Downstream(Protocol):
     address: str | None
     is_trusted: bool
     """It needs no key, because only its owner can reach the transport."""
+    model: str | None
+    """The one that the URL names, which goes before the body's."""
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -58,6 +60,7 @@ class InProcessDownstream:
     address: str | None = None
     is_trusted: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
+    model: str | None = None
 
     async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
         data = msgspec.json.encode(self.body)

@@ -216,7 +216,13 @@ async def _decode(context: RequestContext) -> ParsedRequest[Any]:
     body = context.body = await offload_if_large(len(data), endpoint.decode, data)
     if body.decoded_size:
         context.quota.acquire(body.decoded_size)
-    return await offload_if_large(len(data), endpoint.read, body, snapshot.catalog.default)
+    if context.downstream.model is not None:
+        body = context.body = body.changed({"model": context.downstream.model})
+    request: ParsedRequest[Any] = await offload_if_large(
+        len(data), endpoint.read, body, snapshot.catalog.default
+    )
+    request.model = snapshot.catalog.resolve(request.model)
+    return request
 
 
 def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Model) -> Handler[Any]:

@@ -184,7 +184,7 @@ class _ModelBuilder:
             pool = self._pools[target.backend]
             sources = await self._sources(name, target, pool.backend)
             sources.trust = self._previous_trust.get(_trust_key(name, target), sources.trust)
-            targets.append(Target(target, pool, sources))
+            targets.append(Target(target, pool, sources, name))
         own = await self._sources(name, TokenSettings() if targets else settings, None)
         return Model(name, settings, targets, own)
 

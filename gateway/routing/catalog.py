@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from gateway.auth.keys import Key
 from gateway.config.defaults import AUTO
-from gateway.config.schema import ModelSettings, TargetSettings
+from gateway.config.fallbacks import aliases_of
+from gateway.config.schema import FallbackTarget, ModelSettings, TargetSettings
 from gateway.core.errors import invalid_request, model_not_found
-from gateway.core.patterns import best_match, is_pattern
+from gateway.core.patterns import best_match, is_pattern, substitute
 from gateway.counting.counter import TargetSources
 from gateway.limits.pricing import Pricing
 from gateway.routing.pool import Pool
@@ -24,7 +25,9 @@ class Target:
     settings: TargetSettings
     pool: Pool
     sources: TargetSources
-    tier: tuple[bool, int, bool] = field(init=False)
+    pattern: str = ""
+    """Its model's name in the configuration."""
+    tier: tuple[int, bool, int, bool] = field(init=False)
     """Lower goes first. Targets of one tier share the load."""
 
     pricing: Pricing = field(init=False)
@@ -34,7 +37,8 @@ class Target:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        self.tier = (settings.when is None, settings.priority, settings.weight == 0)
+        depth = settings.depth if isinstance(settings, FallbackTarget) else 0
+        self.tier = (depth, settings.when is None, settings.priority, settings.weight == 0)
         self.pricing = Pricing(settings.price, self.pool.backend.settings)
         name = None if settings.tokenizer == AUTO else settings.tokenizer
         self.use_tokenizer(self.sources.tokenizer, name or self.pool.backend.own_tokenizer)
@@ -56,12 +60,16 @@ class Target:
         return self._payload_key + backend.name if backend.repairer.has_learned else self._payload_key
 
     def model_for(self, requested: str) -> str:
-        return self.settings.model or requested
+        return substitute(self.settings.model, self.pattern, requested) if self.settings.model else requested
 
     def window(self, requested: str) -> int | None:
-        return self.settings.context_window or self.pool.windows.get(self.settings.model or requested)
+        return self.settings.context_window or self.pool.windows.get(self.model_for(requested))
 
     def accepts(self, headers: Mapping[str, str], key: Key | None) -> bool:
+        # A request is admitted only to its own model's limits, so it may not pass those of another.
+        name = self.settings.fallback if isinstance(self.settings, FallbackTarget) else None
+        if name and key is not None and (not key.may_use(name) or key.quotas_on(name)):
+            return False
         if (when := self.settings.when) is None:
             return True
         return (
@@ -105,8 +113,13 @@ class Model:
 class Catalog:
     def __init__(self, models: list[Model], default: str | None) -> None:
         self.models = models
-        self.default = default
         self._by_name = {model.name: model for model in models}
+        self._aliases = aliases_of({model.name: model.settings for model in models})
+        self.default = default and self.resolve(default)
+
+    def resolve(self, name: str) -> str:
+        """The model's own name, if this is an alias."""
+        return self._aliases.get(name, name)
 
     def find(self, name: str, key: Key | None) -> Model:
         """A model that the key may not use looks like one that does not exist."""

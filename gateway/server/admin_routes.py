@@ -109,7 +109,7 @@ class AdminRoutes:
         return private_json(await self._storage.change(transaction), status)
 
     async def _body(self, pipeline: Pipeline, request: web.BaseRequest) -> dict[str, Any]:
-        downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout, self._limiter)
+        downstream = HttpDownstream(request, pipeline.snapshot.config.server, self._limiter)
         data = await downstream.read_body(MAX_BODY, BufferQuota(BufferUsage(), 4 * MAX_BODY))
         return JsonObject.parse(data).to_dict() if data else {}
 

@@ -41,9 +41,9 @@ class ConnectionLimiter:
     def remove(self, connection: web.RequestHandler) -> None:
         self._last_active.pop(connection, None)
 
-    def make_room(self) -> bool:
+    def make_room(self, handshakes: int = 0) -> bool:
         """Whether another connection may be accepted, after closing an idle one if need be."""
-        return len(self._last_active) < self._max_connections or self.close_idle()
+        return len(self._last_active) + handshakes < self._max_connections or self.close_idle()
 
     def close_idle(self) -> bool:
         """Close the connection that has been idle longest, and an upload last. False if there is none."""

@@ -10,10 +10,13 @@ import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
+from gateway.config.schema import ServerSettings
 from gateway.core.errors import GatewayError, invalid_request, request_too_large
 from gateway.limits.buffers import BufferQuota
 from gateway.pipeline.downstream import Response
 from gateway.server.connections import ConnectionLimiter
+from gateway.server.cors import cors_headers
+from gateway.server.forwarded import client_address
 from gateway.server.responses import JSON, closing_if_unread, error_response
 from gateway.wire.inflate import ENCODINGS, GZIP_OR_ZLIB, STEP
 
@@ -27,17 +30,28 @@ _LAST_BYTES = 1024
 def secret_of(headers: Mapping[str, str]) -> str | None:
     # Claude Code can send both, and then the bearer token is the one meant for a gateway.
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    return (token.strip() if scheme.lower() == "bearer" else None) or headers.get("x-api-key")
+    bearer = token.strip() if scheme.lower() == "bearer" else None
+    return bearer or headers.get("x-api-key") or headers.get("api-key")
 
 
 class HttpDownstream:
-    def __init__(self, request: web.BaseRequest, upload_timeout: float, limiter: ConnectionLimiter) -> None:
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        server: ServerSettings,
+        limiter: ConnectionLimiter,
+        model: str | None = None,
+    ) -> None:
         self.headers: Mapping[str, str] = request.headers
         self.secret = secret_of(request.headers)
         self.address = request.remote
+        if server.trusted_proxies:
+            forwarded_for = request.headers.getall("x-forwarded-for", ())
+            self.address = client_address(request.remote, forwarded_for, server.trusted_proxies)
         self.is_trusted = False
+        self.model = model
         self._request = request
-        self._upload_timeout = upload_timeout
+        self._server = server
         self._limiter = limiter
         self._started: web.StreamResponse | None = None
 
@@ -95,7 +109,9 @@ class HttpDownstream:
         return started
 
     async def _start(self, headers: dict[str, str]) -> _ResponseStream:
-        self._started = web.StreamResponse(headers=headers)
+        self._started = web.StreamResponse(
+            headers=headers | cors_headers(self.headers, self._server.cors_origins)
+        )
         try:
             await self._started.prepare(self._request)
         except ConnectionError:
@@ -107,7 +123,7 @@ class HttpDownstream:
         if self.headers.get("expect", "").lower() == "100-continue" and request.transport is not None:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         loop = asyncio.get_running_loop()
-        pieces, size, seconds = [], 0, self._upload_timeout
+        pieces, size, seconds = [], 0, self._server.upload_timeout
         first_deadline = loop.time() + seconds
         try:
             async with asyncio.timeout_at(first_deadline) as timeout:

@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import msgspec
 from aiohttp import web
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, forbidden
 from gateway.core.hosts import is_loopback
 from gateway.endpoints.base import Endpoint
 from gateway.endpoints.generation import CHAT, MESSAGES
 from gateway.endpoints.registry import ENDPOINTS
 from gateway.pipeline.pipeline import Pipeline, request_id, shutting_down, unexpected
 from gateway.server.connections import ConnectionLimiter
+from gateway.server.cors import cors_headers, preflight_headers
 from gateway.server.http_downstream import HttpDownstream
-from gateway.server.info_routes import InfoRoute, info_routes, metrics_response
+from gateway.server.info_routes import InfoRoute, info_routes, metrics_response, model_routes
 from gateway.server.origin_check import check_origin
 from gateway.server.own_usage import needs_database, own_requests, own_usage
 from gateway.server.responses import closing_if_unread, error_response, json_response
@@ -51,8 +52,13 @@ class HttpHandler:
         for (method, path), route in (routes | self._usage_routes(storage)).items():
             handler = partial(self._serve_plain, partial(self._serve_info, route))
             router.add_get(path, handler) if method == "GET" else router.add_route(method, path, handler)
+        for path, route in model_routes().items():
+            handler = partial(self._serve_plain, partial(self._serve_info, route, is_for_pages=True))
+            router.add_get(path, partial(self._with_cors, handler))
+            router.add_route("OPTIONS", path, partial(self._with_cors, self._preflight))
         for (method, path), endpoint in ENDPOINTS.items():
-            router.add_route(method, path, partial(self._serve_endpoint, endpoint))
+            router.add_route(method, path, partial(self._with_cors, partial(self._serve_endpoint, endpoint)))
+            router.add_route("OPTIONS", path, partial(self._with_cors, self._preflight))
         return partial(_dispatch, router)
 
     def admin_routes(self, metrics: Metrics) -> RouteHandler:
@@ -84,12 +90,35 @@ class HttpHandler:
             router.add_get(path, partial(self._serve_plain, handler))
         return router
 
-    async def _serve_endpoint(self, endpoint: Endpoint, request: web.BaseRequest) -> web.StreamResponse:
+    async def _with_cors(
+        self, handler: RouteHandler, request: web.BaseRequest, **path: str
+    ) -> web.StreamResponse:
+        if "origin" not in request.headers:
+            return await handler(request, **path)
+        allowed = (await self._started_pipeline()).snapshot.config.server.cors_origins
+        headers = cors_headers(request.headers, allowed)
+        try:
+            response = await handler(request, **path)
+        except GatewayError as error:
+            error.headers |= headers
+            raise
+        response.headers.update(headers)  # A stream has sent them already.
+        return response
+
+    async def _preflight(self, request: web.BaseRequest, **path: str) -> web.Response:
+        allowed = (await self._started_pipeline()).snapshot.config.server.cors_origins
+        if "access-control-allow-origin" not in cors_headers(request.headers, allowed):
+            raise forbidden("This origin is not one of server.cors_origins.")
+        return web.Response(status=204, headers=preflight_headers(request.headers))
+
+    async def _serve_endpoint(
+        self, endpoint: Endpoint, request: web.BaseRequest, model: str | None = None
+    ) -> web.StreamResponse:
         pipeline = self._pipeline or await self._started_pipeline()
-        self._check_origin(pipeline, request)
+        self._check_origin(pipeline, request, is_for_pages=True)
         if self._is_draining:
             raise shutting_down()
-        downstream = HttpDownstream(request, pipeline.snapshot.config.server.upload_timeout, self._limiter)
+        downstream = HttpDownstream(request, pipeline.snapshot.config.server, self._limiter, model)
         self._limiter.begin_request(request)
         try:
             return await downstream.finish(await pipeline.serve(endpoint, downstream))
@@ -104,9 +133,11 @@ class HttpHandler:
         response.headers["x-request-id"] = request_id(request.headers)
         return response
 
-    async def _serve_info(self, route: InfoRoute, request: web.BaseRequest, **path: str) -> web.Response:
+    async def _serve_info(
+        self, route: InfoRoute, request: web.BaseRequest, *, is_for_pages: bool = False, **path: str
+    ) -> web.Response:
         pipeline = await self._started_pipeline()
-        self._check_origin(pipeline, request)
+        self._check_origin(pipeline, request, is_for_pages)
         return await route(pipeline, request, **path)
 
     async def _health(self, request: web.BaseRequest) -> web.Response:
@@ -125,9 +156,10 @@ class HttpHandler:
             raise shutting_down()
         return self._pipeline
 
-    def _check_origin(self, pipeline: Pipeline, request: web.BaseRequest) -> None:
+    def _check_origin(self, pipeline: Pipeline, request: web.BaseRequest, is_for_pages: bool) -> None:
         if pipeline.snapshot.keyring.allows_anonymous:
-            check_origin(request.headers, self._on_loopback)
+            allowed = pipeline.snapshot.config.server.cors_origins if is_for_pages else ()
+            check_origin(request.headers, self._on_loopback, allowed)
 
 
 async def _without_database(pipeline: Pipeline, request: web.BaseRequest, path: str) -> web.Response:
@@ -144,7 +176,7 @@ async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.
     except Exception as cause:
         identifier = request_id(request.headers)
         error = cause if isinstance(cause, GatewayError) else unexpected(cause, identifier)
-        endpoint = MESSAGES if request.path.startswith(MESSAGES.path) else CHAT
+        endpoint = MESSAGES if request.path.removeprefix("/v1").startswith("/messages") else CHAT
         body = msgspec.json.encode(endpoint.format_error(error))
         return closing_if_unread(request, error_response(error, body, {"x-request-id": identifier}))
 
@@ -152,9 +184,8 @@ async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.
 def _no_route(request: web.BaseRequest, refusal: web.HTTPException) -> GatewayError:
     path = request.raw_path.partition("?")[0][:200].encode("ascii", "backslashreplace").decode()
     if not isinstance(refusal, web.HTTPMethodNotAllowed):
-        hint = f" Did you mean /v1{path}?" if ("POST", f"/v1{path}") in ENDPOINTS else ""
-        return GatewayError(404, f"There is no route {path}.{hint}", code="not_found")
-    allowed = ", ".join(sorted(refusal.allowed_methods - {"HEAD"}))
+        return GatewayError(404, f"There is no route {path}.", code="not_found")
+    allowed = ", ".join(sorted(refusal.allowed_methods - {"HEAD", "OPTIONS"}))
     error = GatewayError(405, f"The route {path} takes {allowed}.", code="method_not_allowed")
     error.headers["allow"] = allowed
     return error

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import msgspec
 from aiohttp import web
@@ -12,23 +13,32 @@ from gateway.protocols.openai.errors import error_body
 from gateway.server.connections import ConnectionLimiter
 from gateway.server.http_handler import RouteHandler
 from gateway.server.responses import error_response
+from gateway.server.tls import Certificate
 
 IDLE_CONNECTION_TIMEOUT = 620.0
 """Longer than the idle timeouts of common load balancers, so that they close the connection first."""
 MAX_HEADER = 2**14
 LAST_WRITES_TIMEOUT = 1.0
 ACCEPT_PAUSE = 0.05
+HANDSHAKE_TIMEOUT = 10.0
 
 
 class HttpServer:
     """Accepts connections itself, because an aiohttp site cannot pause accepting at the file limit."""
 
-    def __init__(self, handler: RouteHandler, listener: socket.socket, limiter: ConnectionLimiter) -> None:
+    def __init__(
+        self,
+        handler: RouteHandler,
+        listener: socket.socket,
+        limiter: ConnectionLimiter,
+        certificate: Certificate | None = None,
+    ) -> None:
         self._server = web.Server(handler, handler_cancellation=True)
+        self._certificate = certificate
         self._listener = listener
         self._limiter = limiter
         self._loop = asyncio.get_running_loop()
-        self._connecting: set[asyncio.Task[object]] = set()
+        self._connecting: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
         self._listener.setblocking(False)
@@ -38,12 +48,14 @@ class HttpServer:
         """Answers that are still being written get `grace` seconds."""
         self._loop.remove_reader(self._listener)
         self._listener.close()
+        for handshake in self._connecting if self._certificate else ():
+            handshake.cancel()
         await asyncio.gather(*self._connecting, return_exceptions=True)
         self._server.pre_shutdown()
         await self._server.shutdown(max(grace, LAST_WRITES_TIMEOUT))
 
     def _accept(self) -> None:
-        if not self._limiter.make_room():
+        if not self._limiter.make_room(len(self._connecting)):
             self._pause_accepting()
             return
         try:
@@ -54,9 +66,19 @@ class HttpServer:
             self._limiter.close_idle()
             self._pause_accepting()
             return
-        connecting = self._loop.create_task(self._loop.connect_accepted_socket(self._new_connection, client))
+        connecting = self._loop.create_task(self._connect(client))
         self._connecting.add(connecting)
         connecting.add_done_callback(self._connecting.discard)
+
+    async def _connect(self, client: socket.socket) -> None:
+        context = self._certificate.context if self._certificate else None
+        with suppress(OSError):  # The client left, or its handshake failed.
+            await self._loop.connect_accepted_socket(
+                self._new_connection,
+                client,
+                ssl=context,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT if context else None,
+            )
 
     def _new_connection(self) -> web.RequestHandler:
         return _Connection(self._server, self._limiter)

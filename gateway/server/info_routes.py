@@ -6,6 +6,7 @@ from aiohttp import web
 
 from gateway.auth.keys import Key
 from gateway.core.errors import forbidden
+from gateway.endpoints.registry import PREFIXES
 from gateway.pipeline.pipeline import Pipeline
 from gateway.server.http_downstream import secret_of
 from gateway.server.models import describe_model, list_models
@@ -19,10 +20,13 @@ InfoRoute = Callable[..., Awaitable[web.Response]]
 """Takes the pipeline, the request, and the variables of its path by name."""
 
 
+def model_routes() -> dict[str, InfoRoute]:
+    routes: dict[str, InfoRoute] = {"/models": _models, "/models/{name:.*}": _model}
+    return {prefix + path: route for prefix in PREFIXES for path, route in routes.items()}
+
+
 def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
     return {
-        "/v1/models": _models,
-        "/v1/models/{name:.*}": _model,
         "/ui/session": _session,
         "/ui/status": _status,
         **file_routes(),
@@ -41,7 +45,8 @@ async def _models(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
 
 
 async def _model(pipeline: Pipeline, request: web.BaseRequest, name: str) -> web.Response:
-    model = pipeline.snapshot.catalog.find(name, await _authenticate(pipeline, request))
+    catalog = pipeline.snapshot.catalog
+    model = catalog.find(catalog.resolve(name), await _authenticate(pipeline, request))
     return json_response(describe_model(model, name, _is_anthropic(request)))
 
 

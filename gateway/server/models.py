@@ -10,7 +10,10 @@ _STARTED = int(time.time())
 
 
 def list_models(catalog: Catalog, key: Key | None, for_anthropic: bool) -> dict[str, Any]:
-    data = [describe_model(model, model.name, for_anthropic) for model in catalog.listed_for(key)]
+    named = (
+        (model, name) for model in catalog.listed_for(key) for name in (model.name, *model.settings.aliases)
+    )
+    data = [describe_model(model, name, for_anthropic) for model, name in named]
     if not for_anthropic:
         return {"object": "list", "data": data}
     first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
@@ -19,7 +22,7 @@ def list_models(catalog: Catalog, key: Key | None, for_anthropic: bool) -> dict[
 
 def describe_model(model: Model, name: str, for_anthropic: bool) -> dict[str, Any]:
     entry = {"id": name, "object": "model", "created": _STARTED, "owned_by": "token-gateway"}
-    if (window := model.window(name)) is not None:
+    if (window := model.window(model.name if name in model.settings.aliases else name)) is not None:
         entry["max_model_len"] = window
     if for_anthropic:
         created_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_STARTED))

@@ -1,18 +1,22 @@
 """Keeping web pages from using a gateway that has no keys."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 
 from gateway.core.errors import GatewayError
 from gateway.core.hosts import is_loopback
 
 
-def check_origin(headers: Mapping[str, str], listens_on_loopback: bool) -> None:
+def check_origin(headers: Mapping[str, str], listens_on_loopback: bool, allowed: Container[str] = ()) -> None:
     host, origin = headers.get("host"), headers.get("origin")
     # With DNS rebinding, another site's Origin matches the Host header. So Host must be a loopback name.
     if listens_on_loopback and host is not None and not _is_loopback_host(host):
         raise _forbidden("Host")
-    if origin is not None and origin.partition("://")[2].lower() != (host or "?").lower():
+    if (
+        origin is not None
+        and origin.lower() not in allowed
+        and origin.partition("://")[2].lower() != (host or "?").lower()
+    ):
         raise _forbidden("Origin")
 
 

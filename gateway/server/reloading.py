@@ -49,6 +49,8 @@ class ConfigSource:
         """Raises `SetupError` if the file is faulty, or would switch authentication off by accident."""
         self._loaded = self._content()
         config = self.read(self._flags)
+        if config.server.tls != running.server.tls:
+            raise SetupError("A change to server.tls needs a restart. Renewing its files does not.")
         fixed = {name: getattr(running.server, name) for name in FIXED_AT_START}
         changed = [name for name, value in fixed.items() if getattr(config.server, name) != value]
         if changed:

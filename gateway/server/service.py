@@ -15,6 +15,7 @@ from gateway.server.connections import ConnectionLimiter
 from gateway.server.http_handler import HttpHandler
 from gateway.server.http_server import LAST_WRITES_TIMEOUT, HttpServer
 from gateway.server.sockets import Listeners, open_listeners
+from gateway.server.tls import Certificate
 from gateway.telemetry.telemetry import Telemetry
 
 if TYPE_CHECKING:
@@ -43,15 +44,17 @@ class Service:
         self._http = HttpHandler(config.server.host, self._limiter)
         self._pipeline: Pipeline | None = None
         self._grpc: GrpcService | None = None
+        self._renewing: asyncio.Task[None] | None = None
         self._servers: list[HttpServer] = []
         self._closing_snapshots: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """Call `stop` afterwards, even if this fails."""
         main, admin = self._listeners.main, self._listeners.admin
-        self._servers = [
-            HttpServer(self._http.main_routes(admin is None, self._storage), main, self._limiter)
-        ]
+        certificate = Certificate(self.config.server.tls) if self.config.server.tls else None
+        self._renewing = asyncio.create_task(certificate.follow()) if certificate else None
+        routes = self._http.main_routes(admin is None, self._storage)
+        self._servers = [HttpServer(routes, main, self._limiter, certificate)]
         if admin is not None:
             self._servers.append(HttpServer(self._http.admin_routes(self.metrics), admin, self._limiter))
         for server in self._servers:
@@ -98,6 +101,8 @@ class Service:
         if self._pipeline is not None:
             await self._pipeline.snapshot.close()
         await asyncio.gather(*self._closing_snapshots)
+        if self._renewing is not None:
+            self._renewing.cancel()
         await self._snapshots.close()
         if self._storage is not None:
             await self._storage.close()

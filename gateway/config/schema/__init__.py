@@ -28,6 +28,7 @@ from gateway.config.schema.backends import (
 from gateway.config.schema.base import Settings
 from gateway.config.schema.models import (
     BodyEdits,
+    FallbackTarget,
     ModelSettings,
     Price,
     QueueSettings,
@@ -36,7 +37,7 @@ from gateway.config.schema.models import (
     When,
 )
 from gateway.config.schema.root import Config
-from gateway.config.schema.server import ServerSettings
+from gateway.config.schema.server import ServerSettings, TlsSettings
 
 __all__ = [
     "AccessSettings",
@@ -49,6 +50,7 @@ __all__ = [
     "Config",
     "DatabaseSettings",
     "EmbeddedSettings",
+    "FallbackTarget",
     "KeySettings",
     "KvEventSettings",
     "LimitSettings",
@@ -64,6 +66,7 @@ __all__ = [
     "TargetSettings",
     "TeamSettings",
     "TimeoutSettings",
+    "TlsSettings",
     "TokenSettings",
     "VertexSettings",
     "When",

@@ -61,7 +61,8 @@ class TargetSettings(TokenSettings):
     backend: Name
     """One of the names under backends."""
     model: Name | None = None
-    """The model's name at the backend. The default is the name that the client sent."""
+    """The model's name at the backend. The default is the name that the client sent. Under a pattern,
+    * stands for the text that it matched."""
     weight: Annotated[float, Field(ge=0, le=10**9)] = 1
     """Its share of the traffic at its priority. With 0, it serves only when no other can."""
     priority: int = 0
@@ -77,6 +78,15 @@ class TargetSettings(TokenSettings):
         return {"backend": data} if isinstance(data, str) else data
 
 
+class FallbackTarget(TargetSettings):
+    """A target that a model has from one of its `fallbacks`. No file can write one."""
+
+    fallback: str
+    """That model's name."""
+    depth: int
+    """Its place among the fallbacks, from 1."""
+
+
 class QueueSettings(Settings):
     max_wait: Duration = 30.0
     """How long a request may wait before it gets a 503."""
@@ -87,8 +97,13 @@ class QueueSettings(Settings):
 
 
 class ModelSettings(TokenSettings):
-    """After loading, the first-priority targets already hold the model's token settings."""
+    """After loading, the first-priority targets already hold the model's token settings, and the
+    fallbacks' targets follow its own."""
 
+    aliases: list[Name] = []
+    """Other names for it. Permissions, limits and the backend all see the model's own name."""
+    fallbacks: list[Name] = []
+    """Other models, whose targets follow this one's."""
     clamp_max_tokens: bool = False
     """Lower a request's token maximum to what fits the context window and max_output_tokens."""
     cache_prompts: bool = False

@@ -41,3 +41,7 @@ class Config(Settings):
     def authenticates(self) -> bool:
         """Whether it has any way to tell who is calling."""
         return bool(self.keys or self.teams or self.database or self.oidc)
+
+    @property
+    def allows_anonymous(self) -> bool:
+        return not self.keys and (self.server.allow_anonymous or not self.authenticates)

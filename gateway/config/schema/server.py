@@ -1,5 +1,6 @@
 """The `server` section."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -7,6 +8,13 @@ from pydantic import Field
 from gateway.config import values
 from gateway.config.schema.base import Settings
 from gateway.config.values import Duration
+
+
+class TlsSettings(Settings):
+    cert: Path
+    """A PEM file with the certificate and its chain."""
+    key: Path
+    """A PEM file with its private key, unencrypted."""
 
 
 class ServerSettings(Settings):
@@ -31,6 +39,12 @@ class ServerSettings(Settings):
     """Log one line per request, never prompts or keys."""
     allow_anonymous: bool = False
     """Must be true to listen beyond loopback with no keys."""
+    cors_origins: list[values.Origin] = []
+    """The origins whose pages may call the model routes, such as https://app.example.com. * needs keys."""
+    tls: TlsSettings | None = None
+    """Serve HTTPS on the main port. Renewed files are picked up without a restart."""
+    trusted_proxies: list[values.Network] = []
+    """The addresses or networks whose X-Forwarded-For is believed."""
     admin_port: values.Port | None = None
     """When set, /metrics moves to this port and needs no key there."""
     admin_host: values.Host = "127.0.0.1"

@@ -13,7 +13,7 @@
 
 {{/* The settings that a running gateway cannot reload. */}}
 {{- define "gateway.restartChecksum" -}}
-{{- $fixed := pick .Values.config.server "host" "port" "workers" "admin_host" "admin_port" "grpc" -}}
+{{- $fixed := pick .Values.config.server "host" "port" "workers" "admin_host" "admin_port" "grpc" "tls" -}}
 {{- with include "gateway.databaseUrl" . }}{{ $_ := set $fixed "database" . }}{{ end -}}
 {{- $fixed | toJson | sha256sum -}}
 {{- end -}}

@@ -58,17 +58,17 @@ spec:
             - {name: grpc, containerPort: {{ . }}}
             {{- end }}
           startupProbe:
-            httpGet: {path: /ready, port: http}
+            httpGet: {path: /ready, port: http{{ if .Values.config.server.tls }}, scheme: HTTPS{{ end }}}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: {{ divf .Values.startupSeconds 2 | ceil | int }}
           readinessProbe:
-            httpGet: {path: /ready, port: http}
+            httpGet: {path: /ready, port: http{{ if .Values.config.server.tls }}, scheme: HTTPS{{ end }}}
             periodSeconds: 5
             timeoutSeconds: 3
           # Patient, since a restart cuts every stream of a pod that may only be busy.
           livenessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /health, port: http{{ if .Values.config.server.tls }}, scheme: HTTPS{{ end }}}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
