@@ -39,4 +39,6 @@ bench: .venv/for-development
 	$(PIP) --editable '.[dev]'
 	@# Only for its chat templates, which the tests render.
 	$(PIP) --no-deps trl==1.20.0
+	@# Cohere's client pins an older tokenizers, which its rerank call does not use.
+	$(PIP) --no-deps cohere==7.4.0
 	touch $@

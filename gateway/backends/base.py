@@ -66,9 +66,12 @@ class Backend(ABC):
     def encode(self, request: Request, model: str, edits: BodyEdits | None = None) -> Payload:
         codec = self.codecs.get(request.api)
         if codec is None:
-            api = request.api.name.lower()
-            raise unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {api}.")
+            raise self.does_not_serve(request.api)
         return self.repairer.prepare(edited_payload(codec, request, model, edits))
+
+    def does_not_serve(self, api: Api, detail: str = "") -> GatewayError:
+        name = api.name.lower().replace("_", " ")
+        return unsupported(f"The backend {self.name!r} ({self.settings.type}) does not serve {name}.{detail}")
 
     @abstractmethod
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:

@@ -16,7 +16,7 @@ from gateway.backends.credentials import FETCH_TIMEOUT, CredentialCache
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, SetupError, bad_backend_response, invalid_request
 from gateway.protocols.errors import MALFORMED, MAX_MESSAGE, malformed_answer, read_error
-from gateway.wire.http import HttpClient, HttpRequest, HttpResponse, Server, Timeouts
+from gateway.wire.http import Body, HttpClient, HttpRequest, HttpResponse, Server, Timeouts
 
 T = TypeVar("T")
 
@@ -52,9 +52,9 @@ class ApiClient:
         self.base_path = url.raw_path.rstrip("/")
         self.base_query = url.raw_query_string
         self.timeouts = Timeouts(**settings.timeouts.model_dump())
-        self.default_headers: dict[str, str] = {}
+        self.default_headers = {"content-type": "application/json"}
         """A request's own headers override these, and `headers` overrides both."""
-        self.headers = {"content-type": "application/json"}
+        self.headers: dict[str, str] = {}
         self._profile = profile
 
         configured = {name.lower(): value.get_secret_value() for name, value in settings.headers.items()}
@@ -71,13 +71,14 @@ class ApiClient:
             self._credentials = profile.credentials(min(FETCH_TIMEOUT, self.timeouts.first_byte))
 
     async def send(
-        self, method: str, path: str, body: bytes = b"", headers: Headers | None = None
+        self, method: str, path: str, body: bytes | Body = b"", headers: Headers | None = None
     ) -> HttpResponse:
         """Return a 2xx once its headers are in. Any other status is raised."""
         if self.base_query:
             path += ("&" if "?" in path else "?") + self.base_query
         merged = {**self.default_headers, **(headers or {}), **self.headers}
-        request = HttpRequest(method, self.server, path, merged, body, self.timeouts)
+        pieces = (body,) if isinstance(body, bytes) else body
+        request = HttpRequest(method, self.server, path, merged, pieces, self.timeouts)
         if self._credentials is not None:
             await self._credentials.authorize(request)
         response = await self.http.send(request)

@@ -148,7 +148,7 @@ def _fetch_aws(region: str) -> Credential:
     def sign(request: HttpRequest) -> None:
         # Other headers stay unsigned, since a proxy on the way may change trace context and ids.
         headers = {k: v for k, v in request.headers.items() if k == "content-type" or k.startswith("x-amz")}
-        signed = AWSRequest(request.method, request.url, headers, request.body)
+        signed = AWSRequest(request.method, request.url, headers, b"".join(request.body))
         signer.add_auth(signed)
         request.headers.update((name.lower(), value) for name, value in signed.headers.items())
 

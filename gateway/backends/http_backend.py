@@ -13,10 +13,12 @@ from gateway.backends.batches import embed_in_batches
 from gateway.backends.client import ApiClient, ApiProfile
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
+from gateway.core.retry import is_missing_route
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.payload import Payload
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
+from gateway.wire.multipart import write_form
 
 
 class HttpBackend(Backend):
@@ -42,7 +44,12 @@ class HttpBackend(Backend):
     async def generate(self, payload: Payload, headers: Headers) -> HttpResponse:
         if isinstance(payload.codec, Embeddings):
             return await embed_in_batches(self.client, self.path(payload), payload, payload.codec, headers)
-        return await self.post(self.path(payload), payload, headers)
+        try:
+            return await self.post(self.path(payload), payload, headers)
+        except GatewayError as error:
+            if payload.codec.may_lack_route and _lacks_route(error):
+                raise self.does_not_serve(payload.request.api, f" It answered: {error.message}") from None
+            raise
 
     async def post(
         self,
@@ -52,6 +59,9 @@ class HttpBackend(Backend):
         make_body: Callable[[Payload], JsonObject] = attrgetter("body"),
     ) -> HttpResponse:
         body = make_body(payload.with_body(payload.codec.refit(payload)))
+        if payload.request.is_form:
+            content_type, pieces = write_form(body)
+            return await self.client.send("POST", path, pieces, {**headers, "content-type": content_type})
         return await self.client.send("POST", path, bytes(body), headers)
 
     async def probe(self) -> None:
@@ -67,3 +77,8 @@ class HttpBackend(Backend):
 
     def redact(self, error: GatewayError) -> GatewayError:
         return self.client.redact(error)
+
+
+def _lacks_route(error: GatewayError) -> bool:
+    """vLLM has routes that its model cannot serve, and refuses them with a 400."""
+    return is_missing_route(error) or error.message.startswith("The model does not support")

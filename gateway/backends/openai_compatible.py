@@ -12,10 +12,12 @@ from gateway.config.schema import BackendSettings, BodyEdits
 from gateway.core.errors import GatewayError
 from gateway.core.retry import is_missing_route
 from gateway.protocols.codec import BackendCodec
+from gateway.protocols.openai.media import MEDIA_CODECS
 from gateway.protocols.openai.relay import OpenAIRelay
 from gateway.protocols.openai.translator import WHEN_STOP_IS_REFUSED, OpenAIChatTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.protocols.rerank import Rerank
 from gateway.tokenization.styles import COMPATIBLE
 from gateway.wire.http import HttpClient
 
@@ -23,12 +25,21 @@ ENGINE_CODECS: dict[Api, BackendCodec] = {
     **{api: OpenAIRelay(api) for api in (Api.CHAT, Api.COMPLETIONS, Api.EMBEDDINGS)},
     # Engines serve these two as well, but with faults that their chat API does not have.
     **dict.fromkeys((Api.MESSAGES, Api.RESPONSES), OpenAIChatTranslator()),
+    **MEDIA_CODECS,
+    Api.RERANK: Rerank(),
 }
 ROUTES: Mapping[Api | None, str] = {
     Api.CHAT: "/chat/completions",
     Api.COMPLETIONS: "/completions",
     Api.EMBEDDINGS: "/embeddings",
     Api.RESPONSES: "/responses",
+    Api.RERANK: "/rerank",
+    Api.MODERATIONS: "/moderations",
+    Api.SPEECH: "/audio/speech",
+    Api.TRANSCRIPTIONS: "/audio/transcriptions",
+    Api.TRANSLATIONS: "/audio/translations",
+    Api.IMAGE_GENERATIONS: "/images/generations",
+    Api.IMAGE_EDITS: "/images/edits",
 }
 
 

@@ -4,7 +4,14 @@ import hashlib
 from collections.abc import Collection
 
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
-from gateway.config.schema import AccessSettings, Config, KeySettings, LimitSettings, TargetSettings
+from gateway.config.schema import (
+    AccessSettings,
+    Config,
+    KeySettings,
+    LimitSettings,
+    TargetSettings,
+    TeamSettings,
+)
 from gateway.config.vendors import PRICE_SOURCES
 from gateway.core.patterns import matching
 
@@ -55,6 +62,8 @@ class AccessChecks:
             self.model_named(name, (*loc, "models", index))
         for name in settings.model_limits:
             self.model_named(name, (*loc, "model_limits", name))
+        if isinstance(settings, TeamSettings):
+            self.guardrails(settings.guardrails, loc)
         self.store(settings, loc)
         allowed = team_models if settings.models is None else settings.models
         if settings.budget and (unpriced := self._unpriced(["*"] if allowed is None else allowed)):
@@ -83,6 +92,10 @@ class AccessChecks:
         models = self._config.models
         if not matching(name, models) and not self._errors.has_removed_entries("models", models):
             self._add(loc, f"{self._errors.quote(loc, name)} matches no model{suggestion(name, models)}")
+
+    def guardrails(self, names: list[str], owner: Location) -> None:
+        for index, name in enumerate(names):
+            self._known("guardrails", name, (*owner, "guardrails", index))
 
     def _has(self, section: str) -> bool:
         """An invalid section counts as set, so that it is not also reported as missing."""

@@ -14,6 +14,7 @@ from gateway.config.schema import (
     BackendSettings,
     Config,
     ModelSettings,
+    Price,
     VertexSettings,
 )
 from gateway.core.hosts import is_loopback
@@ -22,6 +23,7 @@ from gateway.core.patterns import is_pattern
 _NEED_URL = ("vllm", "sglang", "llamacpp", "ollama", "azure")
 _CAN_TOKENIZE = ("openai", "vllm", "sglang", "llamacpp")
 _HAVE_KV_EVENTS = ("vllm", "sglang")
+_UNIT_PRICES = ("per_request", "per_image", "per_minute", "per_million_characters")
 
 
 def check(config: Config, errors: ErrorCollector) -> None:
@@ -126,6 +128,8 @@ class _Checks:
         if not model.targets and (model.tokenizer or "").lower() == AUTO:
             self._add((*loc, "tokenizer"), "auto needs a target whose engine it can ask")
         self._tokenizer(model.tokenizer, (*loc, "tokenizer"))
+        self._price(model.price, (*loc, "price"))
+        self._access.guardrails(model.guardrails, loc)
         first, renders = first_priority(model), self._renders_chats(model.tokenizer, loc)
         template_used = renders and not model.targets
         for index, target in enumerate(model.targets):
@@ -134,6 +138,7 @@ class _Checks:
                 target.backend, here if here in self._errors.unexpanded else (*here, "backend")
             )
             self._tokenizer(target.tokenizer, (*here, "tokenizer"))
+            self._price(target.price, (*here, "price"))
             if target.when and not any(value for _, value in target.when):
                 if not any(self._errors.is_suppressed((*here, "when", name)) for name, _ in target.when):
                     self._add((*here, "when"), "needs headers, teams or keys")
@@ -152,6 +157,14 @@ class _Checks:
                 self._add((*owner, "chat_template"), "does not apply to a backend of the type embedded")
         if model.chat_template and not template_used:
             self._refuse_template(loc)
+
+    def _price(self, price: Price | None, loc: Location) -> None:
+        if price is None:
+            return
+        given = {name for name, value in price if self._is_set(value or None, (*loc, name))}
+        given |= {name for name in ("input", *_UNIT_PRICES) if getattr(price, name) == 0}
+        if "input" not in given and not (given and given.issubset(_UNIT_PRICES)):
+            self._add((*loc, "input"), f"is required, unless the price is only {' or '.join(_UNIT_PRICES)}")
 
     def _is_set(self, value: object, loc: Location) -> bool:
         """An invalid value counts as set, so that it is not also reported as missing."""

@@ -9,6 +9,16 @@ MAX_COST = 1e6
 TOKEN_TYPES = ("input", "output", "cached_input", "cache_write", "reasoning")
 
 
+class MediaUsage(Struct, gc=False):
+    """What the audio and image routes are priced by."""
+
+    images: int = 0
+    seconds: float = 0.0
+    """Of audio that was sent."""
+    characters: int = 0
+    """Of text that was spoken."""
+
+
 class Usage(Struct, gc=False):
     """The tokens that a request used. None means unknown, which is not zero.
 
@@ -27,8 +37,12 @@ class Usage(Struct, gc=False):
     audio_input: int | None = None
     audio_output: int | None = None
     """The parts of `input` and `output` that are audio, which costs more."""
+    image_input: int | None = None
+    image_output: int | None = None
+    """Likewise for the images of the image routes."""
     service_tier: str | None = None
     """The one that served the request, where the answer names it."""
+    media: MediaUsage | None = None
 
     @property
     def total(self) -> int:

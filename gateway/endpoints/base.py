@@ -9,8 +9,9 @@ from msgspec import Raw, Struct
 
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import Tokenized
+from gateway.core.usage import Usage
 from gateway.counting.counter import TokenCounter
-from gateway.counting.estimate import SETTINGS
+from gateway.counting.estimate import SETTINGS, estimate_body
 from gateway.counting.prompts import Prompt
 from gateway.endpoints.span_content.tokens import TokenizeContent
 from gateway.protocols.openai.errors import error_body
@@ -59,7 +60,10 @@ class _Endpoint(ABC, Generic[Content]):
     uses_tokens: ClassVar[bool] = False
     """Its tokens count against a key's token limit and budget."""
 
-    def decode(self, data: bytes) -> JsonObject:
+    generates_text: ClassVar[bool] = False
+    """Guardrails can check its answers."""
+
+    def decode(self, data: bytes, content_type: str) -> JsonObject:
         return JsonObject.parse(data)
 
     @abstractmethod
@@ -88,6 +92,14 @@ class GenerationEndpoint(_Endpoint[Request]):
     @abstractmethod
     def opening(self, body: JsonObject) -> Iterable[Raw | bytes]:
         """The part of a conversation that every later turn repeats."""
+
+    def estimate(self, payload: Payload) -> int:
+        """The prompt's tokens, when no source has counted them."""
+        return estimate_body(payload)
+
+    def expected_usage(self, payload: Payload) -> Usage | None:
+        """For audio and images: what the request itself tells of its usage. Its tokens are guesses."""
+        return None
 
     def affinity(self, body: JsonObject) -> bytes:
         return affinity(self.opening(body), body)

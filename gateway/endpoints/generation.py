@@ -31,6 +31,8 @@ _TOOL_FIELDS = frozenset({"tools", "tool_choice", "parallel_tool_calls"})
 
 
 class _Conversation(GenerationEndpoint):
+    generates_text = True
+
     def prompts(self, payload: Payload) -> list[Prompt]:
         return [conversation(payload.request, payload)]
 
@@ -89,6 +91,7 @@ class Responses(_Conversation):
 
 
 class Completions(GenerationEndpoint):
+    generates_text = True
     counted_fields = frozenset({"prompt", "add_special_tokens"})
     output_field = "choices"
 

@@ -27,6 +27,8 @@ class UsageEstimate(Struct, frozen=True, gc=False):
     price: Rates | None = None
     min_prompt: int = 0
     """The part of a guessed prompt that was counted exactly."""
+    other_usd: float = 0.0
+    """What it will cost besides these tokens: by request, or for its images or audio."""
 
 
 class ReserveRequest(Struct, gc=False):
@@ -54,9 +56,9 @@ def to_reserve(quota: Quota, estimate: UsageEstimate) -> ReserveRequest:
         request.min_tokens = max(min(prompt + min_output, limit), min_prompt + min_output)
         request.max_tokens = prompt + max_output
     if quota.budget is not None and (price := estimate.price) is not None:
-        capped = min(highest_cost(price, prompt, min_output), quota.budget.usd)
+        capped = min(highest_cost(price, prompt, min_output) + estimate.other_usd, quota.budget.usd)
         request.min_usd = max(capped, highest_cost(price, min_prompt, min_output))
-        request.max_usd = highest_cost(price, prompt, max_output)
+        request.max_usd = highest_cost(price, prompt, max_output) + estimate.other_usd
     return request
 
 

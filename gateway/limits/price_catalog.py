@@ -16,6 +16,7 @@ PERIOD = 900
 """Seconds. Some prices depend on the time of day, and change only at a quarter of an hour."""
 
 _PROVIDERS = get_snapshot().providers
+_BASE_PRICES = ("input_mtok", "audio_hours", "input_mchars")
 _FIELDS = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -42,7 +43,8 @@ def find_tiers(
     if found is None:
         return {}
     prices = found.get_prices(datetime.fromtimestamp(period * PERIOD, UTC), dict(options))
-    if prices.input_mtok is None and not model.endswith(":free"):
+    is_free = model.endswith(":free") or found.id == "moderation"
+    if not is_free and all(getattr(prices, name) is None for name in _BASE_PRICES):
         return {}
     tiered = [each for name in _FIELDS.values() if isinstance(each := getattr(prices, name), TieredPrices)]
     starts = {-1, *(tier.start for each in tiered for tier in each.tiers)}
@@ -64,4 +66,11 @@ def _rates(prices: ModelPrice, prompt: int) -> Rates:
         field: each for field, name in _FIELDS.items() if (each := rate(name)) is not None
     }
     rates = Rates.of(Price.model_construct(**{"input": 0.0, **stated}))
-    return rates._replace(audio_input=rate("input_audio_mtok"), audio_output=rate("output_audio_mtok"))
+    return rates._replace(
+        audio_input=rate("input_audio_mtok"),
+        audio_output=rate("output_audio_mtok"),
+        image_input=rate("input_image_mtok"),
+        image_output=rate("output_image_mtok"),
+        per_minute=(rate("audio_hours") or 0.0) / 60,
+        per_million_characters=rate("input_mchars") or 0.0,
+    )

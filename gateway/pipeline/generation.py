@@ -94,7 +94,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
         return unsent
 
     async def _stream(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
-        attempt.headers["content-type"] = _content_type(response, "text/event-stream")
+        attempt.headers["content-type"] = _content_type(response, prepared.payload)
         try:
             codec = attempt.codec = prepared.payload.codec.stream(prepared.payload, prepared.exact_tokens)
             unsent = await StreamPump(self._context, attempt, response, codec).run()
@@ -124,7 +124,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
             reply = await offload_if_large(len(body), payload.codec.reply, payload, body)
         except MALFORMED as error:
             raise malformed_answer(error) from None
-        attempt.headers["content-type"] = _content_type(response, "application/json")
+        attempt.headers["content-type"] = _content_type(response, payload)
         attempt.response_model, attempt.reported, attempt.stored_id = (
             reply.model,
             reply.usage,
@@ -140,7 +140,9 @@ class GenerationHandler(Handler[PreparedGeneration]):
         if attempt.reported is not None and attempt.reported.input:
             candidate.target.pool.windows.follow(candidate.model)
             self._check_local_count(candidate, prepared, attempt.reported.input)
-        if attempt.usage is None or attempt.usage.input is None:
+        if prepared.expected is not None:
+            attempt.usage = usage.with_expected(attempt.usage, prepared.expected)
+        elif attempt.usage is None or attempt.usage.input is None:
             attempt.usage = usage.with_prompt(attempt.usage, await self._preparer.prompt_tokens(prepared))
         attempt.cost = candidate.target.pricing.cost(prepared.payload, attempt.response_model, attempt.usage)
 
@@ -170,7 +172,9 @@ def _record_repairs(
     return replace(prepared, payload=sent, count=PromptCount(prepared.count.total, "estimate"))
 
 
-def _content_type(response: HttpResponse, expected: str) -> str:
+def _content_type(response: HttpResponse, payload: Payload) -> str:
     """The backend's own spelling, if it names the type that the client is really getting."""
-    sent = response.headers.get("content-type", expected)
-    return sent if sent.startswith(expected) and sent.isascii() and sent.isprintable() else expected
+    expected = payload.codec.content_types(payload)
+    sent = response.headers.get("content-type", "")
+    is_plain = sent.isascii() and sent.isprintable() and "," not in sent
+    return sent if sent.startswith(expected) and is_plain else expected[0]

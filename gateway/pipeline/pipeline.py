@@ -213,7 +213,8 @@ async def _decode(context: RequestContext) -> ParsedRequest[Any]:
     endpoint, snapshot = context.endpoint, context.snapshot
     context.quota.client = context.client
     data = await context.downstream.read_body(snapshot.config.server.max_body, context.quota)
-    body = context.body = await offload_if_large(len(data), endpoint.decode, data)
+    content_type = context.downstream.headers.get("content-type", "")
+    body = context.body = await offload_if_large(len(data), endpoint.decode, data, content_type)
     if body.decoded_size:
         context.quota.acquire(body.decoded_size)
     if context.downstream.model is not None:

@@ -10,13 +10,14 @@ from msgspec import Struct, field
 from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.core.tokens import Origin, Segment, Tokenized
+from gateway.core.usage import Usage
 from gateway.counting.counter import TokenCounter
-from gateway.counting.estimate import estimate_body, estimate_fields
+from gateway.counting.estimate import estimate_fields
 from gateway.counting.prompts import Prompts
 from gateway.counting.trust import PromptKind, kind_of
 from gateway.endpoints.base import GenerationEndpoint
 from gateway.limits.estimate import UsageEstimate, longest_prompt
-from gateway.limits.price import Rates
+from gateway.limits.price import Rates, cost
 from gateway.pipeline.cache_salt import with_team_salt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import PreparedRequest
@@ -63,6 +64,8 @@ class PreparedGeneration(PreparedRequest, kw_only=True):
     headers: dict[str, str] = field(default_factory=dict)
     prompt: HashedPrompt | None = None
     """Set for `balance: tokens`."""
+    expected: Usage | None = None
+    """Set for audio and images, whose backends often report no usage."""
 
     @property
     def exact_tokens(self) -> int | None:
@@ -115,6 +118,8 @@ class Preparer:
             _fit(prepared, window, self._model.settings.clamp_max_tokens)
         if (cap := target.settings.max_output_tokens) is not None:
             _cap(prepared, cap)
+        if not request.choices:
+            prepared.expected = await self._expected_usage(candidate, payload)
         if self._is_metered:
             prepared.estimate = await self._estimate_usage(prepared, candidate)
         if self._model.settings.balance == "tokens":
@@ -231,7 +236,16 @@ class Preparer:
         return estimate * (WORST_ESTIMATE_MARGIN if engine_can_count else ESTIMATE_MARGIN) >= room
 
     async def _estimate(self, payload: Payload) -> int:
-        return await offload_if_large(self._request.body.size, estimate_body, payload)
+        return await offload_if_large(self._request.body.size, self._endpoint.estimate, payload)
+
+    async def _expected_usage(self, candidate: Candidate, payload: Payload) -> Usage | None:
+        """Tokens are guessed only where the price depends on them."""
+        expected = await offload_if_large(self._request.body.size, self._endpoint.expected_usage, payload)
+        if expected is None or (
+            (rates := candidate.target.pricing.rates(payload.model)) and rates.is_by_token
+        ):
+            return expected
+        return Usage(estimated=expected.estimated, media=expected.media)
 
     async def _estimate_usage(self, prepared: PreparedGeneration, candidate: Candidate) -> UsageEstimate:
         prompt, choices = await self.prompt_tokens(prepared), self._request.choices
@@ -242,7 +256,8 @@ class Preparer:
             prompt *= 1 + len(others)
             if max_output:
                 max_output += sum(maximum or max_output for maximum in others)
-        return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part)
+        other_usd = cost(price, prepared.expected or Usage()) if price else 0.0
+        return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part, other_usd)
 
     def _rates(self, candidate: Candidate, payload: Payload, prompt: int) -> Rates | None:
         return candidate.target.pricing.highest_rates(payload, prompt) if self._has_budget else None

@@ -24,6 +24,7 @@ from gateway.wire.sse import HEARTBEAT
 
 MAX_HELD = 2**16
 """Bytes of events without content that are held back so that the request can be retried."""
+_NEVER = 1e9
 
 
 class StreamPump:
@@ -44,7 +45,8 @@ class StreamPump:
         self._waiter: asyncio.Future[None] | None = None
 
     async def run(self) -> bytes:
-        codec, heartbeat = self._codec, self._context.snapshot.config.server.heartbeat
+        codec = self._codec
+        heartbeat = self._context.snapshot.config.server.heartbeat if codec.has_heartbeats else _NEVER
         self._response.pipe(self._on_data, self._on_end)
 
         while not (codec.started or self._has_ended or len(self._unsent) > MAX_HELD):

@@ -35,7 +35,7 @@ def of_answer(endpoint: GenerationEndpoint, prepared: PreparedGeneration, reply:
 
 def of_stream(prepared: PreparedGeneration, codec: StreamCodec) -> Usage:
     usage, payload = _reported(codec.usage), prepared.payload
-    if codec.finished and usage.output:
+    if (codec.finished and usage.output) or prepared.expected is not None:
         return usage
     if payload.codec.usage_per_choice and payload.request.prompts > 1:
         usage = replace(usage, input=None)  # Only the choices that have ended have reported theirs.
@@ -50,6 +50,16 @@ def of_dropped_answer(prepared: PreparedGeneration, size: int) -> Usage:
 
 def with_prompt(usage: Usage | None, prompt_tokens: int) -> Usage:
     return replace(usage or Usage(), input=prompt_tokens, estimated=True)
+
+
+def with_expected(reported: Usage | None, expected: Usage) -> Usage:
+    """For audio and images. Images and characters can be counted in the request, and the rest is a guess."""
+    if reported is None or (reported.input is None and expected.input is not None):
+        media = (reported and reported.media) or expected.media
+        return replace(expected, media=media, estimated=expected.estimated or expected.input is not None)
+    if reported.media is not None:
+        return reported
+    return replace(reported, media=expected.media, estimated=expected.estimated and reported.input is None)
 
 
 def _reported(usage: Usage | None) -> Usage:

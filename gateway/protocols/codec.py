@@ -48,11 +48,17 @@ class BackendCodec(ABC):
     """The backend reports usage for each choice of a stream, and for one choice of a plain answer."""
     model_family = ""
     """What its models are taken to be if their names do not tell, for estimates of images."""
+    may_lack_route = False
+    """Many servers of its API do not have its route."""
     repair_rules: Sequence[Rule] = ()
     framer: Callable[[], Framer] = SseFramer
 
     def payload(self, request: Request, model: str) -> Payload:
         return Payload(request, self, model, self.encode(request, model))
+
+    def content_types(self, payload: Payload) -> tuple[str, ...]:
+        """How the type of the client's answer may begin. The first is used if the backend names another."""
+        return ("text/event-stream",) if payload.request.stream else ("application/json",)
 
     def refit(self, payload: Payload) -> JsonObject:
         """Adjust the fields that depend on the token maximum, which the gateway may have lowered."""

@@ -23,6 +23,13 @@ class Api(Enum):
     EMBEDDINGS = auto()
     MESSAGES = auto()
     RESPONSES = auto()
+    RERANK = auto()
+    MODERATIONS = auto()
+    SPEECH = auto()
+    TRANSCRIPTIONS = auto()
+    TRANSLATIONS = auto()
+    IMAGE_GENERATIONS = auto()
+    IMAGE_EDITS = auto()
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is a key on every request.
 
@@ -41,6 +48,8 @@ class Request(Struct):
     translator: ClientTranslator | None = None
     prompts: int = 1
     """More than 1 for a batch of completions."""
+    is_form: bool = False
+    """It came as multipart/form-data, and is sent so."""
     clamps_max_tokens: bool = False
     caches_prompts: bool = False
     """These two are the model's settings."""

@@ -34,6 +34,9 @@ from gateway.wire.frames import Frame, Framer
 
 
 class StreamCodec(ABC):
+    has_heartbeats = True
+    """Its format has room for comments."""
+
     def __init__(self, framer: Framer) -> None:
         self._framer = framer
         self.started = False

@@ -97,10 +97,11 @@ class HttpDownstream:
         if started is None:
             return web.Response(body=response.body, headers={"content-type": JSON, **response.headers})
 
-        # A plain answer has no way to tell of an error, and a client that is far behind may never read it.
+        # Only events have a way to tell of an error, and a client that is far behind may never read it.
         if error is not None and (transport := request.transport) is not None:
             unsent = transport.get_write_buffer_size() + len(response.body)
-            if started.content_length is not None or unsent > 2 * STEP:
+            has_events = started.content_length is None and started.content_type == "text/event-stream"
+            if not has_events or unsent > 2 * STEP:
                 transport.abort()
         try:
             await started.write_eof(response.body)

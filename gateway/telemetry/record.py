@@ -13,7 +13,21 @@ from gateway.protocols.request import Api
 from gateway.telemetry.span_content import SpanContent
 from gateway.wire.json_object import JsonObject
 
-Operation: TypeAlias = Literal["chat", "text_completion", "embeddings", "tokenize", "detokenize"]
+Operation: TypeAlias = Literal[
+    "chat",
+    "text_completion",
+    "embeddings",
+    "rerank",
+    "moderation",
+    "speech",
+    "transcription",
+    "translation",
+    "image_generation",
+    "image_edit",
+    "tokenize",
+    "detokenize",
+    "stored_response",
+]
 
 CLIENT_LEFT = 499
 

@@ -87,7 +87,7 @@ def _encode_head(request: HttpRequest, proxy: Proxy | None) -> bytes:
         target = f"http://{destination(server).removesuffix(':80')}{target}"
         headers |= proxy.headers
     if request.method != "GET":
-        headers["content-length"] = str(len(request.body))
+        headers["content-length"] = str(sum(map(len, request.body)))
     lines = [f"{request.method} {target} HTTP/1.1", *map(": ".join, headers.items())]
     if not "".join(lines).isprintable() or " " in target:
         raise invalid_request("A header or path for the backend holds a character that HTTP forbids.")

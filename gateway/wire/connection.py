@@ -62,7 +62,7 @@ class Connection(asyncio.Protocol):
         self._waiter = waiter
         timer = loop.call_later(request.timeouts.first_byte, self._time_out, request)
         try:
-            self._transport.writelines((head, request.body))
+            self._transport.writelines((head, *request.body))
             return await waiter
         except asyncio.CancelledError:
             # The answer may have just arrived, and then the connection may already be back in the pool.

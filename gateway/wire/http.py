@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
 from gateway.core.errors import GatewayError, backend_timeout, bad_backend_response
+
+Body: TypeAlias = Sequence[bytes | memoryview]
+"""A request's body, in pieces, so that an upload is sent from the buffer that it came in."""
 
 MAX_ANSWER = 128 * 2**20
 _READ_AHEAD = 2**18
@@ -48,7 +51,7 @@ class HttpRequest(Struct):
     """With its query, percent-encoded. It is sent exactly so."""
     headers: dict[str, str]
     """Names are lower-case. The client adds `host` and `content-length`."""
-    body: bytes
+    body: Body
     timeouts: Timeouts
 
     @property

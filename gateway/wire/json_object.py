@@ -14,6 +14,7 @@ from gateway.core.errors import invalid_request
 from gateway.core.offload import LARGE_BODY
 from gateway.wire.json_limits import check_body
 from gateway.wire.json_steps import decode_in_steps
+from gateway.wire.upload import Upload
 
 MAX_FIELDS = 1024
 _BYTES_PER_VALUE = 50
@@ -21,7 +22,7 @@ _BYTES_PER_VALUE = 50
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=Upload.describe).encode
 
 _FIELD_START = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 _OBJECT_END = re.compile(rb"\s*}\s*")

@@ -10,7 +10,7 @@ from gateway.wire.http import HttpRequest, Server, Timeouts
 from tests.fuzz.mutation import pieces
 from tests.fuzz.target import BytesTarget
 
-REQUEST = HttpRequest("POST", Server("http", "backend", 80), "/", {}, b"{}", Timeouts())
+REQUEST = HttpRequest("POST", Server("http", "backend", 80), "/", {}, [b"{}"], Timeouts())
 NEXT_ANSWER = b"HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\nnext"
 
 

@@ -28,6 +28,15 @@ def run_llamacpp(*arguments, pre_tokenizer="smollm"):
 
 
 @contextlib.contextmanager
+def run_reranker(model):
+    port = free_port()
+    command = [ENGINES / "llamacpp/bin/llama-server", "-m", model, "--reranking", "--offline", "--no-ui"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "-t", "1"]
+    with _running(command, {}, f"http://127.0.0.1:{port}", "/health") as url:
+        yield url
+
+
+@contextlib.contextmanager
 def run_ollama():
     host = f"127.0.0.1:{free_port()}"
     env = {

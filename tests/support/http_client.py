@@ -10,7 +10,7 @@ OK = b"HTTP/1.1 200 OK\r\n"
 
 def post(port, headers=None, path="/x", scheme="http", host="127.0.0.1", address=None, **timeouts):
     server = Server(scheme, host, port, address)
-    return HttpRequest("POST", server, path, headers or {}, b"{}", Timeouts(**timeouts))
+    return HttpRequest("POST", server, path, headers or {}, [b"{}"], Timeouts(**timeouts))
 
 
 async def fetch(client, request, **limit):

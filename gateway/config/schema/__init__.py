@@ -26,6 +26,7 @@ from gateway.config.schema.backends import (
     VertexSettings,
 )
 from gateway.config.schema.base import Settings
+from gateway.config.schema.guardrails import GuardrailSettings
 from gateway.config.schema.models import (
     BodyEdits,
     FallbackTarget,
@@ -51,6 +52,7 @@ __all__ = [
     "DatabaseSettings",
     "EmbeddedSettings",
     "FallbackTarget",
+    "GuardrailSettings",
     "KeySettings",
     "KvEventSettings",
     "LimitSettings",

@@ -48,6 +48,8 @@ class TeamSettings(AccessSettings):
     """Its share of tokens among those that wait at its priority. Its keys and users divide it."""
     isolate_cache: bool = False
     """Send its requests with a cache_salt of its own, so that no other team can hit their cache."""
+    guardrails: list[Name] = []
+    """The guardrails that check its requests and answers, before those of the model."""
 
 
 class KeySettings(AccessSettings):
@@ -88,6 +90,8 @@ class DatabaseSettings(Settings):
     """A SQLite file, or postgresql://USER:PASSWORD@HOST/NAME."""
     keep_requests: values.Duration = 30 * 86400.0
     """How long the ledger keeps each request's row. Daily totals are kept for good."""
+    keep_responses: values.Duration | None = None
+    """How long answers of the Responses API are stored, with their conversations. By default none is."""
 
     @model_validator(mode="before")
     @classmethod

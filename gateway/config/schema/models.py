@@ -11,8 +11,8 @@ from gateway.config.values import Duration, Name, PositiveInt, Usd
 
 
 class Price(Settings):
-    input: Usd
-    """USD per million prompt tokens."""
+    input: Usd | None = None
+    """USD per million prompt tokens. It is required, unless the price is by another unit."""
     output: Usd = 0.0
     """USD per million generated tokens."""
     cached_input: Usd | None = None
@@ -21,6 +21,14 @@ class Price(Settings):
     """USD per million prompt tokens written to a cache. The default is the input price."""
     cache_write_1h: Usd | None = None
     """USD per million prompt tokens written to a cache for an hour. The default is twice the input price."""
+    per_request: Usd | None = None
+    """USD per request."""
+    per_image: Usd | None = None
+    """USD per generated or edited image."""
+    per_minute: Usd | None = None
+    """USD per minute of audio that is transcribed or translated."""
+    per_million_characters: Usd | None = None
+    """USD per million characters that are spoken."""
 
 
 class When(Settings):
@@ -54,7 +62,7 @@ class TokenSettings(Settings):
     max_output_tokens: PositiveInt | None = None
     """The most tokens that the model generates. Without this, it is learned from a refusal."""
     price: Price | None = None
-    """USD per million tokens, for cost metrics and budgets. The default is the provider's listed price."""
+    """For cost metrics and budgets. The default is the provider's listed price."""
 
 
 class TargetSettings(TokenSettings):
@@ -104,6 +112,8 @@ class ModelSettings(TokenSettings):
     """Other names for it. Permissions, limits and the backend all see the model's own name."""
     fallbacks: list[Name] = []
     """Other models, whose targets follow this one's."""
+    guardrails: list[Name] = []
+    """The guardrails that check its requests and answers, in this order."""
     clamp_max_tokens: bool = False
     """Lower a request's token maximum to what fits the context window and max_output_tokens."""
     cache_prompts: bool = False

@@ -12,6 +12,7 @@ from gateway.config.schema.backends import (
     AnyBackendSettings,
 )
 from gateway.config.schema.base import Settings
+from gateway.config.schema.guardrails import GuardrailSettings
 from gateway.config.schema.models import ModelSettings
 from gateway.config.schema.server import ServerSettings
 from gateway.config.values import Name
@@ -36,6 +37,8 @@ class Config(Settings):
     """A SQLite file or a PostgreSQL URL, for the usage ledger and for keys and teams made at run time."""
     oidc: OidcSettings | None = None
     """Accept the bearer tokens of an OpenID Connect issuer as keys."""
+    guardrails: dict[Name, GuardrailSettings] = {}
+    """Services that can block or rewrite texts, under names that models and teams refer to."""
 
     @property
     def authenticates(self) -> bool:
