@@ -14,6 +14,7 @@ class Team:
         self.name = name
         self.priority, self.weight = settings.priority, settings.weight
         self.access = Access("team", name, settings)
+        self.guardrails = settings.guardrails
         self.isolates_cache = settings.isolate_cache
         self._salt_key = hmac.digest(secret, name.encode(), "sha256")
 
@@ -39,6 +40,7 @@ class Key:
         # No name holds a tab, so no key can pass for a user.
         self.client = name if user is None else f"{name}\t{user}"
         """Tells it from every other caller."""
+        self.has_guardrails = bool(team and team.guardrails)
         self.expires = settings.expires
         self.admin, self.manage = settings.admin or settings.manage, settings.manage
         self.priority = (team.priority if team else 0) if settings.priority is None else settings.priority

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from gateway.config.errors import ErrorCollector, suggestion
-from gateway.config.schema import FallbackTarget, ModelSettings, TargetSettings
+from gateway.config.schema import FallbackTarget, ModelSettings
 from gateway.core.patterns import best_match, is_pattern, substitute
 
 Models = Mapping[str, ModelSettings]
@@ -51,15 +51,15 @@ def with_fallback_targets(models: Models) -> dict[str, ModelSettings]:
         for depth, (fallback, found) in enumerate(_reachable(name, models, aliases), 1):
             own = models[found].targets
             shift = max(each.priority for each in targets) + 1 - min(each.priority for each in own)
-            targets += [_as_fallback(each, fallback, found, depth, shift) for each in own]
+            origin = {"fallback": fallback, "depth": depth, "guardrails": models[found].guardrails}
+            for each in own:
+                moved = {
+                    "model": substitute(each.model or fallback, found, fallback),
+                    "priority": each.priority + shift,
+                }
+                targets.append(FallbackTarget.model_construct(None, **dict(each) | moved | origin))
         extended[name] = model.model_copy(update={"targets": targets})
     return extended
-
-
-def _as_fallback(target: TargetSettings, name: str, pattern: str, depth: int, shift: int) -> FallbackTarget:
-    model = substitute(target.model or name, pattern, name)
-    changed = {"model": model, "priority": target.priority + shift, "fallback": name, "depth": depth}
-    return FallbackTarget.model_construct(None, **dict(target) | changed)
 
 
 def _reachable(start: str, models: Models, aliases: Mapping[str, str]) -> Iterator[tuple[str, str]]:

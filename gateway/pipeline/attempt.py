@@ -10,6 +10,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.text import printable
 from gateway.core.tokens import Tokenized
 from gateway.core.usage import Usage
+from gateway.pipeline.held_stream import HeldStream
 from gateway.protocols.stream import StreamCodec
 from gateway.routing.candidate import Candidate
 from gateway.scheduling.placement import Placement
@@ -39,6 +40,8 @@ class Attempt(Struct):
     headers: dict[str, str] = field(default_factory=dict)
     """For the client."""
     codec: StreamCodec | None = None
+    """It writes the event for an error in a stream."""
+    held: HeldStream | None = None
     stream_is_open: bool = False
     """The client has been sent a 200. From then on nothing is retried, and errors are events."""
     unsent: bytearray = field(default_factory=bytearray)

@@ -15,6 +15,7 @@ from gateway.auth.keys import Key
 from gateway.core.text import for_storage
 from gateway.core.usage import Usage
 from gateway.endpoints.base import Endpoint, ParsedRequest
+from gateway.guardrails.checks import Checks
 from gateway.limits.buffers import BufferQuota
 from gateway.limits.reservation import Reservation
 from gateway.pipeline.attempt import Attempt
@@ -48,6 +49,9 @@ class RequestContext(Struct):
     model: Model | None = None
     other_max_tokens: Sequence[int | None] = ()
     """The token maximum of each further model that the body asks its backend to call."""
+    checks: Checks | None = None
+    is_checked: bool = False
+    """Its guardrails, if it has any, have passed it."""
     has_reserved: bool = False
     ticket: Ticket | None = None
     attempt: Attempt | None = None
@@ -58,6 +62,21 @@ class RequestContext(Struct):
     def client(self) -> str:
         """Tells one client from another: by its key or its token or, without either, by its address."""
         return self.key.client if self.key else self.downstream.address or ""
+
+    @property
+    def checks_answer(self) -> bool:
+        return self.checks is not None and self.endpoint.generates_text and "response" in self.checks.sides
+
+    def end_user(self) -> str | None:
+        """As OpenAI's clients name it, or Anthropic's. Nothing else is decoded: the fields can be huge."""
+        body, user = self.body, None
+        if body is not None and "user" in body:
+            with suppress(ValueError):
+                user = decode(body.raw("user"), type=str)
+        if not user and body is not None and "metadata" in body:
+            with suppress(ValueError, RecursionError):
+                user = decode(body.raw("metadata"), type=_Metadata).user_id
+        return for_storage(user) if user else None
 
     def begin_attempt(self) -> Attempt:
         attempt = Attempt(earlier_calls=self.attempt.calls if self.attempt else 0)
@@ -96,15 +115,15 @@ class RequestContext(Struct):
             started=self.started,
             client=self.downstream.address,
             key=self.key.name if self.key else None,
-            body=self.body,
+            # A span must not show what a guardrail would have masked.
+            body=self.body if self.is_checked or not self.snapshot.guardrails else None,
             model=self.model.name if self.model else None,
         )
         if (key := self.key) is not None:
             record.team, record.user = key.team.name if key.team else None, key.user
             record.key_id = key.id
         if self.snapshot.config.database is not None:
-            if record.user is None and self.body is not None:
-                record.user = _user_of(self.body)
+            record.user = record.user or self.end_user()
             attempts = (*self.earlier_attempts, self.attempt) if self.attempt else ()
             record.tried = [
                 each.failure or Tried(each.backend.name, 200, None)
@@ -134,15 +153,3 @@ class RequestContext(Struct):
 
 class _Metadata(Struct):
     user_id: str | None = None
-
-
-def _user_of(body: JsonObject) -> str | None:
-    """As OpenAI's clients name it, or Anthropic's. Nothing else is decoded, since the fields can be huge."""
-    user = None
-    if "user" in body:
-        with suppress(ValueError):
-            user = decode(body.raw("user"), type=str)
-    if not user and "metadata" in body:
-        with suppress(ValueError, RecursionError):
-            user = decode(body.raw("metadata"), type=_Metadata).user_id
-    return for_storage(user) if user else None

@@ -13,6 +13,7 @@ from gateway.pipeline import usage
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import Handler
+from gateway.pipeline.held_stream import HeldStream
 from gateway.pipeline.preparation import PreparedGeneration, Preparer, PromptCount
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
@@ -94,15 +95,21 @@ class GenerationHandler(Handler[PreparedGeneration]):
         return unsent
 
     async def _stream(self, response: HttpResponse, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
-        attempt.headers["content-type"] = _content_type(response, prepared.payload)
+        context, payload, codec = self._context, prepared.payload, None
+        attempt.headers["content-type"] = _content_type(response, payload)
         try:
-            codec = attempt.codec = prepared.payload.codec.stream(prepared.payload, prepared.exact_tokens)
-            unsent = await StreamPump(self._context, attempt, response, codec).run()
+            codec = attempt.codec = payload.codec.stream(payload, prepared.exact_tokens)
+            if context.checks_answer:
+                # An error event can repeat the output so far, so a codec that has seen none writes it.
+                attempt.codec, attempt.held = payload.codec.stream(payload, None), HeldStream(context)
+                unsent = await attempt.held.read(response, codec, attempt)
+            else:
+                unsent = await StreamPump(context, attempt, response, codec).run()
         except BaseException as error:
             response.close()
-            if attempt.codec and (attempt.codec.started or isinstance(error, asyncio.CancelledError)):
-                attempt.response_model = attempt.codec.model
-                attempt.usage = usage.of_stream(prepared, attempt.codec)
+            if codec and (codec.started or isinstance(error, asyncio.CancelledError)):
+                attempt.response_model = codec.model
+                attempt.usage = usage.of_stream(prepared, codec)
             raise
         attempt.response_model, attempt.reported, attempt.stored_id = (
             codec.model,

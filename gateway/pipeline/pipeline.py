@@ -23,6 +23,7 @@ from gateway.limits.slots import RequestSlots
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
 from gateway.pipeline.generation import GenerationHandler
+from gateway.pipeline.guarding import check_answer, check_request, guardrail_names
 from gateway.pipeline.handler import Handler, TargetsChangedError
 from gateway.pipeline.preparation import COSTLY_BODY
 from gateway.pipeline.scheduling import ScheduledGenerationHandler
@@ -105,6 +106,14 @@ class Pipeline:
                 request.body.size, check_other_models, *arguments
             )
 
+        if snapshot.guardrails or (key is not None and key.has_guardrails):
+            request = await check_request(context, request, model)
+        answer = await self._answer(context, request, model)
+        if context.checks_answer:
+            answer = await check_answer(context, answer)
+        return answer
+
+    async def _answer(self, context: RequestContext, request: ParsedRequest[Any], model: Model) -> bytes:
         handler = _handler_for(context, request, model)
         reloaded_model = partial(self._reloaded_model, context, request.model)
         while True:
@@ -138,7 +147,7 @@ class Pipeline:
             task.cancel()
 
     def _reloaded_model(self, context: RequestContext, name: str) -> Model | None:
-        """A request that may wait follows a reload, unless that has taken its model away."""
+        """A request that may wait follows a reload, unless that removes its model or adds guardrails."""
         if self.snapshot is context.snapshot or not (context.model and context.model.is_scheduled):
             return None
         try:
@@ -146,7 +155,8 @@ class Pipeline:
             model.targets_for(context.downstream.headers, context.key)
         except GatewayError:
             return None
-        return model
+        passed = context.checks.names if context.checks else []
+        return model if set(guardrail_names(context, model)) <= set(passed) else None
 
     def _begin(self, endpoint: Endpoint, downstream: Downstream) -> RequestContext:
         headers = downstream.headers

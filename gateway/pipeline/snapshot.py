@@ -21,6 +21,7 @@ from gateway.counting.cache import AnswerCache
 from gateway.counting.counter import TargetSources
 from gateway.counting.sources import TokenSources
 from gateway.counting.trust import CountTrust
+from gateway.guardrails.service import Guardrail
 from gateway.limits.limiter import Limiter
 from gateway.pipeline.auto_tokenizers import AutoTokenizers
 from gateway.routing.catalog import Catalog, Model, Target
@@ -52,6 +53,7 @@ class Snapshot:
     scheduler: Scheduler
     pools: dict[str, Pool]
     token_sources: TokenSources
+    guardrails: dict[str, Guardrail]
     stored_responses: StoredResponses
 
     async def close(self, successor: Snapshot | None = None) -> None:
@@ -100,6 +102,10 @@ class Snapshots:
             self._scheduler,
             pools,
             builder.sources,
+            {
+                name: Guardrail(name, each, self._http, self._metrics)
+                for name, each in config.guardrails.items()
+            },
             self._stored_responses,
         )
 

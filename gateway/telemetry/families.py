@@ -88,6 +88,12 @@ REPAIRS = Family(
     "Requests that were changed because the model had refused them, or an earlier one like them.",
     ("backend", "repair"),
 )
+GUARDRAIL_CHECKS = Family(
+    "gateway_guardrail_checks_total",
+    "counter",
+    "Checks by guardrails. The result is passed, rewritten, blocked or failed.",
+    ("guardrail", "side", "result"),
+)
 COUNT_CHECKS = Family(
     "gateway_token_count_checks_total",
     "counter",
@@ -129,7 +135,7 @@ LEDGER_ROWS_DROPPED = Family(
 FAMILIES = (
     *(TOKEN_USAGE, DURATION, FIRST_TOKEN, PER_TOKEN),
     *(REQUESTS, ATTEMPTS, KEY_TOKENS, ESTIMATED_TOKENS, COST, COUNT_CHECKS, SPANS_DROPPED),
-    *(UNPRICED, REPAIRS, CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
+    *(UNPRICED, REPAIRS, GUARDRAIL_CHECKS, CACHE_MISS_TOKENS, QUEUE_DEPTH, QUEUE_WAIT),
     *(IN_FLIGHT, BACKEND_UP, LOOP_LAG, RELOAD_SUCCESSFUL),
     *(TEAM_TOKENS, TEAM_COST, DATABASE_UP, LEDGER_ROWS_DROPPED),
 )

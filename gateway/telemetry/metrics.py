@@ -106,6 +106,10 @@ class Metrics:
         self._counters[families.COUNT_CHECKS.name, model, backend, "match"][0] += matched
         self._counters[families.COUNT_CHECKS.name, model, backend, "mismatch"][0] += not matched
 
+    def guardrail_check(self, guardrail: str, side: str, result: str) -> None:
+        for each in "passed", "rewritten", "blocked", "failed":
+            self._counters[families.GUARDRAIL_CHECKS.name, guardrail, side, each][0] += each == result
+
     def spans_dropped(self, reason: str, count: int) -> None:
         self._counters[families.SPANS_DROPPED.name, reason][0] += count
 

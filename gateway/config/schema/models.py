@@ -93,6 +93,8 @@ class FallbackTarget(TargetSettings):
     """That model's name."""
     depth: int
     """Its place among the fallbacks, from 1."""
+    guardrails: list[str]
+    """That model's."""
 
 
 class QueueSettings(Settings):
