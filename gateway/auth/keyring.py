@@ -51,7 +51,7 @@ class Keyring:
             if self.allows_anonymous:
                 return None
             raise invalid_key('No API key was sent. Send it as "Authorization: Bearer KEY" or "x-api-key".')
-        digest = _digest(secret)
+        digest = digest_of(secret)
         if (name := self._names.get(digest) or self._stored_name(digest)) is not None:
             key = self._key(name)
             if key.expires is not None and key.expires.timestamp() <= time.time():
@@ -148,7 +148,7 @@ def no_team() -> GatewayError:
     return forbidden("The token names no team that this gateway knows (oidc.team_claim).")
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     try:
         # Headers and the environment hold bytes that are not UTF-8 as these escapes.
         data = secret.encode(errors="surrogateescape")

@@ -40,6 +40,7 @@ class Key:
         # No name holds a tab, so no key can pass for a user.
         self.client = name if user is None else f"{name}\t{user}"
         """Tells it from every other caller."""
+        self.digests = settings.digests
         self.has_guardrails = bool(team and team.guardrails)
         self.expires = settings.expires
         self.admin, self.manage = settings.admin or settings.manage, settings.manage

@@ -80,6 +80,10 @@ class Backend(ABC):
         Call it through `repairer.call`, so that a refusal is repaired. The same goes for `count`.
         """
 
+    async def stored_response(self, method: str, id: str, headers: Headers) -> HttpResponse:
+        """GET or DELETE a response that the provider stores. POST cancels it."""
+        raise unsupported(f"The backend {self.name!r} stores no responses.")
+
     def can_count(self, payload: Payload) -> bool:
         """Whether the provider has a count API for this payload."""
         return False

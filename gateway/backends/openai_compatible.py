@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import ModelInfo
+from gateway.backends.base import Headers, ModelInfo
+from gateway.backends.client import path_segment
 from gateway.backends.engine_metrics import MAX_METRICS, EngineLoad, read_load
 from gateway.backends.http_backend import HttpBackend
 from gateway.config.schema import BackendSettings, BodyEdits
@@ -19,7 +20,7 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
 from gateway.protocols.rerank import Rerank
 from gateway.tokenization.styles import COMPATIBLE
-from gateway.wire.http import HttpClient
+from gateway.wire.http import HttpClient, HttpResponse
 
 ENGINE_CODECS: dict[Api, BackendCodec] = {
     **{api: OpenAIRelay(api) for api in (Api.CHAT, Api.COMPLETIONS, Api.EMBEDDINGS)},
@@ -104,6 +105,10 @@ class OpenAICompatible(HttpBackend):
             if conflicting := [name for name in given if body.get(name) not in (None, maximum)]:
                 return payload.with_body(body.changed(dict.fromkeys(conflicting, maximum)))
         return payload
+
+    async def stored_response(self, method: str, id: str, headers: Headers) -> HttpResponse:
+        route = f"/responses/{path_segment(id)}{'/cancel' if method == 'POST' else ''}"
+        return await self.client.send(method, self.route(route), headers=headers)
 
     async def models(self) -> list[ModelInfo] | None:
         try:

@@ -1,4 +1,4 @@
-"""The two kinds of endpoint that the pipeline runs."""
+"""What every endpoint has, and the two kinds that a model's targets answer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -50,7 +50,7 @@ class ParsedRequest(Struct, Generic[Content]):
 
 
 @dataclass(frozen=True)
-class _Endpoint(ABC, Generic[Content]):
+class BaseEndpoint(ABC, Generic[Content]):
     path: str
     operation: Operation = "tokenize"
     api: Api | None = None
@@ -62,6 +62,11 @@ class _Endpoint(ABC, Generic[Content]):
 
     generates_text: ClassVar[bool] = False
     """Guardrails can check its answers."""
+
+    @property
+    def recalls_responses(self) -> bool:
+        """Its requests can refer to stored responses."""
+        return self.api is Api.RESPONSES
 
     def decode(self, data: bytes, content_type: str) -> JsonObject:
         return JsonObject.parse(data)
@@ -76,7 +81,7 @@ class _Endpoint(ABC, Generic[Content]):
         return ParsedRequest(body, model, content)
 
 
-class GenerationEndpoint(_Endpoint[Request]):
+class GenerationEndpoint(BaseEndpoint[Request]):
     """A model answers it, so it is counted, limited, and relayed or translated."""
 
     uses_tokens = True
@@ -132,7 +137,7 @@ class TokenAnswer:
     results: list[Tokenized]
 
 
-class TokenEndpoint(_Endpoint[Content]):
+class TokenEndpoint(BaseEndpoint[Content]):
     """A tokenizer answers it."""
 
     @abstractmethod
@@ -143,7 +148,7 @@ class TokenEndpoint(_Endpoint[Content]):
         raise error
 
 
-Endpoint: TypeAlias = GenerationEndpoint | TokenEndpoint[Any]
+Endpoint: TypeAlias = BaseEndpoint[Any]
 
 _NULL = Raw(b"null")
 

@@ -6,6 +6,7 @@ from gateway.endpoints.generation import CHAT, COMPLETIONS, EMBEDDINGS, MESSAGES
 from gateway.endpoints.inspection import PLAYGROUND_TOKENS
 from gateway.endpoints.media import MEDIA_ENDPOINTS, RERANK
 from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
+from gateway.endpoints.stored_responses import STORED_RESPONSE_ENDPOINTS
 from gateway.endpoints.tokenize import DETOKENIZE, TOKENIZE, TOKENIZER_INFO
 
 PREFIXES = ("/v1", "", "/openai", "/openai/v1")
@@ -21,6 +22,11 @@ ENDPOINTS: dict[tuple[str, str], Endpoint] = {
     **{
         ("POST", "/openai/deployments/{model:.+}" + each.path.removeprefix("/v1")): each
         for each in (CHAT, COMPLETIONS, EMBEDDINGS, *MEDIA_ENDPOINTS)
+    },
+    **{
+        (each.method, prefix + each.path.removeprefix("/v1")): each
+        for prefix in PREFIXES
+        for each in STORED_RESPONSE_ENDPOINTS
     },
     ("POST", "/v2/rerank"): RERANK,
     ("POST", PLAYGROUND_TOKENS.path): PLAYGROUND_TOKENS,

@@ -103,11 +103,7 @@ def unavailable(name: str, cause: str) -> GatewayError:
 def _cause(error: GatewayError) -> str:
     """Never the service's own words, which may quote the texts."""
     if error.fault == "status":
-        return (
-            "it refused the gateway's api_key"
-            if error.code == "backend_auth_failed"
-            else f"it answered {error.status}"
-        )
+        return f"it answered {error.status}"
     if error.code == "bad_backend_response":
         return "its answer is not a verdict with one text for each that was sent"
     return "it could not be reached"

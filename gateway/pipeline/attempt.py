@@ -49,6 +49,8 @@ class Attempt(Struct):
     first_token: float | None = None
     response_model: str | None = None
     stored_id: str | None = None
+    issuer: str | None = None
+    """The replica, if its provider may have stored the answer."""
     reported: Usage | None = None
     """What the backend reported for a whole answer."""
     usage: Usage | None = None
@@ -65,8 +67,8 @@ class Attempt(Struct):
     def calls(self) -> int:
         return self.earlier_calls + self.called_backend
 
-    def begin_call(self, candidate: Candidate, metrics: Metrics) -> None:
-        self.backend, self.request_model, self.called_backend = candidate.backend, candidate.model, True
+    def begin_call(self, backend: Backend, model: str | None, metrics: Metrics) -> None:
+        self.backend, self.request_model, self.called_backend = backend, model, True
         metrics.in_flight(self.backend.name, 1)
 
     def record_first_token(self) -> None:

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.json import decode
 
 from gateway.auth.keys import Key
+from gateway.core.offload import offload_if_large
 from gateway.core.text import for_storage
 from gateway.core.usage import Usage
 from gateway.endpoints.base import Endpoint, ParsedRequest
@@ -20,6 +21,7 @@ from gateway.limits.buffers import BufferQuota
 from gateway.limits.reservation import Reservation
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.downstream import Downstream, Response
+from gateway.pipeline.recall import Recalled
 from gateway.pipeline.snapshot import Snapshot
 from gateway.routing.catalog import Model
 from gateway.scheduling.choice import Ticket
@@ -49,6 +51,7 @@ class RequestContext(Struct):
     model: Model | None = None
     other_max_tokens: Sequence[int | None] = ()
     """The token maximum of each further model that the body asks its backend to call."""
+    recalled: Recalled | None = None
     checks: Checks | None = None
     is_checked: bool = False
     """Its guardrails, if it has any, have passed it."""
@@ -77,6 +80,13 @@ class RequestContext(Struct):
             with suppress(ValueError, RecursionError):
                 user = decode(body.raw("metadata"), type=_Metadata).user_id
         return for_storage(user) if user else None
+
+    async def replace_body(self, body: JsonObject) -> ParsedRequest[Any]:
+        """Every later stage, and the span, reads only this one."""
+        assert self.request is not None
+        content = await offload_if_large(body.size, self.endpoint.parse, body)
+        self.body, self.request = body, ParsedRequest(body, self.request.model, content)
+        return self.request
 
     def begin_attempt(self) -> Attempt:
         attempt = Attempt(earlier_calls=self.attempt.calls if self.attempt else 0)

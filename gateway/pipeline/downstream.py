@@ -29,6 +29,8 @@ class Downstream(Protocol):
     """It needs no key, because only its owner can reach the transport."""
     model: str | None
     """The one that the URL names, which goes before the body's."""
+    response_id: str | None
+    """The stored response that the URL names."""
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -61,6 +63,7 @@ class InProcessDownstream:
     is_trusted: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
     model: str | None = None
+    response_id: str | None = None
 
     async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
         data = msgspec.json.encode(self.body)

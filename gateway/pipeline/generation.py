@@ -20,7 +20,7 @@ from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.finish_reasons import FailedAnswerError
 from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import MAX_OUTPUT_TOKENS
-from gateway.protocols.request import Api, Request
+from gateway.protocols.request import Request
 from gateway.routing import stored_responses
 from gateway.routing.candidate import Candidate, generation_candidates
 from gateway.routing.catalog import Model
@@ -51,11 +51,8 @@ class GenerationHandler(Handler[PreparedGeneration]):
         candidates = generation_candidates(
             model.targets_for(context.downstream.headers, context.key), self._parsed.model
         )
-        if (
-            self._endpoint.api is Api.RESPONSES
-            and type(id := self._parsed.body.get(stored_responses.FIELD)) is str
-        ):
-            candidates = context.snapshot.stored_responses.candidates_for(id, candidates)
+        if context.recalled is not None and context.recalled.is_relayed:
+            candidates = stored_responses.candidates_for(context.recalled.issuer, candidates)
         # A request that already waits may go on waiting, in case the maintenance ends in time.
         if candidates[0].capacity.is_drained and (context.ticket is None or context.ticket.waited is None):
             raise drained()
@@ -68,7 +65,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
     async def send(self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
         context, backend, payload = self._context, candidate.backend, prepared.payload
         attempt.headers.update(prepared.headers)
-        attempt.begin_call(candidate, context.metrics)
+        attempt.begin_call(candidate.backend, candidate.model, context.metrics)
         try:
             payload, response = await backend.repairer.call(
                 backend.generate, payload, context.upstream_headers
@@ -90,7 +87,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
             raise
         attempt.end_call(None, context.metrics)
         if attempt.stored_id is not None and payload.body.get("store") is not False:
-            context.snapshot.stored_responses.remember(attempt.stored_id, candidate)
+            attempt.issuer = candidate.replica.name
         await self._complete_usage(candidate, prepared, attempt)
         return unsent
 

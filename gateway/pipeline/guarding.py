@@ -3,7 +3,6 @@
 from typing import Any
 
 from gateway.config.schema import FallbackTarget
-from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import ParsedRequest
 from gateway.guardrails.checks import Checks, describe_caller
 from gateway.pipeline.context import RequestContext
@@ -30,12 +29,10 @@ def checks_for(context: RequestContext, model: Model, requested: str) -> Checks 
 async def check_request(
     context: RequestContext, request: ParsedRequest[Any], model: Model
 ) -> ParsedRequest[Any]:
-    """Returns the request as the guardrails left it. Every later stage reads only that."""
+    """Returns the request as the guardrails left it."""
     checks = context.checks = checks_for(context, model, request.model)
     if checks is not None and (body := await checks.request(request.body)) is not request.body:
-        content = await offload_if_large(body.size, context.endpoint.parse, body)
-        request = context.request = ParsedRequest(body, request.model, content)
-        context.body = body
+        request = await context.replace_body(body)
     context.is_checked = True
     return request
 

@@ -18,6 +18,7 @@ from gateway.core.headers import to_forward
 from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, ParsedRequest, TokenEndpoint
 from gateway.endpoints.other_models import check_other_models
+from gateway.endpoints.stored_responses import StoredResponseEndpoint
 from gateway.limits.buffers import BufferQuota, BufferUsage
 from gateway.limits.slots import RequestSlots
 from gateway.pipeline.context import RequestContext
@@ -26,8 +27,10 @@ from gateway.pipeline.generation import GenerationHandler
 from gateway.pipeline.guarding import check_answer, check_request, guardrail_names
 from gateway.pipeline.handler import Handler, TargetsChangedError
 from gateway.pipeline.preparation import COSTLY_BODY
+from gateway.pipeline.recall import recall, store
 from gateway.pipeline.scheduling import ScheduledGenerationHandler
 from gateway.pipeline.snapshot import Snapshot
+from gateway.pipeline.stored_responses import serve_stored
 from gateway.pipeline.tokenization import TokenHandler
 from gateway.routing.catalog import Model
 from gateway.telemetry.telemetry import Telemetry
@@ -91,8 +94,11 @@ class Pipeline:
         key = context.key = (
             None if downstream.is_trusted else await snapshot.keyring.authenticate(downstream.secret)
         )
+        context.quota.client = context.client
         if key is not None:
             await self._admit(context, key)
+        if type(endpoint) is StoredResponseEndpoint:
+            return await serve_stored(context, endpoint)
 
         # Decode the body, and check that the key may use each model that it names.
         request = context.request = await _decode(context)
@@ -106,11 +112,17 @@ class Pipeline:
                 request.body.size, check_other_models, *arguments
             )
 
+        # Complete the request from stored responses, and have its guardrails check all of it.
+        if endpoint.recalls_responses:
+            request = await recall(context, request, model)
         if snapshot.guardrails or (key is not None and key.has_guardrails):
             request = await check_request(context, request, model)
+
         answer = await self._answer(context, request, model)
         if context.checks_answer:
             answer = await check_answer(context, answer)
+        if context.recalled is not None and endpoint.uses_tokens:
+            answer = await store(context, request, answer)
         return answer
 
     async def _answer(self, context: RequestContext, request: ParsedRequest[Any], model: Model) -> bytes:
@@ -221,7 +233,6 @@ async def _try_targets(
 
 async def _decode(context: RequestContext) -> ParsedRequest[Any]:
     endpoint, snapshot = context.endpoint, context.snapshot
-    context.quota.client = context.client
     data = await context.downstream.read_body(snapshot.config.server.max_body, context.quota)
     content_type = context.downstream.headers.get("content-type", "")
     body = context.body = await offload_if_large(len(data), endpoint.decode, data, content_type)
@@ -240,6 +251,7 @@ def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Mo
     if isinstance(context.endpoint, GenerationEndpoint):
         handler = ScheduledGenerationHandler if model.is_scheduled else GenerationHandler
         return handler(context, context.endpoint, request, model)
+    assert isinstance(context.endpoint, TokenEndpoint)
     return TokenHandler(context, context.endpoint, request, model)
 
 

@@ -26,7 +26,7 @@ from gateway.limits.limiter import Limiter
 from gateway.pipeline.auto_tokenizers import AutoTokenizers
 from gateway.routing.catalog import Catalog, Model, Target
 from gateway.routing.pool import Pool
-from gateway.routing.stored_responses import StoredResponses
+from gateway.routing.stored_responses import KeptResponses, RecentResponses
 from gateway.scheduling.engine_signals import EngineSignals
 from gateway.scheduling.scheduler import Scheduler
 from gateway.telemetry.metrics import Metrics
@@ -54,7 +54,8 @@ class Snapshot:
     pools: dict[str, Pool]
     token_sources: TokenSources
     guardrails: dict[str, Guardrail]
-    stored_responses: StoredResponses
+    recent_responses: RecentResponses
+    kept_responses: KeptResponses | None
 
     async def close(self, successor: Snapshot | None = None) -> None:
         """Free what the next snapshot, if there is one, has not taken over."""
@@ -70,6 +71,7 @@ class Snapshots:
 
     def __init__(self, metrics: Metrics, storage: Storage | None = None) -> None:
         self._metrics = metrics
+        self._storage = storage
         self._ledger = storage.ledger if storage else None
         self._directory = storage.directory if storage else None
         self._tokens: TokenVerifier | None = None
@@ -78,7 +80,7 @@ class Snapshots:
         self._limiters: dict[StoreSettings | None, Limiter] = {}
         self._scheduler = Scheduler(metrics)
         self._auto_tokenizers = AutoTokenizers()
-        self._stored_responses = StoredResponses()
+        self._recent_responses = RecentResponses()
         self._sharing: Sharing | None = None
         self._shared_through: StoreSettings | None = None
 
@@ -94,6 +96,7 @@ class Snapshots:
         await _learn_windows(models)
         catalog = Catalog(models, config.default_model)
         limiter = self._limiters[config.store]
+        keep = config.database.keep_responses if config.database else None
         return Snapshot(
             config,
             keyring,
@@ -106,7 +109,8 @@ class Snapshots:
                 name: Guardrail(name, each, self._http, self._metrics)
                 for name, each in config.guardrails.items()
             },
-            self._stored_responses,
+            self._recent_responses,
+            KeptResponses(self._storage, keep) if self._storage and keep else None,
         )
 
     async def activate(self, snapshot: Snapshot) -> None:

@@ -51,7 +51,7 @@ class TokenHandler(Handler[PreparedRequest]):
             return await self._encode(await self._endpoint.answer(self._parsed.content, counter), attempt)
 
         failure: BaseException | None = None
-        attempt.begin_call(candidate, metrics)
+        attempt.begin_call(candidate.backend, candidate.model, metrics)
         try:
             answer = await self._endpoint.answer(self._parsed.content, counter)
         except BaseException as error:

@@ -145,7 +145,7 @@ class RetryPlan:
             self._back_off(candidate, error)
         else:
             self._leave(candidate, error, whole_backend=blamed == "account")
-            error = _auth_failed(candidate, error) if error.status == 401 else error
+            error = auth_failed(candidate.backend.name, error) if error.status == 401 else error
         self._calls_left -= 1
         # If a target that may fit has already failed, that failure is why the request cannot be served.
         if not (error.is_overflow and any(each.failures for each in self._candidates)):
@@ -245,9 +245,9 @@ def _cooling_down(candidate: Candidate) -> GatewayError:
     )
 
 
-def _auth_failed(candidate: Candidate, refusal: GatewayError) -> GatewayError:
+def auth_failed(backend: str, refusal: GatewayError) -> GatewayError:
     # The backend's own message is left out, because some quote part of the key.
-    message = f"The backend {candidate.backend.name!r} refused the gateway's credentials."
+    message = f"The backend {backend!r} refused the gateway's credentials."
     error = GatewayError(502, message, code="backend_auth_failed", fault="status")
     error.headers = refusal.headers
     return error

@@ -21,7 +21,7 @@ def preflight_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """SDKs send many headers of their own, and a wildcard would not cover `authorization`."""
     asked = headers.get("access-control-request-headers", "")
     return {
-        "access-control-allow-methods": "GET, POST",
+        "access-control-allow-methods": "GET, POST, DELETE",
         "access-control-allow-headers": asked if asked.isascii() and asked.isprintable() else "",
         "access-control-max-age": str(PREFLIGHT_SECONDS),
     }

@@ -41,6 +41,7 @@ class HttpDownstream:
         server: ServerSettings,
         limiter: ConnectionLimiter,
         model: str | None = None,
+        response_id: str | None = None,
     ) -> None:
         self.headers: Mapping[str, str] = request.headers
         self.secret = secret_of(request.headers)
@@ -49,7 +50,7 @@ class HttpDownstream:
             forwarded_for = request.headers.getall("x-forwarded-for", ())
             self.address = client_address(request.remote, forwarded_for, server.trusted_proxies)
         self.is_trusted = False
-        self.model = model
+        self.model, self.response_id = model, response_id
         self._request = request
         self._server = server
         self._limiter = limiter
@@ -58,7 +59,7 @@ class HttpDownstream:
     async def read_body(self, limit: int, quota: BufferQuota) -> bytes:
         request = self._request
         if request.method == "GET":
-            return msgspec.json.encode({"model": request.query.get("model")})
+            return msgspec.json.encode({name: request.query.get(name) for name in ("model", "stream")})
         declared = request.content_length or 0
         if declared > limit:
             raise request_too_large(limit)

@@ -58,6 +58,7 @@ class HttpHandler:
             router.add_route("OPTIONS", path, partial(self._with_cors, self._preflight))
         for (method, path), endpoint in ENDPOINTS.items():
             router.add_route(method, path, partial(self._with_cors, partial(self._serve_endpoint, endpoint)))
+        for path in dict.fromkeys(path for _, path in ENDPOINTS):
             router.add_route("OPTIONS", path, partial(self._with_cors, self._preflight))
         return partial(_dispatch, router)
 
@@ -112,13 +113,13 @@ class HttpHandler:
         return web.Response(status=204, headers=preflight_headers(request.headers))
 
     async def _serve_endpoint(
-        self, endpoint: Endpoint, request: web.BaseRequest, model: str | None = None
+        self, endpoint: Endpoint, request: web.BaseRequest, **path: str
     ) -> web.StreamResponse:
         pipeline = self._pipeline or await self._started_pipeline()
         self._check_origin(pipeline, request, is_for_pages=True)
         if self._is_draining:
             raise shutting_down()
-        downstream = HttpDownstream(request, pipeline.snapshot.config.server, self._limiter, model)
+        downstream = HttpDownstream(request, pipeline.snapshot.config.server, self._limiter, **path)
         self._limiter.begin_request(request)
         try:
             return await downstream.finish(await pipeline.serve(endpoint, downstream))

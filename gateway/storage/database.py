@@ -45,6 +45,8 @@ LOOK_UP = Work("look up", 1, 5)
 REPORT = Work("report", 1, 30)
 OWN_USAGE = Work("own usage", 1, 5)
 SPENDING = Work("spending", 1, 30)
+RECALL = Work("recall", 4, 5)
+STORE = Work("store", 2, 5, writes=True)
 MIGRATE = Work("migrate", 1, 3600, writes=True)
 
 
@@ -122,8 +124,8 @@ def lock(connection: Connection) -> None:
 def _begin(connection: Connection, work: Work) -> None:
     """All that a reading transaction sees is of one moment."""
     if connection.dialect.name == "sqlite":
-        # A power cut may lose the ledger's last rows, but never a revocation.
-        connection.exec_driver_sql(f"PRAGMA synchronous = {'NORMAL' if work is LEDGER else 'FULL'}")
+        # A power cut may lose the last rows of the ledger and the last responses, but never a revocation.
+        connection.exec_driver_sql(f"PRAGMA synchronous = {'NORMAL' if work in (LEDGER, STORE) else 'FULL'}")
         connection.exec_driver_sql("BEGIN IMMEDIATE" if work.writes else "BEGIN")
         return
     connection.execution_options(isolation_level="READ COMMITTED" if work.writes else "REPEATABLE READ")

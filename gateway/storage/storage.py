@@ -17,7 +17,18 @@ from sqlalchemy import Connection
 
 from gateway.config.schema import DatabaseSettings
 from gateway.core.errors import SetupError
-from gateway.storage.database import FOLLOW, MIGRATE, OWN_USAGE, Database, DatabaseError, Work
+from gateway.storage import responses
+from gateway.storage.database import (
+    FOLLOW,
+    LEDGER,
+    MIGRATE,
+    OWN_USAGE,
+    RECALL,
+    STORE,
+    Database,
+    DatabaseError,
+    Work,
+)
 from gateway.storage.follower import Follower
 from gateway.storage.ledger import Ledger
 from gateway.storage.schema import is_current, migrate
@@ -72,8 +83,7 @@ class Storage:
 
     async def read(self, work: Work, transaction: Callable[[Connection], T]) -> T:
         """It sees every request that this process has finished."""
-        if self._failing or not self._has_schema:
-            raise DatabaseError("it is known to be unavailable")
+        self._require("reading", "writing")
         await self.ledger.flush()
         return await self._database.run(work, transaction)
 
@@ -85,13 +95,20 @@ class Storage:
     async def change(self, transaction: Callable[[Connection], T]) -> T:
         """This process has applied it by the time that this returns."""
         # A revocation is worth trying while the ledger's larger writes fail.
-        if "reading" in self._failing or not self._has_schema:
-            raise DatabaseError("it is known to be unavailable")
+        self._require("reading")
         try:
             return await self._follower.change(transaction)
         except DatabaseError as error:
             self._record("writing", error.reason)
             raise
+
+    async def read_responses(self, transaction: Callable[[Connection], T]) -> T:
+        self._require("reading")
+        return await self._database.run(RECALL, transaction)
+
+    async def write_responses(self, transaction: Callable[[Connection], None]) -> None:
+        self._require("reading", "writing")
+        await self._database.run(STORE, transaction)
 
     async def close(self) -> None:
         for loop in self._loops:
@@ -104,6 +121,11 @@ class Storage:
                 await self.ledger.flush()
         self.ledger.abandon()
         self._database.close()
+
+    def _require(self, *loops: str) -> None:
+        """Fail at once during an outage, and not only after a timeout."""
+        if not self._has_schema or not self._failing.isdisjoint(loops):
+            raise DatabaseError("it is known to be unavailable")
 
     async def _repeat(self, name: str, step: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -135,10 +157,12 @@ class Storage:
 
     async def _prune(self) -> None:
         try:
-            if await self.ledger.prune(self.keep_requests):
+            if await self.ledger.prune(self.keep_requests) | await self._database.run(
+                LEDGER, responses.prune
+            ):
                 return
         except DatabaseError as error:
-            logger.warning("Old rows of the ledger could not be deleted (%s).", error.reason)
+            logger.warning("Old rows of the database could not be deleted (%s).", error.reason)
         self._prune_at = time.monotonic() + min(PRUNE_INTERVAL, self.keep_requests)
 
     def _record(self, name: str, failure: str | None) -> None:

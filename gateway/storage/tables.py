@@ -1,6 +1,17 @@
 """The current schema. A change to it needs a migration, and a test compares the two."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, literal_column
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    literal_column,
+)
 
 metadata = MetaData()
 
@@ -100,3 +111,25 @@ writers = Table(
     Column("time", Double, nullable=False),
 )
 """The last batch that each process has written to the ledger."""
+
+responses = Table(
+    "responses",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("expires", Double, nullable=False, index=True),
+    Column("model", Text, nullable=False),
+    Column("issuer", Text),
+    Column("body", LargeBinary, nullable=False),
+    Column("conversation", LargeBinary),
+)
+"""Each row has its whole conversation, so that it outlives the responses that it follows."""
+
+response_items = Table(
+    "response_items",
+    metadata,
+    Column("response_id", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True, index=True),
+    Column("body", LargeBinary),
+)

@@ -61,7 +61,7 @@ class Telemetry:
         try:
             self.metrics.observe(record)
             trace_id = self._tracing.finish(record, trace) if self._tracing and trace.span else None
-            if self.ledger is not None:
+            if self.ledger is not None and record.operation != "stored_response":
                 self.ledger(record, trace_id)
             if self.access_log:
                 self._log.add(record, trace_id)

@@ -25,9 +25,8 @@ READINGS = (
 
 async def record(database):
     engine = await FakeBackend(ENGINE).start()
-    service = Service(
-        build_config(company(engine.url, database=database.url), {"port": 0, "access_log": False})
-    )
+    config = company(engine.url, database={"url": database.url, "keep_responses": "36500d"})
+    service = Service(build_config(config, {"port": 0, "access_log": False}))
     await service.start()
     running = Gateway(f"http://127.0.0.1:{service.port}")
     await admin(
@@ -44,11 +43,13 @@ async def record(database):
     await admin(running, "DELETE", "keys/gone")
     for key in (*keys, revoked):
         await chat(running, key, user="ann")
+    story = {"model": "m", "input": "A story", "max_output_tokens": 2}
+    responses = {key: (await running.post("/v1/responses", story, key=key)).json for key in (keys[1], READER)}
     answers = {path: (await admin(running, "GET", path, key=READER))["data"] for path in READINGS}
     await running.close()
     await service.stop(0)
     await engine.stop()
-    return {"valid": keys, "revoked": revoked, "answers": answers}
+    return {"valid": keys, "revoked": revoked, "answers": answers, "responses": responses}
 
 
 def save(database, facts):

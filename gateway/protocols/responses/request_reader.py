@@ -11,10 +11,13 @@ from gateway.protocols.signatures import split_call_id
 from gateway.protocols.values import object_text
 from gateway.wire.json_object import JsonObject
 
-_STATELESS_ADVICE = (
-    "The gateway stores nothing: send the whole conversation as input, and wait for the answer."
-)
-_NEEDS_STORAGE = ("previous_response_id", "conversation", "prompt", "background")
+NEEDS_STORED_RESPONSES = "Set database.keep_responses, or send the whole conversation as input."
+_NEEDS_STORAGE = {
+    "previous_response_id": NEEDS_STORED_RESPONSES,
+    "conversation": "Use previous_response_id, or send the whole conversation as input.",
+    "prompt": "Only its provider has a stored prompt. Send the text as instructions.",
+    "background": "Wait for the answer, or stream it.",
+}
 _TEXT_PARTS = ("input_text", "output_text", "refusal")
 
 
@@ -34,9 +37,9 @@ def read_request(body: JsonObject) -> Chat:
 
 
 def _refuse_untranslatable(fields: Fields) -> None:
-    for name in _NEEDS_STORAGE:
+    for name, advice in _NEEDS_STORAGE.items():
         if fields.get(name):
-            raise fields.unsupported(name, _STATELESS_ADVICE)
+            raise fields.unsupported(name, advice)
     if "message.output_text.logprobs" in fields.texts("include"):
         raise fields.unsupported("include", "It asks for logprobs.")
 
@@ -73,7 +76,7 @@ class _Conversation:
     def _read_item(self, item: Fields) -> None:
         match item.text("type"):
             case None if item.get("role") is None and item.get("id"):
-                raise item.unsupported("id", _STATELESS_ADVICE)
+                raise item.unsupported("id", NEEDS_STORED_RESPONSES)
             case "message" | None:
                 self._read_message(item)
             case "agent_message":  # From another of Codex's agents.
@@ -99,7 +102,7 @@ class _Conversation:
             case "additional_tools":
                 pass  # `ToolSet` has already read these.
             case "item_reference":
-                raise item.unsupported("type", _STATELESS_ADVICE)
+                raise item.unsupported("type", NEEDS_STORED_RESPONSES)
             case _:
                 raise item.unsupported("type")
 
