@@ -18,14 +18,17 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} fail with a 5xx."
 
+      # A key's own limit refuses a request before its model is known, so those are a share of all requests.
       - alert: GatewayRateLimited
         expr: |
-          sum by (model) (rate(gateway_requests_total{status="429"}[5m]))
+          sum by (model) (rate(gateway_requests_total{status="429", model!=""}[5m]))
             / sum by (model) (rate(gateway_requests_total[5m])) > 0.2
+          or sum(rate(gateway_requests_total{status="429", model=""}[5m]))
+            / sum(rate(gateway_requests_total[5m])) > 0.2
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} meet a limit."
+          summary: "{{ $value | humanizePercentage }} of requests for {{ or $labels.model `all models` }} meet a limit."
 
       - alert: GatewayBackendDown
         expr: min by (backend) (gateway_backend_up) == 0
@@ -42,6 +45,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One stream in twenty from {{ $labels.backend }} waits over 5 s for its first token.
+
+      - alert: GatewayLongQueue
+        expr: |
+          (
+            sum by (model, priority) (rate(gateway_queue_wait_seconds_count[5m]))
+              - sum by (model, priority) (rate(gateway_queue_wait_seconds_bucket{le="5.0"}[5m]))
+          ) / on (model) group_left sum by (model) (rate(gateway_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of requests for {{ $labels.model }} wait over 5 s
+            at priority {{ $labels.priority }}. It needs more replicas or quota.
+
+      - alert: GatewayCacheMisses
+        expr: |
+          (sum by (model, key, reason) (rate(gateway_cache_miss_tokens_total[15m])) > 100)
+            / on (model, key) group_left sum by (model, key) (rate(gateway_key_tokens_total{type="input"}[15m]))
+            > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the input of {{ $labels.key }} on {{ $labels.model }}
+            is prefilled again ({{ $labels.reason }}).
 
       - alert: GatewayTokenCountMismatch
         expr: |
@@ -61,6 +89,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The key {{ $labels.key }} spent over $10 in an hour, and over five times its usual rate.
+
+      - alert: GatewayTeamSpendSurge
+        expr: |
+          sum by (team) (increase(gateway_team_cost_usd_total[1h])) > 50
+            unless sum by (team) (rate(gateway_team_cost_usd_total[1h]))
+              <= 5 * sum by (team) (rate(gateway_team_cost_usd_total[1d] offset 1h))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The team {{ $labels.team }} spent over $50 in an hour, and over five times its usual rate.
 
       - alert: GatewayEventLoopLag
         expr: gateway_event_loop_lag_seconds > 0.25

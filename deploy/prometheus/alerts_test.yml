@@ -49,6 +49,11 @@ tests:
         values: 0+90x30
       - series: gateway_requests_total{model="good",status="429"}
         values: 0+10x30
+      # Refusals without a model: a few at first, and then half of all requests.
+      - series: gateway_requests_total{status="429"}
+        values: 0+1x30 230+200x30
+      - series: gateway_requests_total{model="later",status="200"}
+        values: 0x30 200+200x30
     alert_rule_test:
       - {eval_time: 10m, alertname: GatewayRateLimited}
       - eval_time: 20m
@@ -57,6 +62,12 @@ tests:
           - exp_labels: {severity: warning, model: bad}
             exp_annotations:
               summary: 50% of requests for bad meet a limit.
+      - eval_time: 55m
+        alertname: GatewayRateLimited
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 50% of requests for all models meet a limit.
 
   - name: GatewayBackendDown
     interval: 1m
@@ -100,6 +111,60 @@ tests:
             exp_annotations:
               summary: One stream in twenty from bad waits over 5 s for its first token.
 
+  - name: GatewayLongQueue
+    interval: 1m
+    input_series:
+      - series: gateway_requests_total{model="bad"}
+        values: 0+100x20
+      - series: gateway_queue_wait_seconds_count{model="bad",priority="0"}
+        values: 0+50x20
+      - series: gateway_queue_wait_seconds_bucket{model="bad",priority="0",le="5.0"}
+        values: 0+30x20
+      - series: gateway_requests_total{model="short-waits"}
+        values: 0+100x20
+      - series: gateway_queue_wait_seconds_count{model="short-waits",priority="0"}
+        values: 0+100x20
+      - series: gateway_queue_wait_seconds_bucket{model="short-waits",priority="0",le="5.0"}
+        values: 0+100x20
+      - series: gateway_requests_total{model="rare-waits"}
+        values: 0+100x20
+      - series: gateway_queue_wait_seconds_count{model="rare-waits",priority="0"}
+        values: 0+1x20
+      - series: gateway_queue_wait_seconds_bucket{model="rare-waits",priority="0",le="5.0"}
+        values: 0+0x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: GatewayLongQueue}
+      - eval_time: 15m
+        alertname: GatewayLongQueue
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad, priority: "0"}
+            exp_annotations:
+              summary: 20% of requests for bad wait over 5 s at priority 0. It needs more replicas or quota.
+
+  - name: GatewayCacheMisses
+    interval: 1m
+    input_series:
+      - series: gateway_cache_miss_tokens_total{model="m",key="bad",reason="prompt_changed"}
+        values: 0+30000x45
+      - series: gateway_key_tokens_total{model="m",key="bad",type="input"}
+        values: 0+60000x45
+      - series: gateway_cache_miss_tokens_total{model="m",key="good",reason="prompt_changed"}
+        values: 0+30000x45
+      - series: gateway_key_tokens_total{model="m",key="good",type="input"}
+        values: 0+600000x45
+      - series: gateway_cache_miss_tokens_total{model="m",key="small",reason="prompt_changed"}
+        values: 0+600x45
+      - series: gateway_key_tokens_total{model="m",key="small",type="input"}
+        values: 0+600x45
+    alert_rule_test:
+      - {eval_time: 20m, alertname: GatewayCacheMisses}
+      - eval_time: 40m
+        alertname: GatewayCacheMisses
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, key: bad, reason: prompt_changed}
+            exp_annotations:
+              summary: 50% of the input of bad on m is prefilled again (prompt_changed).
+
   - name: GatewayTokenCountMismatch
     interval: 1m
     input_series:
@@ -137,6 +202,24 @@ tests:
           - exp_labels: {severity: warning, key: surging}
             exp_annotations:
               summary: The key surging spent over $10 in an hour, and over five times its usual rate.
+
+  - name: GatewayTeamSpendSurge
+    interval: 1m
+    input_series:
+      - series: gateway_team_cost_usd_total{team="surging"}
+        values: 0+0.1x1500 152+2x60
+      - series: gateway_team_cost_usd_total{team="steady"}
+        values: 0+2x1560
+      - series: gateway_team_cost_usd_total{team="small"}
+        values: 0x1500 0+0.5x60
+    alert_rule_test:
+      - {eval_time: 25h, alertname: GatewayTeamSpendSurge}
+      - eval_time: 26h
+        alertname: GatewayTeamSpendSurge
+        exp_alerts:
+          - exp_labels: {severity: warning, team: surging}
+            exp_annotations:
+              summary: The team surging spent over $50 in an hour, and over five times its usual rate.
 
   - name: GatewayEventLoopLag
     interval: 1m

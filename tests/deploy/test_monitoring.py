@@ -12,18 +12,18 @@ import aiohttp
 import pytest
 import yaml
 
-from gateway.telemetry.families import FAMILIES
 from tests.support.backend import free_port
 from tests.support.gateway import eventually
 from tests.support.needs import ROOT, missing
-from tests.support.openai_backend import HI, says, usage
+from tests.support.openai_backend import HI, fails, says, usage
 from tests.support.scheduling import assistant, system, text
 from tests.support.tokenizers import hub_folder
 
 PROMETHEUS = ROOT / "deploy" / "prometheus"
 DASHBOARD = json.loads((ROOT / "deploy" / "grafana" / "dashboard.json").read_text())
 RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]
-KEY = "sk-monitoring-0123456789"
+KEY, LIMITED_KEY = "sk-monitoring-0123456789", "sk-limited-0123456789"
+METRIC = r"\b(?:gateway|gen_ai)_\w+"
 
 
 def program(name):
@@ -45,18 +45,25 @@ def test_every_alert_fires_when_it_should():
     promtool("test", "rules", "alerts_test.yml")
 
 
-def test_alerts_read_metrics_that_exist():
-    read = {name for rule in RULES for name in re.findall(r"\b(?:gateway|gen_ai)_\w+", rule["expr"])}
-    assert {name.removesuffix("_bucket") for name in read} <= {family.name for family in FAMILIES}
+def test_panels_have_ids_and_places_of_their_own():
+    panels = DASHBOARD["panels"]
+    cells = [
+        cell
+        for x, y, width, height in (map(panel["gridPos"].get, "xywh") for panel in panels)
+        for cell in itertools.product(range(x, x + width), range(y, y + height))
+    ]
+    assert len(set(cells)) == len(cells)
+    assert len({panel["id"] for panel in panels}) == len(panels)
 
 
 @pytest.fixture
-async def loaded_gateway(backend, gateway, cleanup):
-    """The admin port of a gateway that keeps getting good, bad and failing requests."""
+async def loaded_gateway(backend, gateway_process, cleanup):
+    """A gateway that keeps getting good, bad and failing requests, and the address of its admin port."""
     used = usage(9, 3) | {"prompt_tokens_details": {"cached_tokens": 4}}
     healthy, port = await backend(says(used=used)), free_port()
-    price = {"input": 1, "output": 2}
-    running = await gateway(
+    price, one_a_minute = {"input": 1, "output": 2}, {"requests_per_minute": 1}
+    collector = await backend(fails(400))
+    running = await gateway_process(
         {
             "server": {"admin_port": port, "access_log": False},
             "backends": {
@@ -67,22 +74,36 @@ async def loaded_gateway(backend, gateway, cleanup):
             "models": {
                 "m": {"targets": ["healthy"], "price": price, "tokenizer": str(hub_folder())},
                 "queued": {"targets": ["limited"], "balance": "tokens"},
+                "scarce": {"targets": ["healthy"]},
                 "failing": {"targets": ["broken"], "attempts": 1},
             },
-            "keys": {"team": {"key": KEY, "limits": {"tokens_per_minute": 10_000_000}}},
-        }
+            "teams": {"search": {}},
+            "keys": {
+                "app": {"key": KEY, "team": "search", "model_limits": {"scarce": one_a_minute}},
+                "limited": {"key": LIMITED_KEY, "limits": one_a_minute},
+            },
+            "database": "gateway.db",
+        },
+        env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url},
     )
 
     async def load():
         for clock in itertools.count():
             messages = [system(f"The time is {clock}. {text('rules', 100)}"), *HI, assistant("Hello"), *HI]
             await asyncio.gather(*(running.chat(KEY, model="queued", messages=messages) for _ in range(4)))
-            for fields in {}, {"stream": True}, {"model": "failing"}, {"model": "absent"}:
+            for fields in (
+                {},
+                {"stream": True},
+                {"model": "failing"},
+                {"model": "scarce"},
+                {"model": "absent"},
+            ):
                 await running.chat(KEY, max_tokens=5, **fields)
+            await running.chat(LIMITED_KEY)
             await asyncio.sleep(0.05)
 
     cleanup.callback(asyncio.create_task(load()).cancel)
-    return f"127.0.0.1:{port}"
+    return running, f"127.0.0.1:{port}"
 
 
 @pytest.fixture
@@ -93,7 +114,8 @@ async def query(loaded_gateway, tmp_path, cleanup):
     config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
     (job,) = config["scrape_configs"]
     del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [loaded_gateway]}]
+    _, admin = loaded_gateway
+    job["static_configs"] = [{"targets": [admin]}]
     (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
     flags = [f"--web.listen-address={address}", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
@@ -113,25 +135,44 @@ async def query(loaded_gateway, tmp_path, cleanup):
     return ask
 
 
-async def test_every_panel_has_data(query, loaded_gateway):
-    waiting = [
-        (panel["title"], target) for panel in DASHBOARD["panels"] for target in panel.get("targets", [])
-    ]
-    assert len(waiting) > 20
+def panel_queries():
+    """Each query, and the labels that its legend shows."""
+    for panel in DASHBOARD["panels"]:
+        for target in panel.get("targets", []):
+            expression = re.sub(r"\$__(rate_interval|range)", "1m", target["expr"])
+            yield expression, set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
 
-    async def has_data(target):
-        series = await query(re.sub(r"\$__(rate_interval|range)", "1m", target["expr"]))
-        legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
-        return any(math.isfinite(float(one["value"][1])) and legend <= one["metric"].keys() for one in series)
+
+def alert_queries():
+    """Each series that an alert reads, and the labels that it groups them by."""
+    for rule in RULES:
+        for labels, selector in re.findall(
+            rf"(?:by \(([^)]*)\) \((?:\w+\()?)?({METRIC}(?:{{.*?}})?)", rule["expr"]
+        ):
+            yield selector, set(re.findall(r"\w+", labels))
+
+
+async def test_every_panel_and_alert_has_data(query, loaded_gateway):
+    running, admin = loaded_gateway
+    running.config_path.write_text("models: [")
+    failed_reload = ("gateway_config_last_reload_successful == 0", {"instance"})
+    waiting = [*panel_queries(), *alert_queries(), failed_reload]
+    assert len(waiting) > 60
+
+    async def has_data(expression, labels):
+        series = await query(expression)
+        return any(math.isfinite(float(one["value"][1])) and labels <= one["metric"].keys() for one in series)
 
     async def all_have_data():
-        waiting[:] = [(title, target) for title, target in waiting if not await has_data(target)]
+        waiting[:] = [each for each in waiting if not await has_data(*each)]
         return not waiting
 
     try:
         await eventually(all_have_data, 60)
     except AssertionError as error:
-        error.add_note(f"No data: {[title for title, _ in waiting]}")
+        error.add_note(f"No data: {waiting}")
         raise
-    async with aiohttp.request("GET", f"http://{loaded_gateway}/metrics") as response:
+    for rule in RULES:
+        await query(rule["expr"])  # Labels that do not match one to many are an error only on real series.
+    async with aiohttp.request("GET", f"http://{admin}/metrics") as response:
         promtool("check", "metrics", input=await response.read())
