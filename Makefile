@@ -35,10 +35,12 @@ bench: .venv/for-development
 	$(PIP) --editable '.[embedded,harmony,mistral]'
 	touch $@
 
-.venv/for-development: .venv/created pyproject.toml constraints.txt
+.venv/for-development: .venv/created pyproject.toml constraints.txt Makefile
 	$(PIP) --editable '.[dev]'
 	@# Only for its chat templates, which the tests render.
 	$(PIP) --no-deps trl==1.20.0
 	@# Cohere's client pins an older tokenizers, which its rerank call does not use.
 	$(PIP) --no-deps cohere==7.4.0
+	@# Only for its example files, which the tests import.
+	$(PIP) --no-deps litellm==1.108.22
 	touch $@

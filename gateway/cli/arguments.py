@@ -67,8 +67,18 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     usage.add_argument("--csv", action="store_true", help="print CSV")
 
+    _add_import(command("import", "Print a gateway file that is made from another gateway's."))
+
     command("schema", "Print the JSON Schema of the YAML file.")
     return parser.parse_args(argv)
+
+
+def _add_import(importing: argparse.ArgumentParser) -> None:
+    # The format's name replaces the command's, since `import` cannot name a module.
+    formats = importing.add_subparsers(dest="command", required=True, metavar="FORMAT")
+    summary = "Print a gateway file for a LiteLLM proxy's. Standard error lists what was not carried over."
+    litellm = formats.add_parser("litellm", help=summary, description=summary, allow_abbrev=False)
+    litellm.add_argument("file", type=Path, metavar="FILE", help="LiteLLM's config.yaml")
 
 
 def _add_keys(keys: argparse.ArgumentParser) -> None:

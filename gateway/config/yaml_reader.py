@@ -39,10 +39,15 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
         )
 
 
-def read_yaml(source: bytes, errors: ErrorCollector) -> dict[str, Any]:
-    """Raises `ConfigError` if the file cannot be parsed. Other errors are only collected."""
+def read_yaml(
+    source: bytes, errors: ErrorCollector, *, needs: str = "`backends` and `models`", expands: bool = True
+) -> dict[str, Any]:
+    """Raises `ConfigError` if the file cannot be parsed. Other errors are only collected.
+
+    `needs` names the required sections in messages. Without `expands`, the environment is never read.
+    """
     try:
-        return _Reader(errors).read(_compose(source))
+        return _Reader(errors, expands).read(_compose(source, needs))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         errors.add_at_line((), _explain(error, source), mark.line + 1 if mark else None)
@@ -76,7 +81,7 @@ def _explain(error: yaml.MarkedYAMLError, source: bytes) -> str:
     return f"not valid YAML: {text}{hint}"
 
 
-def _compose(source: bytes) -> yaml.MappingNode:
+def _compose(source: bytes, needs: str) -> yaml.MappingNode:
     # libyaml recurses in C, so deep nesting would crash the process. The depth is checked first.
     depth = 0
     for event in yaml.parse(source, _Loader):
@@ -85,13 +90,13 @@ def _compose(source: bytes) -> yaml.MappingNode:
             raise _yaml_error("this is nested too deeply", event.start_mark)
     documents = [node for node in yaml.compose_all(source, _Loader) if node.value]
     if not documents:
-        raise _yaml_error("the file is empty. It needs `backends` and `models`")
+        raise _yaml_error(f"the file is empty. It needs {needs}")
     if len(documents) > 1:
         raise _yaml_error(
             "a second YAML document starts here, and there can be one only", documents[1].start_mark
         )
     if not isinstance(root := documents[0], yaml.MappingNode):
-        raise _yaml_error("the file must be a mapping, with `backends` and `models`", root.start_mark)
+        raise _yaml_error(f"the file must be a mapping, with {needs}", root.start_mark)
     return root
 
 
@@ -111,8 +116,9 @@ def _line(node: yaml.Node) -> int:
 
 
 class _Reader:
-    def __init__(self, errors: ErrorCollector) -> None:
+    def __init__(self, errors: ErrorCollector, expands: bool) -> None:
         self._errors = errors
+        self._expands = expands
         self._values_left = _MAX_VALUES
 
     def read(self, root: yaml.MappingNode) -> dict[str, Any]:
@@ -138,10 +144,10 @@ class _Reader:
             if not node.value:
                 self._errors.blanks.add(loc)
             return None
-        if name := _miswritten_variable(node.value, loc):
+        if self._expands and (name := _miswritten_variable(node.value, loc)):
             self._refuse(loc, f"to read an environment variable, write ${{{name}}}")
             return None
-        text = self._expand(node.value, loc) if "${" in node.value else node.value
+        text = self._expand(node.value, loc) if self._expands and "${" in node.value else node.value
         return text if quoted or text is None else Unquoted(text)
 
     def _entries(self, node: yaml.Node, loc: Location, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
