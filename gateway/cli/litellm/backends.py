@@ -9,13 +9,15 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from gateway.cli.litellm.deployments import Deployment
+from gateway.cli.litellm.providers import FOUNDRY
 from gateway.cli.litellm.setting import Setting
 from gateway.cli.litellm.writing import Section, without_empty
 from gateway.config.values import HeaderValue, HttpUrl, PositiveInt, SentHeaderName, UrlComponent
 from gateway.core.patterns import is_pattern
 
 _Seconds = Annotated[float, Field(ge=0.001, le=10**9)]
-_ROUTE = re.compile(r"(/(chat/completions|completions|embeddings|rerank|v1/messages))?/*$")
+_ROUTE = re.compile(r"(/(chat/completions|completions|embeddings|responses|rerank|v1/messages))?/*$")
+_AZURE_ROUTE = re.compile(r"/openai(/deployments/.*|/v1)?$|^/models$")
 
 
 def convert_backends(deployments: list[Deployment], root: Setting) -> tuple[Section, list[str]]:
@@ -69,7 +71,7 @@ def _backend(deployment: Deployment, root: Setting) -> Section:
 
 def _url(deployment: Deployment, environment: Setting) -> str | None:
     provider = deployment.provider
-    base = deployment["api_base"] or deployment["base_url"]
+    base = deployment.base
     if provider.type == "bedrock":
         base = base or deployment["aws_bedrock_runtime_endpoint"]
     if not base:
@@ -78,14 +80,20 @@ def _url(deployment: Deployment, environment: Setting) -> str | None:
             return f"${{{variable}}}{provider.path}"
         return f"${{{variable}:-{provider.url}}}" if provider.is_self_hosted else provider.url
 
-    url = _ROUTE.sub("", base.take(HttpUrl), count=1)
+    url = urlsplit(base.take(HttpUrl))
+    path, query = _ROUTE.sub("", url.path, count=1), url.query
     if provider.type == "azure":
-        url = url.partition("/openai/deployments")[0]
-    if base.is_variable and provider.path:
+        path = _AZURE_ROUTE.sub("", path)
+        query = "&".join(each for each in query.split("&") if not each.startswith("api-version="))
+    if provider is FOUNDRY:
+        base.note("The gateway calls the resource's /openai/v1. The URL must not end with /models.")
+    elif base.is_variable and provider.path:
         base.note(f"{provider.path} is added to it, so the variable must not end with that.")
-    elif provider.type == "openai" and not (base.is_variable or provider.path or urlsplit(url).path):
+    elif provider.type == "openai" and not (base.is_variable or provider.path or path):
         base.note("The gateway adds /v1 to a URL that has no path.")
-    return url if url.endswith((provider.path, "/v1")) else url + provider.path
+    if not path.endswith((provider.path, "/v1")):
+        path += provider.path
+    return url._replace(path=path, query=query).geturl()
 
 
 def _api_key(deployment: Deployment, url: str | None) -> Any:
@@ -99,9 +107,10 @@ def _api_key(deployment: Deployment, url: str | None) -> Any:
 
 
 def _api_version(deployment: Deployment) -> Any:
-    in_url = re.search(
-        r"/openai/deployments.*[?&]api-version=(\w[\w.-]*)", deployment["api_base"].peek(), re.ASCII
-    )
+    if deployment.provider is FOUNDRY:
+        deployment["api_version"].leave_out("The resource's /openai/v1 takes no version.")
+        return None
+    in_url = re.search(r"[?&]api-version=(\w[\w.-]*)", deployment.base.peek(), re.ASCII)
     return in_url[1] if in_url else deployment["api_version"].take(UrlComponent)
 
 

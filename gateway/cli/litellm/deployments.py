@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from gateway.cli.litellm.providers import CLAUDE_ON_AZURE, COHERE_RERANK, PROVIDERS, Provider, implied_prefix
+from gateway.cli.litellm.providers import (
+    AZURE_SERVERLESS,
+    CLAUDE_ON_AZURE,
+    COHERE_RERANK,
+    PROVIDERS,
+    Provider,
+    implied_prefix,
+)
 from gateway.cli.litellm.setting import Setting
 from gateway.config.values import Name
 from gateway.config.vendors import VENDORS
@@ -38,6 +45,10 @@ class Deployment:
     def __getitem__(self, parameter: str) -> Setting:
         found = [layer[parameter] for layer in self.layers]
         return next(filter(None, found), found[0])
+
+    @property
+    def base(self) -> Setting:
+        return self["api_base"] or self["base_url"]
 
     @property
     def info(self) -> Setting:
@@ -77,20 +88,21 @@ def _deployment(entry: Setting, credentials: dict[str, Setting], defaults: Setti
     if info["team_id"] or info["blocked"].take_literal(bool):
         raise _Unsupported("It is blocked, or for one team only. A target's `when` can name teams.")
 
+    layers = [params, *_credential(params["litellm_credential_name"], credentials), defaults]
+    base = next(filter(None, (layer["api_base"].peek() for layer in layers)), "")
     prefix, model = _split(written, params["custom_llm_provider"].take_literal(Name))
     route, model = routed.groups() if (routed := _ROUTES.fullmatch(model)) else (None, model)
     if prefix == "bedrock":
         model = params["model_id"].take_literal(Name) or model
-    if prefix == "azure" and (in_url := _AZURE_DEPLOYMENT.search(params["api_base"].peek())):
+    if prefix == "azure" and (in_url := _AZURE_DEPLOYMENT.search(base)):
         model = in_url[1]
     if prefix == "fireworks_ai" and "/" not in model and not is_pattern(model):
         model = f"accounts/fireworks/models/{model}"
     mode = info["mode"].take_literal() or ""
-    provider = _provider(prefix, model, mode)
+    provider = _provider(prefix, model, mode, base)
     if mode not in _TRANSLATED_MODES and not (mode in _RELAYED_MODES and _speaks_openai(provider)):
         raise _Unsupported(f"The type {provider.type} does not serve its model_info.mode.")
     model = _template(name, model)
-    layers = [params, *_credential(params["litellm_credential_name"], credentials), defaults]
     return Deployment(entry, name, prefix, provider, model, route, layers)
 
 
@@ -105,9 +117,11 @@ def _split(written: str, prefix: str | None) -> tuple[str, str]:
     return prefix, model
 
 
-def _provider(prefix: str, model: str, mode: str) -> Provider:
+def _provider(prefix: str, model: str, mode: str, base: str) -> Provider:
     if prefix == "azure_ai" and "claude" in model.lower():
         return CLAUDE_ON_AZURE
+    if prefix == "azure_ai" and re.search(r"\.(models|inference)\.ai\.azure\.com", base):
+        return AZURE_SERVERLESS
     if prefix == "cohere" and "rerank" in mode + model:
         return COHERE_RERANK
     if prefix == "auto_router":

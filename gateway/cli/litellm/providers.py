@@ -24,6 +24,8 @@ _COHERE = Provider("openai", "COHERE", "https://api.cohere.ai/compatibility/v1",
 
 COHERE_RERANK = Provider("openai", "COHERE", "https://api.cohere.com/v2", path="/v2")
 CLAUDE_ON_AZURE = Provider("anthropic", "AZURE_AI", is_self_hosted=True, path="/anthropic")
+FOUNDRY = Provider("azure", "AZURE_AI", is_self_hosted=True)
+AZURE_SERVERLESS = Provider("openai", "AZURE_AI", is_self_hosted=True)
 
 PROVIDERS = {
     **dict.fromkeys(("openai", "custom_openai", "text-completion-openai"), _OPENAI),
@@ -31,6 +33,7 @@ PROVIDERS = {
     **dict.fromkeys(("vertex_ai", "vertex_ai_beta"), _VERTEX),
     **dict.fromkeys(("ollama", "ollama_chat"), _OLLAMA),
     **dict.fromkeys(("cohere", "cohere_chat"), _COHERE),
+    "azure_ai": FOUNDRY,
     "anthropic": Provider("anthropic", "ANTHROPIC"),
     "gemini": Provider("gemini", "GEMINI"),
     "bedrock": Provider("bedrock", "AWS"),
@@ -50,6 +53,14 @@ PROVIDERS = {
     "nebius": Provider("openai", "NEBIUS", "https://api.studio.nebius.ai/v1"),
     "nvidia_nim": Provider("openai", "NVIDIA_NIM", "https://integrate.api.nvidia.com/v1"),
     "sambanova": Provider("openai", "SAMBANOVA", "https://api.sambanova.ai/v1"),
+    "dashscope": Provider("openai", "DASHSCOPE", "https://dashscope.aliyuncs.com/compatible-mode/v1"),
+    "featherless_ai": Provider("openai", "FEATHERLESS_AI", "https://api.featherless.ai/v1"),
+    "hyperbolic": Provider("openai", "HYPERBOLIC", "https://api.hyperbolic.xyz/v1"),
+    "nscale": Provider("openai", "NSCALE", "https://inference.api.nscale.com/v1"),
+    "ovhcloud": Provider("openai", "OVHCLOUD", "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"),
+    "vercel_ai_gateway": Provider("openai", "VERCEL_AI_GATEWAY", "https://ai-gateway.vercel.sh/v1"),
+    "zai": Provider("openai", "ZAI", "https://api.z.ai/api/paas/v4"),
+    "databricks": Provider("openai", "DATABRICKS", is_self_hosted=True),
     "llamafile": Provider("openai", "LLAMAFILE", "http://127.0.0.1:8080/v1", is_self_hosted=True),
     "lm_studio": Provider("openai", "LM_STUDIO", is_self_hosted=True),
     "openai_like": Provider("openai", "OPENAI_LIKE", is_self_hosted=True),

@@ -78,11 +78,7 @@ json_values = st.recursive(
     max_leaves=3,
 )
 params = st.fixed_dictionaries(
-    {
-        "model": st.builds(
-            "{}/{}".format, st.sampled_from([*PROVIDERS, "azure_ai"]), names | st.just("claude")
-        )
-    },
+    {"model": st.builds("{}/{}".format, st.sampled_from([*PROVIDERS]), names | st.just("claude"))},
     optional={
         **dict.fromkeys(("rpm", "tpm", "order", "max_parallel_requests"), amounts),
         **dict.fromkeys(("weight", "num_retries", "input_cost_per_token"), st.integers(0, 3)),

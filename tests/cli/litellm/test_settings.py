@@ -7,6 +7,7 @@ from gateway.config.vendors import VENDORS
 from tests.support.litellm import deployment, guardrail, proxy
 
 AZURE = "https://acme.openai.azure.com"
+FOUNDRY = "https://acme.services.ai.azure.com"
 ARN = "arn:aws:bedrock:us-east-1:1:application-inference-profile/x"
 
 
@@ -47,6 +48,30 @@ def only_target(result):
             {"api_base": f"{AZURE}/openai/deployments/eu/embeddings?api-version=2024-10-21", "api_key": "k"},
             {"type": "azure", "url": AZURE, "api_key": "k", "api_version": "2024-10-21"},
             "eu",
+        ),
+        (
+            "azure/o3",
+            {"api_base": f"{AZURE}/openai/responses?api-version=2025-04-01-preview", "api_key": "k"},
+            {"type": "azure", "url": AZURE, "api_key": "k", "api_version": "2025-04-01-preview"},
+            "o3",
+        ),
+        (
+            "openai/x",
+            {"api_base": "https://llm.example/v1/chat/completions?tenant=a", "api_key": "k"},
+            {"type": "openai", "url": "https://llm.example/v1?tenant=a", "api_key": "k"},
+            "x",
+        ),
+        (
+            "azure_ai/DeepSeek-R1",
+            {"api_base": f"{FOUNDRY}/models/chat/completions?api-version=2024-05-01-preview", "api_key": "k"},
+            {"type": "azure", "url": FOUNDRY, "api_key": "k"},
+            "DeepSeek-R1",
+        ),
+        (
+            "azure_ai/mistral-large",
+            {"api_base": "https://large.eastus2.models.ai.azure.com/", "api_key": "k"},
+            {"type": "openai", "url": "https://large.eastus2.models.ai.azure.com", "api_key": "k"},
+            "mistral-large",
         ),
         (
             "azure_ai/claude-opus-5",
