@@ -30,7 +30,10 @@ _ADVICE = {
     "hidden": "An alias has no such setting.",
     # Requests
     "drop_params modify_params": "Hints that a backend lacks are dropped. Other such fields get a 400.",
-    "temperature top_? max_*tokens seed stop *_penalty reasoning_effort thinking response_format": (
+    "max_tokens max_completion_tokens": (
+        "Clients send their own. To lower it, set the model's `max_output_tokens` and `clamp_max_tokens`."
+    ),
+    "temperature top_? seed stop *_penalty reasoning_effort thinking response_format": (
         "Set it in the target's `body.defaults`, as the backend's own API names it."
     ),
     "additional_drop_params": "A target's `body.remove` drops top-level fields of the backend's own API.",

@@ -29,8 +29,9 @@ _UNIT_PRICES = (
     ("per_million_characters", "input_cost_per_character", _MILLION, "speech|tts"),
 )
 
-_PARAMETERS = ("temperature", "top_p", "max_tokens", "max_completion_tokens")
+_PARAMETERS = ("temperature", "top_p")
 _CHAT_PARAMETERS = (
+    *("max_tokens", "max_completion_tokens"),
     *("seed", "stop", "frequency_penalty", "presence_penalty", "reasoning_effort", "response_format"),
     *("top_k", "min_p", "repetition_penalty", "chat_template_kwargs"),
 )

@@ -293,6 +293,8 @@ def test_parameters_keep_their_types_and_go_only_where_they_are_understood(impor
               additional_drop_params: [user, "tools[*].strict"]
           - model_name: b
             litellm_params: {model: gemini/b, temperature: 0.2}
+          - model_name: serves-responses-too
+            litellm_params: {model: openai/gpt-5, max_tokens: 100}
     """)
     assert result["models"]["a"]["targets"][0]["body"] == {
         "defaults": {
@@ -306,6 +308,7 @@ def test_parameters_keep_their_types_and_go_only_where_they_are_understood(impor
         "extra_body.n",
         "additional_drop_params[1]",
         "temperature",
+        "max_tokens",
     ]
 
 
