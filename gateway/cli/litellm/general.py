@@ -16,7 +16,10 @@ def convert_keys(root: Setting) -> Section:
     if not key and "LITELLM_MASTER_KEY" in root["environment_variables"]:
         key = "${LITELLM_MASTER_KEY}"
     if not key:
-        root.note("It has no master_key. To listen beyond loopback, add `keys` or `server.allow_anonymous`.")
+        root.note(
+            "It has no master_key. If LiteLLM had LITELLM_MASTER_KEY, add that under `keys`. "
+            "To listen beyond loopback, the gateway needs a key or `server.allow_anonymous`."
+        )
     return {"master": {"key": key, "admin": True, "manage": True}} if key else {}
 
 
@@ -41,7 +44,22 @@ def convert_store(root: Setting) -> Section:
             if section is cache:
                 cache["type"].take()
             return {"url": url}
-    return {}
+    return {"url": "${REDIS_URL}"} if _caches_in_unnamed_redis(root["litellm_settings"]) else {}
+
+
+def _caches_in_unnamed_redis(settings: Setting) -> bool:
+    """With `cache: true` and no address, LiteLLM finds its Redis in the environment."""
+    cache, params = settings["cache"], settings["cache_params"]
+    if cache.peek().lower() not in ("true", "yes", "on") or params["type"].peek() not in ("", "redis"):
+        return False
+    if any(params[name] for name in _SEVERAL_NODES):
+        return False
+    params["type"].take()
+    cache.leave_out(
+        "There is no response cache, but its Redis shares limits. "
+        "Set REDIS_URL to redis://:PASSWORD@HOST:PORT, or remove `store`."
+    )
+    return True
 
 
 def _redis_url(section: Setting, prefix: str) -> str | None:

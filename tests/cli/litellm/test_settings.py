@@ -333,6 +333,16 @@ def test_redis_becomes_the_store(imported, sections, url):
     assert (result["store"], result.paths()) == ({"url": url}, [])
 
 
+@pytest.mark.parametrize(
+    ("params", "has_store"),
+    [({}, True), ({"type": "redis"}, True), ({"type": "s3"}, False), ({"sentinel_nodes": [["r", 1]]}, False)],
+)
+def test_a_redis_that_only_the_environment_names_becomes_a_variable(imported, params, has_store):
+    result = imported(proxy(deployment("m"), litellm_settings={"cache": True, "cache_params": params}))
+    assert ('store:\n  url: "${REDIS_URL}"' in result.text) == has_store
+    assert ("Set REDIS_URL" in result.report) == has_store
+
+
 def test_the_master_key_manages_a_database_of_the_gateways_own(imported):
     general = {"master_key": "sk-1234", "database_url": "postgresql://u:hunter2@db/litellm"}
     result = imported(proxy(deployment("m"), general_settings=general))
