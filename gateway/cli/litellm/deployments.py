@@ -15,6 +15,7 @@ from gateway.cli.litellm.setting import Setting
 from gateway.config.values import Name
 from gateway.config.vendors import VENDORS
 from gateway.core.patterns import is_pattern
+from gateway.core.text import printable
 
 _TRANSLATED_MODES = ("", "chat", "completion", "responses", "embedding")
 _RELAYED_MODES = (
@@ -75,7 +76,7 @@ def read_deployments(root: Setting) -> list[Deployment]:
         try:
             deployments.append(_deployment(entry, credentials, defaults))
         except _Unsupported as error:
-            entry.leave_out(str(error))
+            entry.leave_out(f"{printable(entry['model_name'].peek())}: {error}")
     return deployments
 
 
@@ -108,6 +109,8 @@ def _deployment(entry: Setting, credentials: dict[str, Setting], defaults: Setti
 
 def _split(written: str, prefix: str | None) -> tuple[str, str]:
     """The provider's prefix, and the rest."""
+    if prefix is None and written == "*":
+        raise _Unsupported("No pattern covers every provider. Write one for each, as in openai/*.")
     if prefix is None and "/" in written:
         prefix = written.partition("/")[0]
     if (prefix := prefix or implied_prefix(written)) is None:

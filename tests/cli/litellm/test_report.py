@@ -33,6 +33,7 @@ def test_what_is_left_out_is_listed_with_its_line_and_any_advice(imported):
     [
         (deployment("x", "sagemaker/x"), "no backend type for sagemaker"),
         (deployment("x", "mystery"), "names no provider"),
+        (deployment("*", "*"), "No pattern covers every provider"),
         (deployment("x", "os.environ/MODEL"), "is a variable"),
         (deployment("x", "vertex_ai/meta/llama"), "only Google's models and Claude"),
         (deployment("x", "bedrock/agent/1"), "its id or its ARN"),
@@ -44,6 +45,7 @@ def test_what_is_left_out_is_listed_with_its_line_and_any_advice(imported):
 def test_a_deployment_that_cannot_be_served_is_left_out_whole(imported, entry, cause):
     result = imported(proxy(deployment("m"), entry))
     assert (list(result["models"]), result.paths()) == (["m"], ["model_list[1]"])
+    assert f"model_list[1]: {entry['model_name']}: " in result.report
     assert cause in result.report
     assert result.report.endswith("Imported 1 of 2 deployments.\n")
     assert cause in imported(proxy(entry), status=2).report
