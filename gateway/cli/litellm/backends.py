@@ -80,7 +80,7 @@ def _url(deployment: Deployment, environment: Setting) -> str | None:
             return f"${{{variable}}}{provider.path}"
         return f"${{{variable}:-{provider.url}}}" if provider.is_self_hosted else provider.url
 
-    url = urlsplit(base.take(HttpUrl))
+    url = urlsplit(str(base.take(HttpUrl)))
     path, query = _ROUTE.sub("", url.path, count=1), url.query
     if provider.type == "azure":
         path = _AZURE_ROUTE.sub("", path)

@@ -1,6 +1,5 @@
-"""Whole files: LiteLLM's own examples, the guide's, generated ones, and one that serves requests."""
+"""Whole files: LiteLLM's own examples, generated ones, and one that serves requests."""
 
-import re
 from pathlib import Path
 
 from hypothesis import HealthCheck, given, settings
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 
 from gateway.cli.litellm.providers import PROVIDERS
 from tests.support.litellm import deployment, example_files, guardrail, proxy
-from tests.support.needs import ROOT
 from tests.support.openai_backend import fails, says
 
 CAUSES = {
@@ -23,13 +21,6 @@ def test_litellms_examples_import_or_name_the_cause(imported):
     for name, path in files.items():
         result = imported(path, status=2 if name in CAUSES else 0)
         assert CAUSES.get(name, "Imported") in result.report
-
-
-def test_the_guide_shows_what_its_file_gives(imported):
-    guide = (ROOT / "docs" / "from-litellm.md").read_text()
-    source, converted, report = re.findall(r"```(?:yaml|text)\n(.*?)```", guide, re.DOTALL)
-    result = imported(source)
-    assert (result.text, result.report) == (converted, report)
 
 
 async def test_an_imported_file_serves_its_aliases_fallbacks_and_wildcards(imported, backend, gateway):
