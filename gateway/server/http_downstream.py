@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import zlib
 from collections.abc import Mapping
 
@@ -125,7 +126,9 @@ class HttpDownstream:
         if self.headers.get("expect", "").lower() == "100-continue" and request.transport is not None:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         loop = asyncio.get_running_loop()
-        pieces, size, seconds = [], 0, self._server.upload_timeout
+        # One buffer of the declared size: joining pieces, or growing it, would hold the body twice.
+        body = io.BytesIO(bytes(request.content_length or 0))
+        size, seconds = 0, self._server.upload_timeout
         first_deadline = loop.time() + seconds
         try:
             async with asyncio.timeout_at(first_deadline) as timeout:
@@ -134,7 +137,7 @@ class HttpDownstream:
                         raise request_too_large(limit)
                     if quota is not None:
                         quota.acquire(len(piece))
-                    pieces.append(piece)
+                    body.write(piece)
                     self._limiter.mark_active(request.protocol)
                     timeout.reschedule(min(loop.time() + seconds, first_deadline + size / SLOWEST_UPLOAD))
         except TimeoutError:
@@ -142,7 +145,7 @@ class HttpDownstream:
             raise GatewayError(408, message, code="request_timeout") from None
         except ConnectionError:
             raise asyncio.CancelledError from None
-        return b"".join(pieces)
+        return body.getvalue()
 
 
 class _ResponseStream:

@@ -42,6 +42,7 @@ SCENARIOS = {
         storage.reports,
         costs.tokenize,
         bounds.open_streams,
+        bounds.uploads,
         bounds.huge_prompt,
         bounds.long_body,
         bounds.long_stream,

@@ -8,6 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.bench.chats import CHAT, KB, MODEL, TICKET, WORDS, Chat
 
+TRANSCRIBE = "/v1/audio/transcriptions"
 WINDOW = 2**24
 REPLICAS = 8
 _HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
@@ -111,6 +112,8 @@ class _Connection(asyncio.Protocol):
         elif self._url == b"/v1/traces":
             self._reply(b"")
             self._backend.collect(self._body)
+        elif self._url == TRANSCRIBE.encode():
+            asyncio.get_running_loop().call_later(1, self._reply, b'{"text":"%d bytes"}' % self._size)
         elif self._url in _PAGES:
             self._reply(_PAGES[self._url])
         else:

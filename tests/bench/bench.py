@@ -30,6 +30,7 @@ class Running:
     process: Process
     client: Callable[[], Client]
     seconds_to_ready: float
+    url: str
 
     async def ask(self, chat: Chat) -> None:
         with self.client() as client:
@@ -63,7 +64,7 @@ class Bench:
             client = partial(Client, self.backend, port, proxy.counts)
             await self._until_ready(proxy, process, client)
             with profiled(process, name) if self.profile and proxy.is_gateway else contextlib.nullcontext():
-                yield Running(proxy, process, client, perf_counter() - started)
+                yield Running(proxy, process, client, perf_counter() - started, f"http://127.0.0.1:{port}")
 
     @contextlib.asynccontextmanager
     async def run_all(self, *proxies: Proxy) -> AsyncIterator[list[Running]]:

@@ -2,13 +2,18 @@
 
 import asyncio
 import itertools
+import random
 import socket
+from collections.abc import AsyncIterator
 from functools import partial
 from statistics import median
 
+import aiohttp
+
+from tests.bench.backend import TRANSCRIBE
 from tests.bench.bench import Bench, Running, at_rate, cpu_per_request, held_streams, percentile
-from tests.bench.chats import CHAT, KB, MB, MESSAGES, RESPONSES, TOKENIZE, Chat
-from tests.bench.client import Client
+from tests.bench.chats import CHAT, KB, MB, MESSAGES, MODEL, RESPONSES, TOKENIZE, Chat
+from tests.bench.client import Client, Failure
 from tests.bench.costs import LARGE, LIMITS, SMALL
 from tests.bench.proxies import COUNTING, GATEWAY, LITELLM, PEERS, Proxy, gateway
 from tests.bench.results import CPU, MEMORY, Result, Target, ratios
@@ -35,6 +40,37 @@ async def open_streams(bench: Bench) -> Result:
     figures = await bench.interleave({GATEWAY.name: trial})
     method = f"{OPEN_STREAMS:,} streams are open at once, then all complete. Socket buffers are not counted."
     return Result(method, figures, [Target(each, figures[GATEWAY.name][each], 40)])
+
+
+async def uploads(bench: Bench) -> Result:
+    """A hundred uploads of 25 MB at once."""
+    growth, sound = "Peak memory above idle, MB", random.Random(0).randbytes(25 * MB)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        yield b'--B\r\nContent-Disposition: form-data; name="model"\r\n\r\n%b\r\n' % MODEL.encode()
+        yield b'--B\r\nContent-Disposition: form-data; name="file"; filename="a.wav"\r\n\r\n'
+        for start in range(0, len(sound), 256 * KB):
+            yield sound[start : start + 256 * KB]
+        yield b"\r\n--B--\r\n"
+
+    size = sum([len(each) async for each in pieces()])
+    headers = {"content-type": "multipart/form-data; boundary=B", "content-length": str(size)}
+
+    async def upload(session: aiohttp.ClientSession) -> int:
+        async with session.post(TRANSCRIBE, data=pieces(), headers=headers) as answer:
+            return answer.status
+
+    async def trial() -> dict:
+        async with bench.run(GATEWAY) as running, aiohttp.ClientSession(running.url) as session:
+            idle = running.process.memory()
+            statuses = await asyncio.gather(*(upload(session) for _ in range(100)))
+            if 200 not in statuses or set(statuses) - {200, 503}:
+                raise Failure(f"the uploads ended with {set(statuses)}")
+            return {growth: running.process.peak_memory() - idle, "Served": statuses.count(200)}
+
+    figures = await bench.interleave({GATEWAY.name: trial})
+    method = "One client sends them all, and the backend takes a second. Those that find no room get a 503."
+    return Result(method, figures, [Target(growth, figures[GATEWAY.name][growth], 1024)])
 
 
 async def huge_prompt(bench: Bench) -> Result:

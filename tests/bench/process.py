@@ -75,6 +75,10 @@ class Process:
         rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid, _ in self._tree()]
         return sum(int(rollup.partition("Rss:")[2].split()[0]) for rollup in rollups) / 1024
 
+    def peak_memory(self) -> float:
+        """The most resident megabytes that its first process has had."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
     def _tree(self) -> list[tuple[int, list[str]]]:
         """Each process of the session, with the fields of its `stat` that follow its name."""
         found = []

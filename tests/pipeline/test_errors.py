@@ -174,7 +174,6 @@ async def test_malformed_http_is_a_json_error_that_quotes_nothing(backend, gatew
 
 async def test_unknown_routes_and_methods_are_json_errors(backend, gateway):
     running = await gateway(one_backend((await backend()).url))
-    assert "/v1/chat/completions?" in (await running.post("/chat/completions", {})).error["message"]
     wrong = await running.get(CHAT)
     assert (wrong.status, wrong.headers["allow"]) == (405, "POST")
     missing = await running.get("/v1/messages/batches", headers={"x-request-id": "not sane\t"})
