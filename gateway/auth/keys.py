@@ -59,7 +59,7 @@ class Key:
         self.is_restricted = self.has_model_limits or any(
             each.models is not None or each.quota.meters_tokens for each in self.access
         )
-        """Whether it matters which further models a request names."""
+        """Whether it matters which models a request names."""
 
     def may_use(self, model: str) -> bool:
         return self._may_use_all or (bool(self.access) and all(each.may_use(model) for each in self.access))

@@ -29,7 +29,7 @@ class _OtherModel:
 def check_other_models(body: JsonObject, own_model: str, key: Key) -> list[int | None]:
     """Refuse any that the key may not use. Returns the token maximum of each that would generate."""
     maximums: list[int | None] = []
-    if not key.is_restricted or _ALL_FIELDS.isdisjoint(body.names()):
+    if _ALL_FIELDS.isdisjoint(body.names()):
         return maximums
     for position, other in enumerate(_find(body)):
         if position == MAX_OTHER_MODELS:

@@ -14,7 +14,8 @@ from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.handler import Handler
 from gateway.pipeline.held_stream import HeldStream
-from gateway.pipeline.preparation import PreparedGeneration, Preparer, PromptCount
+from gateway.pipeline.preparation import PreparedGeneration, Preparer
+from gateway.pipeline.prompt_count import PromptCount
 from gateway.pipeline.streaming import StreamPump
 from gateway.protocols.errors import MALFORMED, malformed_answer
 from gateway.protocols.finish_reasons import FailedAnswerError
@@ -108,11 +109,8 @@ class GenerationHandler(Handler[PreparedGeneration]):
                 attempt.response_model = codec.model
                 attempt.usage = usage.of_stream(prepared, codec)
             raise
-        attempt.response_model, attempt.reported, attempt.stored_id = (
-            codec.model,
-            codec.usage,
-            codec.stored_id,
-        )
+        attempt.response_model, attempt.stored_id = codec.model, codec.stored_id
+        attempt.reported = codec.usage
         attempt.usage = usage.of_stream(prepared, codec)
         return unsent
 
@@ -129,11 +127,8 @@ class GenerationHandler(Handler[PreparedGeneration]):
         except MALFORMED as error:
             raise malformed_answer(error) from None
         attempt.headers["content-type"] = _content_type(response, payload)
-        attempt.response_model, attempt.reported, attempt.stored_id = (
-            reply.model,
-            reply.usage,
-            reply.stored_id,
-        )
+        attempt.response_model, attempt.stored_id = reply.model, reply.stored_id
+        attempt.reported = reply.usage
         attempt.usage = usage.of_answer(self._endpoint, prepared, reply)
         return reply.body
 

@@ -91,10 +91,9 @@ class Pipeline:
         endpoint, downstream, snapshot = context.endpoint, context.downstream, context.snapshot
 
         # Authenticate and admit. These refusals are cheap, so they come before the body is read.
-        key = context.key = (
-            None if downstream.is_trusted else await snapshot.keyring.authenticate(downstream.secret)
-        )
-        context.quota.client = context.client
+        if not downstream.is_trusted:
+            context.key = await snapshot.keyring.authenticate(downstream.secret)
+        key, context.quota.client = context.key, context.client
         if key is not None:
             await self._admit(context, key)
         if type(endpoint) is StoredResponseEndpoint:
@@ -103,14 +102,8 @@ class Pipeline:
         # Decode the body, and check that the key may use each model that it names.
         request = context.request = await _decode(context)
         model = context.model = snapshot.catalog.find(request.model, key)
-        if key is not None and key.has_model_limits and context.reservation is not None:
-            is_cheap = request.body.size < COSTLY_BODY
-            await context.reservation.admit(key.quotas_on(request.model), endpoint.uses_tokens, is_cheap)
-        if key is not None and endpoint.uses_tokens:
-            arguments = (request.body, request.model, key)
-            context.other_max_tokens = await offload_if_large(
-                request.body.size, check_other_models, *arguments
-            )
+        if key is not None and key.is_restricted:
+            await _admit_to_models(context, key, request)
 
         # Complete the request from stored responses, and have its guardrails check all of it.
         if endpoint.recalls_responses:
@@ -245,6 +238,15 @@ async def _decode(context: RequestContext) -> ParsedRequest[Any]:
     )
     request.model = snapshot.catalog.resolve(request.model)
     return request
+
+
+async def _admit_to_models(context: RequestContext, key: Key, request: ParsedRequest[Any]) -> None:
+    size, uses_tokens = request.body.size, context.endpoint.uses_tokens
+    if key.has_model_limits and context.reservation is not None:
+        await context.reservation.admit(key.quotas_on(request.model), uses_tokens, size < COSTLY_BODY)
+    if uses_tokens:
+        arguments = (request.body, request.model, key)
+        context.other_max_tokens = await offload_if_large(size, check_other_models, *arguments)
 
 
 def _handler_for(context: RequestContext, request: ParsedRequest[Any], model: Model) -> Handler[Any]:

@@ -35,10 +35,8 @@ class ScheduledGenerationHandler(GenerationHandler):
             return None
 
         balancer = None if self._model.settings.balance == "tokens" else self._balancer()
-        request, spills = (
-            PendingRequest(ticket, partial(_choices, plan, ticket), balancer, plan.spill),
-            ticket.spills,
-        )
+        request = PendingRequest(ticket, partial(_choices, plan, ticket), balancer, plan.spill)
+        spills = ticket.spills
         placement = self._placement = await snapshot.scheduler.start(request, snapshot.limiter)
         if placement is None:
             if ticket.spills == spills:

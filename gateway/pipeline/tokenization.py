@@ -77,16 +77,11 @@ class TokenHandler(Handler[PreparedRequest]):
     def _counter(self, sources: TargetSources, candidate: Candidate | None) -> TokenCounter:
         context = self._context
         counter = TokenCounter(sources, None, self._parsed.model, context.upstream_headers)
-        counter.window, counter.max_text = (
-            self._model.settings.context_window,
-            context.snapshot.config.server.max_body,
-        )
+        counter.window = self._model.settings.context_window
+        counter.max_text = context.snapshot.config.server.max_body
         if candidate is not None:
-            counter.backend, counter.model, counter.window = (
-                candidate.backend,
-                candidate.model,
-                candidate.window,
-            )
+            counter.backend, counter.model = candidate.backend, candidate.model
+            counter.window = candidate.window
             counter.edits = candidate.target.settings.body
         return counter
 

@@ -1,9 +1,9 @@
-"""llm-d's tokenizer service. Each method is a token route, with the usual keys, limits and telemetry."""
+"""Serves llm-d's tokenizer service through the pipeline, so it has the usual keys, limits and telemetry."""
 
 import asyncio
 import math
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,35 +15,27 @@ import grpc
 import msgspec
 from google.protobuf.message import DecodeError
 
-from gateway.core.errors import GatewayError, SetupError, bad_backend_response, invalid_request
+from gateway.core.errors import GatewayError, SetupError, invalid_request
 from gateway.core.offload import offload_if_large
-from gateway.core.tokens import PromptQuery
 from gateway.counting.counter import TokenCounter
 from gateway.endpoints.base import TokenAnswer, TokenEndpoint
-from gateway.endpoints.render import RENDER_CHAT, RENDER_COMPLETION
 from gateway.limits.buffers import BufferQuota
 from gateway.pipeline.downstream import InProcessDownstream
 from gateway.pipeline.pipeline import Pipeline
-from gateway.protocols.errors import MALFORMED
 from gateway.protocols.grpc_tokenizer import LONGEST_CALL, MESSAGE_LIMITS, SERVICE, chat
 from gateway.protocols.grpc_tokenizer import tokenizer_pb2 as pb
 from gateway.protocols.grpc_tokenizer.status import status_code
+from gateway.server.grpc_methods import METHODS, Method, ToBody
 from gateway.tokenization.source import SOURCE_HEADER
 from gateway.wire.json_object import JsonObject
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-ToBody: TypeAlias = Callable[[Any], dict[str, Any]]
-"""Makes an endpoint's body from a request message."""
-Run: TypeAlias = Callable[[TokenEndpoint[Any], ToBody], Awaitable[Any]]
-"""Runs an endpoint for the current call. The message is read only after the caller has been admitted."""
 
 _SOCKET_MODE = 0o660
 _MAX_CALLS = 1024
 _READS_PER_CLIENT = 2
 _MAX_DETAILS = 600
 """Characters. Percent-encoded, they must fit the 8 KB of metadata that clients accept."""
-_IDS_AT_ONCE = 2**14
-_NOTHING = PromptQuery(prompt="")
 
 
 class GrpcService:
@@ -58,7 +50,7 @@ class GrpcService:
         # gRPC shares a port by default, which would hide that another gateway has it.
         shares_port = self._pipeline.snapshot.config.server.workers > 1
         options = [*MESSAGE_LIMITS, ("grpc.so_reuseport", int(shares_port))]
-        handlers = {method.name: self._handler(method) for method in _METHODS}
+        handlers = {method.name: self._handler(method) for method in METHODS}
         server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(SERVICE, handlers)],
             options=options,
@@ -86,7 +78,7 @@ class GrpcService:
         if self._socket is not None:
             self._socket.chmod(_SOCKET_MODE)
 
-    def _handler(self, method: "_Method") -> "grpc.RpcMethodHandler[Any, Any]":
+    def _handler(self, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
         async def handle(messages: AsyncIterator[bytes], context: Context) -> Any:
             async def run(endpoint: TokenEndpoint[Any], to_body: ToBody) -> Any:
                 read_body = partial(self._read_body, messages, method.request, to_body)
@@ -185,88 +177,3 @@ class _Labelled(TokenEndpoint[Any]):
         if answer.results:
             self.context.set_trailing_metadata(((SOURCE_HEADER, answer.results[0].origin),))
         return answer
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Offsets(TokenEndpoint[tuple[str, bool]]):
-    response: pb.TokenizeResponse
-    """Filled directly: by way of JSON, millions of offsets would hold up every other call."""
-
-    def parse(self, body: JsonObject) -> tuple[str, bool]:
-        return body.get("prompt"), body.get("add_special_tokens")
-
-    async def answer(self, content: tuple[str, bool], counter: TokenCounter) -> TokenAnswer:
-        offsets = await counter.source.offsets(*content)
-        await _fill(self.response.input_ids, offsets.tokens)
-        await _fill(self.response.offset_pairs, offsets.pairs)
-        result = await counter.source.count(_NOTHING, counter.model, counter.headers)
-        if result.origin == "local":
-            result.origin = counter.local_origin(_NOTHING)
-        result.count, result.tokens = len(offsets.tokens), offsets.tokens
-        return TokenAnswer({"count": result.count}, [result])
-
-
-class _Readiness(TokenEndpoint[None]):
-    def parse(self, body: JsonObject) -> None:
-        return None
-
-    async def answer(self, content: None, counter: TokenCounter) -> TokenAnswer:
-        await counter.source.count(_NOTHING, counter.model, counter.headers)
-        return TokenAnswer({}, [])
-
-
-_READINESS = _Readiness(f"/{SERVICE}/InitializeTokenizer")
-
-
-async def _fill(field: Any, numbers: Sequence[int]) -> None:
-    """Other calls get their turn between the slices of a long list."""
-    for start in range(0, len(numbers), _IDS_AT_ONCE):
-        if start:
-            await asyncio.sleep(0)
-        field.extend(numbers[start : start + _IDS_AT_ONCE])
-
-
-async def _tokenize(run: Run) -> pb.TokenizeResponse:
-    endpoint = _Offsets(f"/{SERVICE}/Tokenize", response=pb.TokenizeResponse(success=True))
-    await run(endpoint, lambda sent: {"prompt": sent.input, "add_special_tokens": sent.add_special_tokens})
-    return endpoint.response
-
-
-async def _initialize(run: Run) -> pb.InitializeTokenizerResponse:
-    await run(_READINESS, lambda sent: {})
-    return pb.InitializeTokenizerResponse(success=True)
-
-
-async def _render_completion(run: Run) -> pb.RenderCompletionResponse:
-    (answer,) = await run(RENDER_COMPLETION, lambda sent: {"prompt": sent.prompt})
-    response = pb.RenderCompletionResponse(request_id=answer["request_id"], success=True)
-    await _fill(response.token_ids, answer["token_ids"])
-    return response
-
-
-async def _render_chat(run: Run) -> pb.RenderChatCompletionResponse:
-    answer = await run(RENDER_CHAT, chat.read_request)
-    try:
-        features = chat.write_features(answer["features"]) if answer["features"] else None
-    except MALFORMED:
-        raise bad_backend_response("its features are not in vLLM's shape") from None
-    response = pb.RenderChatCompletionResponse(
-        request_id=answer["request_id"], features=features, success=True
-    )
-    await _fill(response.token_ids, answer["token_ids"])
-    return response
-
-
-@dataclass(frozen=True)
-class _Method:
-    name: str
-    request: Any
-    answer: Callable[[Run], Awaitable[Any]]
-
-
-_METHODS = (
-    _Method("Tokenize", pb.TokenizeRequest, _tokenize),
-    _Method("InitializeTokenizer", pb.InitializeTokenizerRequest, _initialize),
-    _Method("RenderCompletion", pb.RenderCompletionRequest, _render_completion),
-    _Method("RenderChatCompletion", pb.RenderChatCompletionRequest, _render_chat),
-)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Mapping
-from hashlib import sha256
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 from sqlalchemy import Connection, Row, func, select
 
 from gateway.auth.directory import SECRET_PREFIX
+from gateway.auth.keyring import digest_of
 from gateway.config.schema import AccessSettings, Config, KeySettings
 from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.periods import timestamp
@@ -153,7 +153,7 @@ def audit_page(before: int | None, limit: int, connection: Connection) -> Json:
 def _new_secret() -> tuple[str, str]:
     """With 256 random bits a plain hash is enough, unlike for a password."""
     secret = SECRET_PREFIX + secrets.token_urlsafe(32)
-    return secret, sha256(secret.encode()).hexdigest()
+    return secret, digest_of(secret)
 
 
 def _to_json(value: object) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.pipeline import preparation
+from gateway.pipeline import prompt_count
 from tests.support.engines import LLAMACPP_KEY
 from tests.support.gateway import one_backend, several_backends
 from tests.support.needs import SMOLLM2
@@ -156,7 +156,7 @@ async def test_an_estimate_alone_never_refuses(backend, gateway, model):
 
 
 async def test_a_hung_tokenizer_does_not_hang_the_generation(backend, gateway, monkeypatch):
-    monkeypatch.setattr(preparation, "REMOTE_COUNT_TIMEOUT", 0.1)
+    monkeypatch.setattr(prompt_count, "REMOTE_COUNT_TIMEOUT", 0.1)
     fake = await backend(says(), {"/tokenize": lambda exchange: exchange.until_closed()})
     running = await gateway(one_backend(fake.url, "vllm", model={"context_window": 10}))
     assert (await running.chat(messages=LONG)).status == 200

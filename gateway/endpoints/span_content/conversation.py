@@ -138,10 +138,8 @@ def _attributes(prefix: str, message: Message, mask: bool, hide: Redaction) -> A
         else:
             yield f"{content}.text", REDACTED if mask else part.value
     for index, call in enumerate(message.tool_calls):
-        name, arguments = (
-            f"{prefix}.tool_calls.{index}.tool_call",
-            call.get("arguments", call.get("input", "")),
-        )
+        name = f"{prefix}.tool_calls.{index}.tool_call"
+        arguments = call.get("arguments", call.get("input", ""))
         yield f"{name}.id", as_text(call.get("id")) or None
         yield f"{name}.function.name", as_text(call.get("name")) or None
         yield (
