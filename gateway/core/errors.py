@@ -32,6 +32,8 @@ class GatewayError(Exception):
         super().__init__(message)
         self.status = status
         self.message = message
+        self.traced_message: str | None = None
+        """What a span shows, if the message is only for the client."""
         self.code = code
         self.param = param
         self.type = type

@@ -89,6 +89,8 @@ class GenerationEndpoint(BaseEndpoint[Request]):
     """The top-level fields that `prompts` takes into account."""
     output_field: ClassVar[str | None]
     """Where a plain answer has its generated text."""
+    has_media_usage: ClassVar[bool] = False
+    """It uses seconds, characters or images, which `expected_usage` reads from the request."""
 
     @abstractmethod
     def prompts(self, payload: Payload) -> list[Prompt]:
@@ -102,9 +104,9 @@ class GenerationEndpoint(BaseEndpoint[Request]):
         """The prompt's tokens, when no source has counted them."""
         return estimate_body(payload)
 
-    def expected_usage(self, payload: Payload) -> Usage | None:
-        """For audio and images: what the request itself tells of its usage. Its tokens are guesses."""
-        return None
+    def expected_usage(self, payload: Payload) -> Usage:
+        """What the request itself tells of its usage. Its tokens are guesses."""
+        return Usage()
 
     def affinity(self, body: JsonObject) -> bytes:
         return affinity(self.opening(body), body)

@@ -46,6 +46,14 @@ class _Uncounted(GenerationEndpoint):
     def may_truncate(self, body: JsonObject) -> bool:
         return True
 
+    def _read_form(self, data: bytes, content_type: str) -> JsonObject:
+        """A text that came as a file would be neither estimated nor shown to a guardrail."""
+        body = read_form(data, content_type)
+        for name in self.text_fields:
+            if any(isinstance(each, Upload) for each in _as_list(body.get(name))):
+                raise invalid_request(f"{name} must be text: a part of the form without a filename.", name)
+        return body
+
 
 class Rerank(_Uncounted):
     text_fields = ("query", "documents")
@@ -76,6 +84,7 @@ class Moderations(_Uncounted):
 
 class Speech(_Uncounted):
     text_fields = ("input", "instructions")
+    has_media_usage = True
 
     def parse(self, body: JsonObject) -> Request:
         Fields(body).required_text("input")
@@ -91,10 +100,10 @@ class Transcriptions(_Uncounted):
     """Translations too."""
 
     text_fields = ("prompt",)
-    generates_text = True
+    generates_text = has_media_usage = True
 
     def decode(self, data: bytes, content_type: str) -> JsonObject:
-        return read_form(data, content_type)
+        return self._read_form(data, content_type)
 
     def parse(self, body: JsonObject) -> Request:
         assert self.api is not None
@@ -111,6 +120,7 @@ class Transcriptions(_Uncounted):
 
 class Images(_Uncounted):
     text_fields = ("prompt",)
+    has_media_usage = True
 
     def parse(self, body: JsonObject) -> Request:
         assert self.api is not None
@@ -131,7 +141,7 @@ class ImageEdits(Images):
     def decode(self, data: bytes, content_type: str) -> JsonObject:
         if not is_form(content_type):
             return super().decode(data, content_type)
-        body = read_form(data, content_type)
+        body = self._read_form(data, content_type)
         if not self.parse(body).is_form:
             raise invalid_request("image is required: a part of the form, with a filename.", "image")
         return body

@@ -14,8 +14,8 @@ from gateway.wire.json_object import JsonObject
 
 T = TypeVar("T")
 
-_DECODED_SIZE = 4
-"""About how many times its size an answer takes while it is checked."""
+_DECODED_SIZE = 14
+"""How many times its size a stream of small events takes while it is rewritten. Other answers take less."""
 
 
 class Checks:

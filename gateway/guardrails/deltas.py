@@ -9,7 +9,7 @@ SPELLED_OUT = frozenset({"logprobs", "token_ids", "tokens", "words", "segments"}
 """They repeat an answer's text in pieces, so a rewritten answer goes without them."""
 _STREAMED = frozenset(
     {"content", "text", "reasoning", "reasoning_content", "thinking", "summary", "refusal", "transcript"}
-    | {"arguments", "partial_json"}
+    | {"arguments", "partial_json", "input"}
 )
 
 

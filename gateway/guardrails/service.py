@@ -66,8 +66,10 @@ class Guardrail:
         if verdict.action == "BLOCKED":
             self._metrics.guardrail_check(self.name, side, "blocked")
             reason = str(verdict.blocked_reason or "it gave no reason")[:MAX_REASON]
-            message = f"The guardrail {self.name!r} blocked the {side}: {reason}"
-            raise self._client.redact(GatewayError(400, message, code="blocked_by_guardrail"))
+            summary = f"The guardrail {self.name!r} blocked the {side}"
+            blocked = GatewayError(400, f"{summary}: {reason}", code="blocked_by_guardrail")
+            blocked.traced_message = f"{summary}."  # The reason may quote the text.
+            raise self._client.redact(blocked)
         texts = verdict.texts or question.texts
         self._metrics.guardrail_check(self.name, side, "passed" if texts == question.texts else "rewritten")
         return texts

@@ -1,12 +1,13 @@
 """What a guardrail checks: a request, a plain answer or a whole stream, each as a list of texts."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from gateway.core.errors import unsupported
+from gateway.core.errors import invalid_request, unsupported
 from gateway.counting.estimate import SETTINGS
 from gateway.guardrails.deltas import SPELLED_OUT, join_deltas
 from gateway.guardrails.texts import TextMapper
@@ -62,6 +63,8 @@ class RequestBody(Subject[JsonObject]):
             if body.get(name) and (name in _ENCODED_PROMPTS or _has_token_ids(body.get(name))):
                 raise unsupported(f"A guardrail cannot read {name}: send text, not token ids.", name)
         names = [name for name in body.names() if name not in _UNREAD]
+        for name in names:
+            json.loads(bytes(body.raw(name)), object_pairs_hook=_refuse_repeated_names)
         return {name: body.get(name) for name in sorted(names, key=_CONVERSATION.__contains__)}
 
     def _map(self, mapper: TextMapper) -> Json:
@@ -118,6 +121,12 @@ class StreamedAnswer(Subject[bytes]):
 
     def _write(self, parts: list[tuple[str, Json | bytes]]) -> bytes:
         return b"".join(data if isinstance(data, bytes) else sse(data, name or None) for name, data in parts)
+
+
+def _refuse_repeated_names(fields: list[tuple[str, Any]]) -> None:
+    """Only the last value would be checked, and all would be sent."""
+    if len(dict(fields)) < len(fields):
+        raise invalid_request("An object in the body has a field twice, so a guardrail cannot check it.")
 
 
 def _has_token_ids(prompt: Any) -> bool:

@@ -12,11 +12,12 @@ import msgspec
 
 _TEXT_FIELDS = frozenset(
     {"content", "text", "input", "output", "prompt", "suffix", "system", "instructions", "query"}
+    | {"documents", "queries", "command", "commands", "code", "stdout", "stderr", "diff"}
     | {"description", "title", "refusal", "thinking", "reasoning", "reasoning_content", "transcript", "delta"}
 )
 """Their strings are texts even if they look like ids."""
 _DATA_FIELDS = frozenset(
-    {"arguments", "chat_template_kwargs", "variables", "enum", "const", "default", "examples"}
+    {"arguments", "chat_template_kwargs", "variables", "env", "enum", "const", "default", "examples"}
 )
 """The model reads or writes all that they hold, names and numbers too. So it is with a tool's `input`."""
 _JSON_FIELDS = frozenset({"arguments", "partial_json"})

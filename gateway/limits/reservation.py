@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Protocol, TypeAlias
 
 from gateway.auth.quota import Quota
+from gateway.core.errors import GatewayError
 from gateway.core.usage import MAX_COST, MAX_TOKENS_USED
 from gateway.limits.estimate import ReserveRequest, UsageEstimate, to_reserve
 from gateway.limits.quota_usage import Amount, QuotaStatus, exceeds_token_limit, rate_limit_headers
@@ -84,6 +85,16 @@ class Reservation:
             )
         if quotas and (decision := self._store.reserve(requests)):
             await decision
+
+    async def admit_further(self, quotas: Sequence[Quota]) -> None:
+        """For a fallback model. After a refusal the request can go on without these quotas."""
+        shares, meters_tokens = list(self.shares), self.meters_tokens
+        admitted = {share.quota.usage_id for share in shares}
+        try:
+            await self.admit([quota for quota in quotas if quota.usage_id not in admitted], needs_tokens=True)
+        except GatewayError:
+            self.shares, self.meters_tokens = shares, meters_tokens
+            raise
 
     async def reserve(self, estimate: UsageEstimate, refund_request: bool = False) -> None:
         """Reserve what `estimate` needs beyond the present amounts. A refusal leaves those as they are."""

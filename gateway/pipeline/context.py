@@ -67,6 +67,11 @@ class RequestContext(Struct):
         return self.key.client if self.key else self.downstream.address or ""
 
     @property
+    def is_metered(self) -> bool:
+        """Its tokens count against a limit or a budget. A fallback model's limits can make this true."""
+        return self.reservation is not None and self.reservation.meters_tokens
+
+    @property
     def checks_answer(self) -> bool:
         return self.checks is not None and self.endpoint.generates_text and "response" in self.checks.sides
 

@@ -61,6 +61,9 @@ class GenerationHandler(Handler[PreparedGeneration]):
         return RetryPlan(candidates, attempts, self._balancer(), context.client)
 
     async def prepare(self, candidate: Candidate) -> PreparedGeneration:
+        key, reservation, fallback = self._context.key, self._context.reservation, candidate.target.fallback
+        if fallback and key is not None and reservation is not None:
+            await reservation.admit_further(key.quotas_on(fallback))
         return await self._preparer.prepare(candidate)
 
     async def send(self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt) -> bytes:

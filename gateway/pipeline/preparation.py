@@ -55,7 +55,6 @@ class Preparer:
         self._endpoint = endpoint
         self._request = request
         self._model = model
-        self._is_metered = context.reservation is not None and context.reservation.meters_tokens
         self._has_budget = context.key is not None and context.key.has_budget
         request.clamps_max_tokens = model.settings.clamp_max_tokens
         request.caches_prompts = model.settings.cache_prompts
@@ -75,7 +74,7 @@ class Preparer:
             arguments = (sent, candidate.model, target.settings.body)
             payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
             self._payloads[payload_key] = payload
-        if self._is_metered:
+        if self._context.is_metered:
             await offload_if_large(request.body.size, self._endpoint.check_meterable, payload)
 
         window = candidate.window
@@ -90,9 +89,9 @@ class Preparer:
             _fit(prepared, window, self._model.settings.clamp_max_tokens)
         if (cap := target.settings.max_output_tokens) is not None:
             _cap(prepared, cap)
-        if not request.choices:
+        if self._endpoint.has_media_usage:
             prepared.expected = await self._expected_usage(candidate, payload)
-        if self._is_metered:
+        if self._context.is_metered:
             prepared.estimate = await self._estimate_usage(prepared, candidate)
         if self._model.settings.balance == "tokens":
             prepared.prompt = await self._hash(target, prepared)
@@ -123,11 +122,9 @@ class Preparer:
             self._hashed[target.payload_key] = prompt
         return prompt
 
-    async def _expected_usage(self, candidate: Candidate, payload: Payload) -> Usage | None:
+    async def _expected_usage(self, candidate: Candidate, payload: Payload) -> Usage:
         """Tokens are guessed only where the price depends on them."""
         expected = await offload_if_large(self._request.body.size, self._endpoint.expected_usage, payload)
-        if expected is None:
-            return None
         if (rates := candidate.target.pricing.rates(payload.model)) and rates.is_by_token:
             return expected
         return Usage(estimated=expected.estimated, media=expected.media)

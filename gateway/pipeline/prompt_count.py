@@ -57,7 +57,6 @@ class PromptCounter:
         self._endpoint = endpoint
         self._request = request
         self._model = model
-        self._is_metered = context.reservation is not None and context.reservation.meters_tokens
         self._counts: dict[object, PromptCount | None] = {}
         self.has_counted_batch = False
 
@@ -70,7 +69,7 @@ class PromptCounter:
         needs_exact = partial(self._needs_exact_count, candidate, payload, window)
         # A local count is always worth making, except for embeddings that no limit applies to.
         is_local = sources.tokenizer is not None and sources.tokenizer.is_local
-        counts_locally = is_local and (self._is_metered or self._endpoint.output_field is not None)
+        counts_locally = is_local and (self._context.is_metered or self._endpoint.output_field is not None)
         if not counts_locally and not await needs_exact(None):
             return None
 
@@ -125,9 +124,9 @@ class PromptCounter:
     ) -> bool:
         """Whether a wrong estimate could change what happens. `local` is a local tokenizer's estimate."""
         model, size = self._model, self._request.body.size
-        if window is None and not self._is_metered:
+        if window is None and not self._context.is_metered:
             return False  # There is nothing to compare the count with.
-        if self._is_metered and local is None and candidate.target.sources.tokenizer is not None:
+        if self._context.is_metered and local is None and candidate.target.sources.tokenizer is not None:
             return True  # The operator named a tokenizer, so limits use it.
         engine_can_count = candidate.backend.always_tokenizes
         limit = self._longest_prompt(candidate, payload)

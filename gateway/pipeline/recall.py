@@ -43,6 +43,10 @@ class Recalled:
     """The conversation before the request's `input`. None if only the issuer knows it."""
     items: dict[str, StoredItem] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return len(self.earlier or b"") + sum(len(each.body or b"") for each in self.items.values())
+
 
 async def recall(context: RequestContext, request: ParsedRequest[Any], model: Model) -> ParsedRequest[Any]:
     kept = context.snapshot.kept_responses
@@ -60,17 +64,15 @@ async def recall(context: RequestContext, request: ParsedRequest[Any], model: Mo
         recalled.is_relayed, recalled.issuer = True, issuers.pop()
         return request
     if recalled.earlier is None:
-        raise unsupported("Only its provider has that conversation, so it cannot be used here.", PREVIOUS)
+        raise unsupported(
+            "Only its provider has all of that conversation, and it cannot serve this request.", PREVIOUS
+        )
 
     max_body = context.snapshot.config.server.max_body
-    size = (
-        request.body.size
-        + len(recalled.earlier)
-        + sum(len(each.body or b"") for each in recalled.items.values())
-    )
+    size = request.body.size + recalled.size
     body = await offload_if_large(size, _expand, request.body, given, recalled, max_body)
     context.quota.acquire(body.size + body.decoded_size)
-    recalled.earlier, recalled.items = b"[]", {}
+    context.recalled = Recalled(given.previous)  # All that was loaded is in the body now.
     return await context.replace_body(body)
 
 
@@ -85,9 +87,10 @@ async def store(context: RequestContext, request: ParsedRequest[Any], answer: by
         if record.issuer is not None:
             context.snapshot.recent_responses.add(record)
         return answer
-    size = len(answer) + request.body.size + len(recalled.earlier or b"")
+    size, max_body = len(answer) + request.body.size + recalled.size, context.snapshot.config.server.max_body
     try:
-        marked, items = await offload_if_large(size, _fill_in, record, request, recalled, answer)
+        marked, items = await offload_if_large(size, _fill_in, record, request, recalled, answer, max_body)
+        context.quota.acquire(len(record.conversation or b""))
         await kept.save(record, items)
     except (GatewayError, *MALFORMED) as error:
         # The answer has been paid for, so it is served.
@@ -135,21 +138,18 @@ async def _load(
     recalled.items = await kept.find_items(given.references, own, context.snapshot.config.server.max_body)
     if unknown := given.references - recalled.items.keys():
         raise not_stored(min(unknown), "input")
-    context.quota.acquire(
-        len(recalled.earlier or b"") + sum(len(each.body or b"") for each in recalled.items.values())
-    )
+    context.quota.acquire(recalled.size)
     return issuers | {item.issuer for item in recalled.items.values()}
 
 
 def _expand(body: JsonObject, given: Input, recalled: Recalled, max_body: int) -> JsonObject:
-    items = given.conversation(recalled.earlier or b"[]", recalled.items)
-    if sum(map(len, items)) > max_body:
+    if (items := given.conversation(recalled.earlier or b"[]", recalled.items, max_body)) is None:
         raise request_too_large(max_body)
     return JsonObject.parse(bytes(body.changed({"input": items}, without=[PREVIOUS])))
 
 
 def _fill_in(
-    record: StoredResponse, request: ParsedRequest[Any], recalled: Recalled, answer: bytes
+    record: StoredResponse, request: ParsedRequest[Any], recalled: Recalled, answer: bytes, max_body: int
 ) -> tuple[bytes, list[StoredItem]]:
     """Complete the record. Returns the answer as one that says it is stored, and its items."""
     response = FinalResponse(answer, request.stream)
@@ -162,7 +162,8 @@ def _fill_in(
         response.fields |= {"store": True, PREVIOUS: recalled.previous_id}
         answer = response.to_bytes()
     record.body, output = msgspec.json.encode(response.fields), response.output(record.issuer)
-    if recalled.earlier is not None and response.is_finished:
-        items = Input(request.body).conversation(recalled.earlier, recalled.items)
+    if recalled.earlier is None or not response.is_finished:
+        return answer, output
+    if (items := Input(request.body).conversation(recalled.earlier, recalled.items, max_body)) is not None:
         record.conversation = msgspec.json.encode(items + [Raw(each.body) for each in output if each.body])
     return answer, output

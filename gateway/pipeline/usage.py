@@ -53,13 +53,18 @@ def with_prompt(usage: Usage | None, prompt_tokens: int) -> Usage:
 
 
 def with_expected(reported: Usage | None, expected: Usage) -> Usage:
-    """For audio and images. Images and characters can be counted in the request, and the rest is a guess."""
-    if reported is None or (reported.input is None and expected.input is not None):
-        media = (reported and reported.media) or expected.media
-        return replace(expected, media=media, estimated=expected.estimated or expected.input is not None)
-    if reported.media is not None:
-        return reported
-    return replace(reported, media=expected.media, estimated=expected.estimated and reported.input is None)
+    """For audio and images: fill in what the backend did not report, from what the request told.
+
+    `expected` has tokens only if the price depends on them, and they are always guesses. Its images and
+    characters are exact, but its seconds are not.
+    """
+    reported = reported or Usage()
+    media = reported.media or expected.media
+    if reported.input is not None:
+        return replace(reported, media=media)
+    if expected.input is not None:
+        return replace(expected, media=media, estimated=True)
+    return replace(reported, media=media, estimated=expected.estimated and reported.media is None)
 
 
 def _reported(usage: Usage | None) -> Usage:

@@ -78,6 +78,7 @@ class Candidate:
         ours, theirs = self.target, other.target
         return ours is theirs or (
             ours.payload_key == theirs.payload_key
+            and ours.fallback == theirs.fallback
             and ours.sources.trust.distrusted == theirs.sources.trust.distrusted
             and ours.pricing.charges_like(theirs.pricing)
             and ours.settings.max_output_tokens == theirs.settings.max_output_tokens

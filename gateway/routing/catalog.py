@@ -30,6 +30,8 @@ class Target:
     tier: tuple[int, bool, int, bool] = field(init=False)
     """Lower goes first. Targets of one tier share the load."""
 
+    fallback: str | None = field(init=False)
+    """The fallback model that it comes from, if it is not its model's own."""
     pricing: Pricing = field(init=False)
     tokenizer_name: str | None = field(init=False)
     """With `tokenizer: auto`, the one that was learned."""
@@ -37,7 +39,9 @@ class Target:
 
     def __post_init__(self) -> None:
         settings = self.settings
-        depth = settings.depth if isinstance(settings, FallbackTarget) else 0
+        self.fallback, depth = None, 0
+        if isinstance(settings, FallbackTarget):
+            self.fallback, depth = settings.fallback, settings.depth
         self.tier = (depth, settings.when is None, settings.priority, settings.weight == 0)
         self.pricing = Pricing(settings.price, self.pool.backend.settings)
         name = None if settings.tokenizer == AUTO else settings.tokenizer
@@ -66,9 +70,7 @@ class Target:
         return self.settings.context_window or self.pool.windows.get(self.model_for(requested))
 
     def accepts(self, headers: Mapping[str, str], key: Key | None) -> bool:
-        # A request is admitted only to its own model's limits, so it may not pass those of another.
-        name = self.settings.fallback if isinstance(self.settings, FallbackTarget) else None
-        if name and key is not None and (not key.may_use(name) or key.quotas_on(name)):
+        if self.fallback and key is not None and not key.may_use(self.fallback):
             return False
         if (when := self.settings.when) is None:
             return True
@@ -105,8 +107,9 @@ class Model:
         return targets
 
     def window(self, requested: str) -> int | None:
-        """The longest prompt and answer that any target is known to take."""
-        windows = [target.window(requested) for target in self.targets if target.settings.when is None]
+        """The longest prompt and answer that any target which serves all its callers is known to take."""
+        own = [target for target in self.targets if target.settings.when is None and not target.fallback]
+        windows = [target.window(requested) for target in own]
         return max(filter(None, windows), default=self.settings.context_window)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, cast
 
 import msgspec
 from aiohttp import web
@@ -60,10 +60,12 @@ class HttpHandler:
             router.add_route(method, path, partial(self._with_cors, partial(self._serve_endpoint, endpoint)))
         for path in dict.fromkeys(path for _, path in ENDPOINTS):
             router.add_route("OPTIONS", path, partial(self._with_cors, self._preflight))
-        return partial(_dispatch, router)
+        return partial(_dispatch, router, self._no_route_for_pages)
 
     def admin_routes(self, metrics: Metrics) -> RouteHandler:
-        return partial(_dispatch, self._router_with({"/metrics": partial(metrics_response, metrics)}))
+        return partial(
+            _dispatch, self._router_with({"/metrics": partial(metrics_response, metrics)}), _no_route
+        )
 
     def open(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -105,6 +107,15 @@ class HttpHandler:
             raise
         response.headers.update(headers)  # A stream has sent them already.
         return response
+
+    async def _no_route_for_pages(
+        self, refusal: web.HTTPException, request: web.BaseRequest
+    ) -> web.StreamResponse:
+        """A page can read that it has the wrong path only if its preflight passes."""
+        is_preflight = request.method == "OPTIONS" and refusal.status == 404 and "origin" in request.headers
+        return await self._with_cors(
+            self._preflight if is_preflight else partial(_no_route, refusal), request
+        )
 
     async def _preflight(self, request: web.BaseRequest, **path: str) -> web.Response:
         allowed = (await self._started_pipeline()).snapshot.config.server.cors_origins
@@ -167,12 +178,14 @@ async def _without_database(pipeline: Pipeline, request: web.BaseRequest, path: 
     raise needs_database()
 
 
-async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.StreamResponse:
+async def _dispatch(
+    router: web.UrlDispatcher, no_route: RouteHandler, request: web.BaseRequest
+) -> web.StreamResponse:
     """Every error is answered as JSON, in the format of the API that the path belongs to."""
     try:
         match = await router.resolve(cast(web.Request, request))  # It reads only the method and the URL.
         if match.http_exception is not None:
-            raise _no_route(request, match.http_exception)
+            return await no_route(match.http_exception, request)
         return await match.handler(request, **match)  # type: ignore[arg-type]
     except Exception as cause:
         identifier = request_id(request.headers)
@@ -182,11 +195,11 @@ async def _dispatch(router: web.UrlDispatcher, request: web.BaseRequest) -> web.
         return closing_if_unread(request, error_response(error, body, {"x-request-id": identifier}))
 
 
-def _no_route(request: web.BaseRequest, refusal: web.HTTPException) -> GatewayError:
+async def _no_route(refusal: web.HTTPException, request: web.BaseRequest) -> NoReturn:
     path = request.raw_path.partition("?")[0][:200].encode("ascii", "backslashreplace").decode()
     if not isinstance(refusal, web.HTTPMethodNotAllowed):
-        return GatewayError(404, f"There is no route {path}.", code="not_found")
+        raise GatewayError(404, f"There is no route {path}.", code="not_found")
     allowed = ", ".join(sorted(refusal.allowed_methods - {"HEAD", "OPTIONS"}))
     error = GatewayError(405, f"The route {path} takes {allowed}.", code="method_not_allowed")
     error.headers["allow"] = allowed
-    return error
+    raise error

@@ -83,7 +83,7 @@ class Storage:
 
     async def read(self, work: Work, transaction: Callable[[Connection], T]) -> T:
         """It sees every request that this process has finished."""
-        self._require("reading", "writing")
+        self._raise_if_failing("reading", "writing")
         await self.ledger.flush()
         return await self._database.run(work, transaction)
 
@@ -95,7 +95,7 @@ class Storage:
     async def change(self, transaction: Callable[[Connection], T]) -> T:
         """This process has applied it by the time that this returns."""
         # A revocation is worth trying while the ledger's larger writes fail.
-        self._require("reading")
+        self._raise_if_failing("reading")
         try:
             return await self._follower.change(transaction)
         except DatabaseError as error:
@@ -103,11 +103,11 @@ class Storage:
             raise
 
     async def read_responses(self, transaction: Callable[[Connection], T]) -> T:
-        self._require("reading")
+        self._raise_if_failing("reading")
         return await self._database.run(RECALL, transaction)
 
     async def write_responses(self, transaction: Callable[[Connection], None]) -> None:
-        self._require("reading", "writing")
+        self._raise_if_failing("reading", "writing")
         await self._database.run(STORE, transaction)
 
     async def close(self) -> None:
@@ -122,8 +122,8 @@ class Storage:
         self.ledger.abandon()
         self._database.close()
 
-    def _require(self, *loops: str) -> None:
-        """Fail at once during an outage, and not only after a timeout."""
+    def _raise_if_failing(self, *loops: str) -> None:
+        """While one of these background loops fails, a request need not wait for its own timeout."""
         if not self._has_schema or not self._failing.isdisjoint(loops):
             raise DatabaseError("it is known to be unavailable")
 
@@ -157,9 +157,9 @@ class Storage:
 
     async def _prune(self) -> None:
         try:
-            if await self.ledger.prune(self.keep_requests) | await self._database.run(
-                LEDGER, responses.prune
-            ):
+            has_more_requests = await self.ledger.prune(self.keep_requests)
+            has_more_responses = await self._database.run(LEDGER, responses.prune)
+            if has_more_requests or has_more_responses:
                 return
         except DatabaseError as error:
             logger.warning("Old rows of the database could not be deleted (%s).", error.reason)

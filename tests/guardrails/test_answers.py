@@ -91,6 +91,14 @@ async def test_choices_are_joined_apart_and_their_logprobs_go(backend, guarded, 
     assert b"example" not in answer.body
 
 
+async def test_the_input_of_a_custom_tool_is_joined(backend, guarded, pii):
+    events = [chunk(tool_calls=[{"index": 0, "custom": {"input": each}}]) for each in ("ann@exam", "ple.com")]
+    engine = await backend(lambda exchange: exchange.stream([*events, chunk("tool_calls"), DONE]))
+    answer = await (await guarded(engine, pii, "openai", check=["response"])).chat(stream=True)
+    calls = [event["choices"][0]["delta"]["tool_calls"][0] for event in answer.events[:2]]
+    assert [each["custom"]["input"] for each in calls] == ["[EMAIL]", ""]
+
+
 async def test_an_answer_that_passes_keeps_its_bytes(backend, guarded):
     service = await backend({"action": "NONE"})
     engine = await backend(lambda exchange: exchange.stream(chunks()))

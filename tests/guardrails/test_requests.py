@@ -12,8 +12,8 @@ from tests.support.gateway import one_backend
 from tests.support.openai_backend import HI, fails, says
 
 PASSES = {"action": "NONE"}
-BLOCKS = {"action": "BLOCKED", "blocked_reason": "No secrets, please."}
 MAIL = "ann@example.com"
+BLOCKS = {"action": "BLOCKED", "blocked_reason": f"It has {MAIL}."}
 ARGUMENTS = '{"to": "ann\\u0040example.com", "phone": 2025550143, "n": 1.50}'
 SCHEMA = {"type": "object", "properties": {"to": {"enum": [MAIL], "description": f"Like {MAIL}"}}}
 REQUESTS = {
@@ -132,7 +132,7 @@ async def test_a_blocked_request_gets_the_reason_and_reaches_no_backend(backend,
     running = await guarded(engine, await backend(BLOCKS))
     answer = await running.post(path, {"model": "m", "stream": True, **REQUESTS[path]})
     assert (answer.status, engine.requests) == (400, [])
-    assert answer.error["message"] == "The guardrail 'g' blocked the request: No secrets, please."
+    assert answer.error["message"] == f"The guardrail 'g' blocked the request: It has {MAIL}."
     assert path == "/v1/messages" or answer.error["code"] == "blocked_by_guardrail"
     assert await running.metric("gateway_guardrail_checks_total", guardrail="g", result="blocked") == 1
 
@@ -145,6 +145,28 @@ async def test_token_ids_cannot_get_past_it(backend, guarded, pii, body):
     answer = await (await guarded(engine, pii)).post("/v1/completions", {"model": "m", **body})
     assert (answer.status, engine.requests) == (400, [])
     assert "send text, not token ids" in answer.error["message"]
+
+
+async def test_a_repeated_field_or_a_prompt_as_a_file_cannot_get_past_it(backend, guarded, pii):
+    engine = await backend(says())
+    running = await guarded(engine, pii)
+    body = b'{"model": "m", "messages": [{"role": "user", "content": "ann@example.com", "content": "Hi"}]}'
+    assert "a field twice" in (await running.post("/v1/chat/completions", body)).error["message"]
+    form = aiohttp.FormData({"model": "m"})
+    for name in "file", "prompt":
+        form.add_field(name, MAIL.encode(), filename="a.wav")
+    async with running.session.post("/v1/audio/transcriptions", data=form) as answer:
+        assert "prompt must be text" in await answer.text()
+    assert engine.requests == []
+
+
+async def test_a_single_word_is_a_text_wherever_texts_are(backend, guarded):
+    service = await backend(BLOCKS)
+    running = await guarded(await backend(), service)
+    call = {"type": "local_shell_call", "action": {"command": ["one"], "env": {"two": "three"}}}
+    await running.post("/v1/rerank", {"model": "m", "query": "one", "documents": ["two", {"text": "three"}]})
+    await running.post("/v1/responses", {"model": "m", "input": [call]})
+    assert [each.json["texts"] for each in service.requests] == [["one", "two", "three"]] * 2
 
 
 FAILURES = {

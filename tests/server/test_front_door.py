@@ -16,7 +16,7 @@ from gateway.core.errors import SetupError
 from gateway.server import tls
 from gateway.server.forwarded import client_address
 from tests.support.gateway import eventually, one_backend
-from tests.support.openai_backend import HI, fails, says
+from tests.support.openai_backend import HI, fails, says, usage
 from tests.support.providers import openai_server
 from tests.support.serving import logged
 
@@ -81,6 +81,26 @@ async def test_fallbacks_follow_in_order_as_far_as_the_caller_may_use_them(backe
         assert list(dict.fromkeys(each.json["model"] for each in fake.requests)) == expected
 
 
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 1}, {"tokens_per_minute": 20}])
+async def test_a_fallback_is_held_to_the_callers_limits_on_it(backend, gateway, limit):
+    async def handler(exchange):
+        await (fails(500) if exchange.json["model"] == "m" else says(used=usage(30, 2)))(exchange)
+
+    config = one_backend((await backend(handler)).url, model={"fallbacks": ["next", "last"], "attempts": 3})
+    config["models"] |= {"next": {"targets": ["b"], "context_window": 9000}, "last": {"targets": ["b"]}}
+    config["keys"] = {"k": {"key": KEY, "model_limits": {"next": limit, "*": {"concurrent": 1}}}}
+    running = await gateway(config)
+    assert [(await running.chat(KEY, max_tokens=2)).status for _ in range(3)] == [200] * 3
+    served = [
+        await running.metric(
+            "gen_ai_client_token_usage_count", gen_ai_request_model=name, gen_ai_token_type="input"
+        )
+        for name in ("next", "last")
+    ]
+    assert served == [1, 2]
+    assert "max_model_len" not in (await running.get("/v1/models/m", key=KEY)).json
+
+
 async def test_a_star_in_a_targets_model_is_what_the_pattern_matched(backend, gateway):
     fake = await backend(says())
     models = {"groq/*": {"targets": [{"backend": "b", "model": "*"}]}}
@@ -116,7 +136,9 @@ async def test_a_listed_page_may_read_answers_streams_and_errors(backend, gatewa
     assert preflight.headers["access-control-allow-headers"] == "authorization, x-stainless-os"
     answers = [await running.chat(KEY, page, **fields) for fields in ({}, {"stream": True}, {"model": "n"})]
     answers += [preflight, await running.get("/v1/models/n", key=KEY, headers=page)]
-    assert [answer.status for answer in answers] == [200, 200, 404, 204, 404]
+    for method, path in ("OPTIONS", "/v1/nothing"), ("POST", "/v1/nothing"), ("GET", "/v1/messages"):
+        answers.append(await running.request(method, path, key=KEY, headers=page))
+    assert [answer.status for answer in answers] == [200, 200, 404, 204, 404, 204, 404, 405]
     assert {answer.headers["access-control-allow-origin"] for answer in answers} == {PAGE}
 
     other = {"origin": f"{PAGE}.evil.example"}

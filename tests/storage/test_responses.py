@@ -210,6 +210,15 @@ async def test_a_conversation_is_held_to_max_body(keeping):
         assert (await running.post(RESPONSES, {"model": "m", **fields}, key=ANN)).status == 413
 
 
+async def test_a_conversation_above_max_body_is_left_to_its_provider(gateway, engine, provider, database):
+    top = {"server": {"max_body": "4KiB"}, "database": {"url": database.url, "keep_responses": "1h"}}
+    running = await gateway(with_provider(engine, provider, **top))
+    first = await create(running, model="cloud")
+    second = await create(running, model="cloud", input=[{"id": first.output[1].id}] * 100)
+    await create(running, model="cloud", previous_response_id=second.id)
+    assert database.execute("SELECT id FROM responses WHERE conversation IS NOT NULL") == [(first.id,)]
+
+
 async def test_without_its_database_an_answer_is_served_and_says_that_it_is_not_stored(
     keeping, database, caplog
 ):

@@ -6,7 +6,6 @@ from gateway.cli.litellm.setting import Setting
 from gateway.cli.litellm.writing import Section, without_empty
 from gateway.config.values import HeaderValue, HttpUrl, Name
 
-_ROUTE = "/beta/litellm_basic_guardrail_api"
 _CHECKS = {"pre_call": "request", "during_call": "request", "post_call": "response"}
 
 
@@ -45,7 +44,7 @@ def _guardrail(params: Setting, checks: list[str]) -> Section:
     if not params["timeout"]:
         params.note("It has no timeout, so the gateway's short default applies. Set `timeout` if it is slow.")
     return without_empty(
-        url=url.rstrip("/").removesuffix(_ROUTE),
+        url=url,
         api_key=params["api_key"].take(HeaderValue),
         check=checks,
         timeout=duration(params["timeout"]),

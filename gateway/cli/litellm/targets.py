@@ -43,7 +43,7 @@ def convert_target(deployment: Deployment) -> Section:
     return without_empty(
         context_window=deployment.info["max_input_tokens"].take(PositiveInt),
         max_output_tokens=deployment.info["max_output_tokens"].take(PositiveInt),
-        price=_token_price(deployment) or _unit_price(deployment),
+        price=_token_price(deployment) | _unit_price(deployment),
         body=_body(deployment),
     )
 

@@ -35,15 +35,17 @@ class Input:
         if len(self.references) > MAX_REFERENCES:
             raise invalid_request(f"input refers to more than {MAX_REFERENCES} items.", "input")
 
-    def conversation(self, earlier: bytes, known: Mapping[str, StoredItem]) -> list[Raw]:
-        """The earlier items and then its own, with each reference replaced by its item."""
+    def conversation(
+        self, earlier: bytes, known: Mapping[str, StoredItem], max_bytes: int
+    ) -> list[Raw] | None:
+        """The earlier items and then its own, with each reference replaced. None if that is too large."""
         items = msgspec.json.decode(earlier, type=list[Raw])
         for item, id in zip(self._items, self._references, strict=True):
             if id is None:
                 items.append(item)
             elif (body := known[id].body) is not None:
                 items.append(Raw(body))
-        return items
+        return items if sum(map(len, items)) <= max_bytes else None
 
 
 class FinalResponse:

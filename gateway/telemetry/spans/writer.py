@@ -42,7 +42,8 @@ class PendingSpan:
         self.span, self.output, self.content = span, output, record.span_content
         self.status, self.stream = record.status, record.stream
         self.started, self.first_token, self.ended = record.started, record.first_token, record.ended
-        self.error = short_text(record.error.message, MAX_ERROR_LENGTH) if record.error else None
+        error = record.error
+        self.error = short_text(error.traced_message or error.message, MAX_ERROR_LENGTH) if error else None
         self.attributes = [
             (name, short_text(value) if isinstance(value, str) else value)
             for name, value in _record_attributes(record)

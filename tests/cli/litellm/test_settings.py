@@ -269,6 +269,12 @@ def test_token_prices_are_exact_and_by_the_million(imported):
     [
         ("jina_ai/x", "rerank", {"input_cost_per_query": 0.002}, {"per_request": 0.002}),
         ("azure/x", "image_generation", {"output_cost_per_image": 0.04}, {"per_image": 0.04}),
+        (
+            "dall-e-3",
+            None,
+            {"input_cost_per_token": 0, "output_cost_per_image": 1},
+            {"input": 0, "per_image": 1},
+        ),
         ("whisper-1", None, {"input_cost_per_second": 0.0001}, {"per_minute": 0.006}),
         ("tts-1", None, {"input_cost_per_character": 1.5e-5}, {"per_million_characters": 15}),
         ("gpt-5", None, {"input_cost_per_second": 0.0001}, None),
