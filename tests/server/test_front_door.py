@@ -86,18 +86,13 @@ async def test_a_fallback_is_held_to_the_callers_limits_on_it(backend, gateway, 
     async def handler(exchange):
         await (fails(500) if exchange.json["model"] == "m" else says(used=usage(30, 2)))(exchange)
 
-    config = one_backend((await backend(handler)).url, model={"fallbacks": ["next", "last"], "attempts": 3})
+    fake = await backend(handler)
+    config = one_backend(fake.url, model={"fallbacks": ["next", "last"], "attempts": 3})
     config["models"] |= {"next": {"targets": ["b"], "context_window": 9000}, "last": {"targets": ["b"]}}
     config["keys"] = {"k": {"key": KEY, "model_limits": {"next": limit, "*": {"concurrent": 1}}}}
     running = await gateway(config)
     assert [(await running.chat(KEY, max_tokens=2)).status for _ in range(3)] == [200] * 3
-    served = [
-        await running.metric(
-            "gen_ai_client_token_usage_count", gen_ai_request_model=name, gen_ai_token_type="input"
-        )
-        for name in ("next", "last")
-    ]
-    assert served == [1, 2]
+    assert [each.json["model"] for each in fake.requests] == ["m", "next", "m", "last", "m", "last"]
     assert "max_model_len" not in (await running.get("/v1/models/m", key=KEY)).json
 
 

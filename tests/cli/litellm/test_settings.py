@@ -381,7 +381,7 @@ def test_guardrails_cover_the_models_that_they_did(imported):
             "check": ["request", "response"],
             "timeout": "5s",
         },
-        "out": {"url": "http://guard:9000", "check": ["response"], "on_failure": "allow"},
+        "out": {"url": route, "check": ["response"], "on_failure": "allow"},
     }
     assert [model["guardrails"] for model in result["models"].values()] == [["pii", "out"], ["pii"]]
     assert result.paths() == ["model_list[0].litellm_params.guardrails[1]", "guardrails[2]", "guardrails[3]"]
