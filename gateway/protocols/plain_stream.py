@@ -7,8 +7,8 @@ import msgspec
 from gateway.core.chat import Answer
 from gateway.core.events import Event
 from gateway.protocols.answers import events_of
+from gateway.protocols.buffers import BufferLimit
 from gateway.protocols.errors import error_from_json
-from gateway.protocols.openai.transcript import Allowance
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json
 from gateway.wire.frames import Frame
@@ -17,10 +17,10 @@ from gateway.wire.frames import Frame
 class WholeBodyFramer:
     def __init__(self) -> None:
         self._body = bytearray()
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
 
     def feed(self, data: bytes) -> list[Frame]:
-        self._allowance.spend(len(data))
+        self._limit.reserve(len(data))
         self._body += data
         return []
 

@@ -21,7 +21,7 @@ from gateway.protocols.anthropic.answer_writer import write_block, write_message
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.ids import UNSIGNED, write_signature
 from gateway.protocols.anthropic.usage import write_usage
-from gateway.protocols.openai.transcript import Allowance
+from gateway.protocols.buffers import BufferLimit
 from gateway.protocols.request import StreamWriter
 from gateway.protocols.values import Json, parse_object
 from gateway.wire.sse import sse
@@ -46,7 +46,7 @@ class MessagesWriter(StreamWriter):
         """The open call's arguments so far, kept to tell when they are complete."""
         self._buffered: list[list[Event]] = []
         self._buffered_calls: dict[int, list[Event]] = {}
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
 
     def write(self, event: Event) -> bytes:
         blocks = self._blocks
@@ -60,7 +60,7 @@ class MessagesWriter(StreamWriter):
             if self._buffered or parse_object("".join(self._arguments)) is None:
                 self._buffer(event)
                 return b""
-            self._arguments, self._allowance = [], Allowance()
+            self._arguments, self._limit = [], BufferLimit()
         return blocks.write(event)
 
     def _start(self, start: Start) -> bytes:
@@ -82,18 +82,18 @@ class MessagesWriter(StreamWriter):
 
     def _write_arguments(self, delta: ToolCallDelta) -> bytes:
         if delta.index == self._blocks.call:
-            self._allowance.spend(len(delta.arguments) + _EVENT_OVERHEAD)
+            self._limit.reserve(len(delta.arguments) + _EVENT_OVERHEAD)
             self._arguments.append(delta.arguments)
             return self._blocks.write(delta)
         if delta.index in self._buffered_calls:
-            self._allowance.spend(len(delta.arguments) + _EVENT_OVERHEAD)
+            self._limit.reserve(len(delta.arguments) + _EVENT_OVERHEAD)
             self._buffered_calls[delta.index].append(delta)
         elif delta.arguments.strip():
             raise bad_backend_response("a tool call's arguments go on after their end")
         return b""
 
     def _buffer(self, event: Event) -> None:
-        self._allowance.spend(len(msgspec.json.encode(event)) + _EVENT_OVERHEAD)
+        self._limit.reserve(len(msgspec.json.encode(event)) + _EVENT_OVERHEAD)
         self._buffered.append([event])
         if isinstance(event, ToolCallStart):
             self._buffered_calls[event.index] = self._buffered[-1]

@@ -18,11 +18,11 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.protocols.answers import MAX_CALLS
+from gateway.protocols.buffers import BufferLimit, TextBuffer
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.openai.content_chunks import read_chunks
 from gateway.protocols.openai.reasoning_details import ReasoningDetails
-from gateway.protocols.openai.transcript import Allowance, Transcript
 from gateway.protocols.openai.usage import find_usage
 from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
@@ -199,7 +199,7 @@ class ChunkReader(StreamReader):
 
 class _OpenCall(Struct, gc=False):
     id: str | None
-    arguments: Transcript
+    arguments: TextBuffer
     index: int | None = None
     """Its position among the calls. It is assigned once the call's name is known."""
     has_arguments: bool = False
@@ -216,7 +216,7 @@ class _StreamedCalls:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
         self._calls: list[_OpenCall] = []
         self._by_index: dict[int, _OpenCall] = {}
         self._named = 0
@@ -260,7 +260,7 @@ class _StreamedCalls:
     def _open(self, piece: _Call) -> _OpenCall:
         if len(self._calls) == MAX_CALLS:
             raise bad_backend_response(f"it has more than {MAX_CALLS} tool calls")
-        call = _OpenCall(piece.id, Transcript(self._allowance))
+        call = _OpenCall(piece.id, TextBuffer(self._limit))
         self._calls.append(call)
         if piece.index is not None:
             self._by_index[piece.index] = call

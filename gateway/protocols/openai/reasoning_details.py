@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.core.chat import Signature
-from gateway.protocols.openai.transcript import Allowance
+from gateway.protocols.buffers import BufferLimit
 from gateway.protocols.signatures import model_signature
 from gateway.protocols.values import Json, object_text
 
@@ -17,12 +17,12 @@ class ReasoningDetails:
         self._model = model
         self._details: list[Json] = []
         self._texts: list[list[str]] = []
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
         self.is_signed = False
 
     def add(self, pieces: Any) -> None:
         for piece in (each for each in pieces if isinstance(each, dict)) if isinstance(pieces, list) else ():
-            self._allowance.spend(len(object_text(piece)))
+            self._limit.reserve(len(object_text(piece)))
             if not self._continues_last(piece):
                 self._details.append({})
                 self._texts.append([])

@@ -10,11 +10,11 @@ from gateway.core.events import (
     ToolCallDelta,
     ToolCallStart,
 )
+from gateway.protocols.buffers import BufferLimit, TextBuffer
 from gateway.protocols.openai import thinking_blocks
 from gateway.protocols.openai.answer_writer import write_call, write_envelope, write_reasoning
 from gateway.protocols.openai.errors import error_event
 from gateway.protocols.openai.relay import DONE
-from gateway.protocols.openai.transcript import Allowance, Transcript
 from gateway.protocols.openai.usage import write_usage
 from gateway.protocols.request import StreamWriter
 from gateway.protocols.values import Json
@@ -27,8 +27,8 @@ class ChunkWriter(StreamWriter):
     def __init__(self, include_usage: bool) -> None:
         self._include_usage = include_usage
         self._envelope: Json = {}
-        self._allowance = Allowance()
-        self._reasoning = Transcript(self._allowance)
+        self._limit = BufferLimit()
+        self._reasoning = TextBuffer(self._limit)
         self._signed_blocks = 0
         self._calls = 0
 
@@ -60,7 +60,7 @@ class ChunkWriter(StreamWriter):
         )
         block["index"] = self._signed_blocks  # The SDK joins a streamed list of objects by this.
         self._signed_blocks += 1
-        self._reasoning = Transcript(self._allowance)
+        self._reasoning = TextBuffer(self._limit)
         return self._chunk({thinking_blocks.FIELD: [block]})
 
     def _finish(self, finish: Finish) -> bytes:

@@ -19,17 +19,15 @@ from gateway.core.events import (
 )
 from gateway.core.usage import with_service_tier
 from gateway.protocols.answers import answer_from
+from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
-from gateway.protocols.openai.transcript import Allowance
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, is_cut_off, new_id
 from gateway.wire.frames import Frame
 
-_ITEM_SIZE = 1024
-"""Roughly the memory that an item's state takes."""
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
@@ -101,7 +99,7 @@ class ResponseReader(StreamReader):
         self._signs_calls = signs_calls
         self._encrypted: dict[str, str] = {}
         self._items: dict[int, _Progress] = {}
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
         self._calls = 0
         self._finish: FinishReason | None = None
 
@@ -177,7 +175,7 @@ class ResponseReader(StreamReader):
             return
         signed = {item.id or new_id("rs_"): item.encrypted_content}
         if self._signs_calls:
-            self._allowance.spend(len(item.encrypted_content))
+            self._limit.reserve(len(item.encrypted_content))
             self._encrypted |= signed
         else:
             yield ReasoningSignature(model_signature("responses", self.model, signed))
@@ -193,6 +191,6 @@ class ResponseReader(StreamReader):
 
     def _progress(self, index: int) -> _Progress:
         if index not in self._items:
-            self._allowance.spend(_ITEM_SIZE)
+            self._limit.reserve(ITEM_OVERHEAD)
             self._items[index] = _Progress()
         return self._items[index]

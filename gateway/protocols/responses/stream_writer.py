@@ -13,8 +13,8 @@ from gateway.core.events import (
     ToolCallDelta,
     ToolCallStart,
 )
+from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit, TextBuffer
 from gateway.protocols.fields import Fields
-from gateway.protocols.openai.transcript import Allowance, Transcript
 from gateway.protocols.request import StreamWriter
 from gateway.protocols.responses.answer_writer import final_status, finished_response, new_response
 from gateway.protocols.responses.events import EventSequence
@@ -30,9 +30,6 @@ from gateway.protocols.signatures import call_id_with
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
-_ITEM_SIZE = 1024
-"""Roughly the memory that an item takes beyond its text."""
-
 
 class ResponsesWriter(StreamWriter):
     """Each item closes when the next one opens, except a call whose arguments are still incomplete."""
@@ -40,7 +37,7 @@ class ResponsesWriter(StreamWriter):
     def __init__(self, request: JsonObject) -> None:
         self._request = request
         self._events = EventSequence()
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
         self._response: Json = {}
         self._items: list[StreamedItem] = []
         self._latest: StreamedItem | None = None
@@ -82,7 +79,7 @@ class ResponsesWriter(StreamWriter):
         return self._open(item) + item.add(text)
 
     def _sign(self, event: ReasoningSignature) -> bytes:
-        self._allowance.spend(len(event.signature.value))
+        self._limit.reserve(len(event.signature.value))
         item, opening = self._latest, b""
         if event.redacted or not isinstance(item, StreamedReasoning):
             item = StreamedReasoning(self._next_slot())
@@ -93,7 +90,7 @@ class ResponsesWriter(StreamWriter):
 
     def _start_call(self, event: ToolCallStart) -> bytes:
         call_id = call_id_with(event.id, event.signature)
-        self._allowance.spend(len(call_id) + len(event.name))
+        self._limit.reserve(len(call_id) + len(event.name))
         call = StreamedCall(self._next_slot(), call_id, self._tool_set.client_tool(event.name))
         self._calls[event.index] = call
         return self._open(call)
@@ -113,8 +110,8 @@ class ResponsesWriter(StreamWriter):
         return closing + self._events.event(f"response.{status}", {"response": response})
 
     def _next_slot(self) -> Slot:
-        self._allowance.spend(_ITEM_SIZE)
-        return Slot(len(self._items), self._events, Transcript(self._allowance))
+        self._limit.reserve(ITEM_OVERHEAD)
+        return Slot(len(self._items), self._events, TextBuffer(self._limit))
 
     def _open(self, item: StreamedItem) -> bytes:
         previous, self._latest = self._latest, item

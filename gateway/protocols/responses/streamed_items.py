@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway.core.chat import Signature
-from gateway.protocols.openai.transcript import Transcript
+from gateway.protocols.buffers import TextBuffer
 from gateway.protocols.responses.answer_writer import new_call_item_id, text_part, write_call, write_message
 from gateway.protocols.responses.events import EventSequence
 from gateway.protocols.responses.reasoning import new_reasoning_id, summary_part, write_reasoning
@@ -19,7 +19,7 @@ class Slot:
 
     index: int
     events: EventSequence
-    transcript: Transcript
+    buffer: TextBuffer
 
 
 class StreamedItem(ABC):
@@ -32,11 +32,11 @@ class StreamedItem(ABC):
         return self._item_event("response.output_item.added", self._write("", "in_progress"))
 
     def add(self, piece: str) -> bytes:
-        self._slot.transcript.add(piece)
+        self._slot.buffer.add(piece)
         return self._delta_events(piece)
 
     def close(self, status: str) -> bytes:
-        text = self._slot.transcript.text()
+        text = self._slot.buffer.text()
         self.final = self._write(text, status)
         return self._done_events(text, self.final) + self._item_event("response.output_item.done", self.final)
 
@@ -115,7 +115,7 @@ class StreamedCall(StreamedItem):
         self._tool = tool
 
     def is_complete(self) -> bool:
-        return parse_object(self._slot.transcript.text()) is not None
+        return parse_object(self._slot.buffer.text()) is not None
 
     def _write(self, text: str, status: str) -> Json:
         return write_call(self._id, self._call_id, self._tool, text, status)

@@ -18,7 +18,7 @@ from gateway.core.events import (
 )
 from gateway.core.usage import Usage
 from gateway.protocols.anthropic.stream_writer import MessagesWriter
-from gateway.protocols.openai.transcript import MAX_KEPT
+from gateway.protocols.buffers import MAX_BUFFERED
 from gateway.protocols.signatures import read_thinking_signature
 from tests.support.anthropic_backend import prompt_tokens, read_stream
 
@@ -62,7 +62,7 @@ def test_calls_that_follow_each_other_are_not_held_back():
 
 
 def test_what_is_held_is_bounded():
-    piece = ToolCallDelta(1, "x" * (MAX_KEPT // 4))
+    piece = ToolCallDelta(1, "x" * (MAX_BUFFERED // 4))
     with pytest.raises(GatewayError, match="MiB"):
         written(START, ToolCallStart(0, "a", "f"), ToolCallStart(1, "b", "f"), *[piece] * 4)
 

@@ -14,8 +14,8 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import Usage
+from gateway.protocols import buffers
 from gateway.protocols.answers import answer_from
-from gateway.protocols.openai import transcript
 from gateway.protocols.openai.client import OpenAIChatClient
 from gateway.protocols.request import Api
 from tests.support import openai_schema
@@ -156,6 +156,6 @@ async def test_the_sdk_raises_an_error_in_the_stream(sdk):
 
 
 def test_reasoning_is_kept_only_up_to_a_bound(monkeypatch):
-    monkeypatch.setattr(transcript, "MAX_KEPT", 100)
+    monkeypatch.setattr(buffers, "MAX_BUFFERED", 100)
     with pytest.raises(GatewayError, match="larger than"):
         answer_to([START, *[ReasoningDelta("ten bytes.")] * 11], stream=True)

@@ -16,8 +16,8 @@ from gateway.core.events import (
     ToolCallDelta,
     ToolCallStart,
 )
+from gateway.protocols import buffers
 from gateway.protocols.answers import answer_from
-from gateway.protocols.openai import transcript
 from gateway.protocols.openai.translator import OpenAIChatTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
@@ -232,7 +232,7 @@ def test_a_failed_response_has_a_code_that_clients_know(error, code):
 
 @pytest.mark.parametrize("events", [[TextDelta("a" * 1000)], [TextDelta("a"), ReasoningDelta("b")]])
 def test_what_is_kept_for_the_final_event_is_bounded(monkeypatch, events):
-    monkeypatch.setattr(transcript, "MAX_KEPT", 10_000)
+    monkeypatch.setattr(buffers, "MAX_BUFFERED", 10_000)
     with pytest.raises(GatewayError, match="larger than"):
         streamed([START, *events * 11])
 
