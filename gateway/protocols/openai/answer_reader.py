@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.chat import Answer, FinishReason, Reasoning, Signature, Text, ToolCall
+from gateway.core.chat import Answer, FinishReason, Reasoning, Text, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import (
     Event,
@@ -14,42 +14,16 @@ from gateway.core.events import (
     ReasoningDelta,
     ReasoningSignature,
     TextDelta,
-    ToolCallDelta,
-    ToolCallStart,
 )
-from gateway.protocols.answers import MAX_CALLS
-from gateway.protocols.buffers import BufferLimit, TextBuffer
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
+from gateway.protocols.openai.call_reader import Call, StreamedCalls, read_call
 from gateway.protocols.openai.content_chunks import read_chunks
 from gateway.protocols.openai.reasoning_details import ReasoningDetails
 from gateway.protocols.openai.usage import find_usage
-from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
-from gateway.protocols.values import Json, is_cut_off, new_id, object_text, parse_object
+from gateway.protocols.values import Json, is_cut_off, new_id
 from gateway.wire.frames import Frame
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | Json | None = None
-
-    def argument_text(self) -> str:
-        """Some servers send the object itself."""
-        if isinstance(self.arguments, dict):
-            return object_text(self.arguments)
-        return self.arguments or ""
-
-
-class _Call(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: Any = None
-    """Google's, with the call's thought signature."""
-
-    def signature(self, model: str) -> Signature | None:
-        return model_signature("chat", model, self.extra_content) if self.extra_content else None
 
 
 class _Message(Struct, gc=False):
@@ -58,7 +32,7 @@ class _Message(Struct, gc=False):
     reasoning: str | None = None
     reasoning_content: str | None = None
     reasoning_details: Any = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[Call] | None = None
 
     def texts(self) -> tuple[str | None, str | None]:
         """Its reasoning and its text."""
@@ -110,7 +84,7 @@ def read_answer(answer: Json, model: str) -> Answer:
         parts.append(Reasoning(reasoning or "", details.take() if details.is_signed else None))
     if text:
         parts.append(Text(text))
-    calls = [_read_call(call, model) for call in message.tool_calls or ()]
+    calls = [read_call(call, model) for call in message.tool_calls or ()]
     return Answer(
         id=completion.id or new_id("chatcmpl-"),
         model=completion.model or model,
@@ -121,19 +95,11 @@ def read_answer(answer: Json, model: str) -> Answer:
     )
 
 
-def _read_call(call: _Call, model: str) -> ToolCall:
-    if call.function is None or not call.function.name:
-        raise bad_backend_response("a tool call has no name")
-    arguments = call.function.argument_text() or "{}"
-    half = arguments[: len(arguments) // 2]
-    if arguments == half * 2 and parse_object(half) is not None:
-        arguments = half
-    return ToolCall(call.id or new_id("call_"), call.function.name, arguments, call.signature(model))
-
-
 def _finish(finish: FinishReason, last_arguments: str | None, refused: bool) -> FinishReason:
-    """What was answered counts for more than the reason: a forced call ends in `stop`, and some engines say
-    `tool_calls` of a call that the maximum cut off."""
+    """Correct the stated reason by what the answer holds.
+
+    A forced call ends in `stop`, and some engines say `tool_calls` of a call that the maximum cut off.
+    """
     if finish != "stop" or refused:
         return "length" if finish == "length" else "content_filter"
     if last_arguments is None:
@@ -147,7 +113,7 @@ class ChunkReader(StreamReader):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._refused = False
-        self._calls = _StreamedCalls(model)
+        self._calls = StreamedCalls(model)
         self._details = ReasoningDetails(model)
         self._last: _Choice | None = None
 
@@ -195,73 +161,3 @@ class ChunkReader(StreamReader):
             events.append(TextDelta(text))
         for piece in delta.tool_calls or ():
             self._calls.read(piece, events)
-
-
-class _OpenCall(Struct, gc=False):
-    id: str | None
-    arguments: TextBuffer
-    index: int | None = None
-    """Its position among the calls. It is assigned once the call's name is known."""
-    has_arguments: bool = False
-
-    def is_repeated_by(self, piece: str) -> bool:
-        """Some servers send the whole arguments once more. Others begin with an empty object."""
-        if not (piece.startswith("{") and (whole := parse_object(piece)) is not None):
-            return False
-        return whole == (parse_object(self.arguments.text()) if self.has_arguments else {})
-
-
-class _StreamedCalls:
-    """Assigns deltas to calls. Servers may omit `index` or `id`, or give every call the index 0."""
-
-    def __init__(self, model: str) -> None:
-        self._model = model
-        self._limit = BufferLimit()
-        self._calls: list[_OpenCall] = []
-        self._by_index: dict[int, _OpenCall] = {}
-        self._named = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._calls)
-
-    def last_arguments(self) -> str | None:
-        return self._calls[-1].arguments.text() if self._calls else None
-
-    def read(self, piece: _Call, events: list[Event]) -> None:
-        function = piece.function or _Function()
-        call = self._find(piece, bool(function.name)) or self._open(piece)
-        if call.index is None and function.name:
-            call.index, call.id = self._named, call.id or piece.id
-            self._named += 1
-            signature = piece.signature(self._model)
-            events.append(ToolCallStart(call.index, call.id or new_id("call_"), function.name, signature))
-        if (arguments := function.argument_text()) and not call.is_repeated_by(arguments):
-            if call.index is None:
-                raise bad_backend_response("a tool call has no name")
-            call.has_arguments = True
-            call.arguments.add(arguments)
-            events.append(ToolCallDelta(call.index, arguments))
-
-    def close(self) -> list[Event]:
-        """Give `{}` to each call that received no arguments."""
-        if self._named < len(self._calls):
-            raise bad_backend_response("a tool call has no name")
-        return [ToolCallDelta(call.index or 0, "{}") for call in self._calls if not call.has_arguments]
-
-    def _find(self, piece: _Call, has_name: bool) -> _OpenCall | None:
-        if piece.index is not None:
-            call = self._by_index.get(piece.index)
-            is_another = call and has_name and piece.id and call.id and piece.id != call.id
-            return None if is_another else call
-        if piece.id:
-            return next((call for call in self._calls if call.id == piece.id), None)
-        return self._calls[-1] if self._calls and not has_name else None
-
-    def _open(self, piece: _Call) -> _OpenCall:
-        if len(self._calls) == MAX_CALLS:
-            raise bad_backend_response(f"it has more than {MAX_CALLS} tool calls")
-        call = _OpenCall(piece.id, TextBuffer(self._limit))
-        self._calls.append(call)
-        if piece.index is not None:
-            self._by_index[piece.index] = call
-        return call

@@ -26,6 +26,7 @@ from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
 REFUSED_SAMPLING = r"Unsupported (parameter|value): '(temperature|top_p)'"
+TOOLS_NEED_RESPONSES = "Function tools with reasoning_effort are not supported"
 BOOKKEEPING = ("user", "store", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """Fields that no model reads."""
 
@@ -162,10 +163,7 @@ RELAYED = (
     when_maximum_is_refused,
 )
 TRANSLATED = (
-    when(
-        r"Function tools with reasoning_effort are not supported",
-        body_repair("no_reasoning_with_tools", _stop_reasoning_with_tools),
-    ),
+    when(TOOLS_NEED_RESPONSES, body_repair("no_reasoning_with_tools", _stop_reasoning_with_tools)),
     *RELAYED,
     when(REFUSED_SAMPLING, body_repair("no_sampling_with_effort", _drop_sampling_with_effort)),
     when(REFUSED_SAMPLING, body_repair("no_sampling", drop_sampling)),
