@@ -1,9 +1,8 @@
 """Embedding on a provider that takes fewer texts in a call than a client may send."""
 
-import asyncio
-
 from gateway.backends.base import Headers
 from gateway.backends.client import ApiClient
+from gateway.core.batch import map_bounded
 from gateway.core.errors import bad_backend_response
 from gateway.protocols.embeddings import Batches, Embeddings
 from gateway.protocols.errors import MALFORMED, malformed_answer
@@ -18,24 +17,19 @@ async def embed_in_batches(
     client: ApiClient, path: str, payload: Payload, codec: Embeddings, headers: Headers
 ) -> HttpResponse:
     batches = Batches(payload, codec.embedder_of(payload.model))
-    calls, received = batches.calls(), 0
+    received = 0
 
-    async def work() -> None:
+    async def embed(first: int) -> None:
         nonlocal received
-        for first, body in calls:
-            response = await client.send("POST", path, body, headers)
-            answer = await response.read()
-            received += len(answer)
-            if received > _MAX_ANSWERS:
-                raise bad_backend_response(f"its embeddings are larger than {_MAX_ANSWERS} bytes")
-            batches.add(first, answer, response.headers)
+        response = await client.send("POST", path, batches.body(first), headers)
+        answer = await response.read()
+        received += len(answer)
+        if received > _MAX_ANSWERS:
+            raise bad_backend_response(f"its embeddings are larger than {_MAX_ANSWERS} bytes")
+        batches.add(first, answer, response.headers)
 
-    workers = [asyncio.create_task(work()) for _ in range(CALLS_AT_ONCE)]
     try:
-        await asyncio.gather(*workers)
+        await map_bounded(embed, batches.starts(), CALLS_AT_ONCE)
     except MALFORMED as error:
         raise malformed_answer(error) from None
-    finally:
-        for worker in workers:
-            worker.cancel()
     return HttpResponse.of(batches.answer())

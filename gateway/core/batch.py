@@ -10,7 +10,9 @@ Result = TypeVar("Result")
 CONCURRENCY = 8
 
 
-async def map_bounded(call: Callable[[Item], Awaitable[Result]], items: Sequence[Item]) -> list[Result]:
+async def map_bounded(
+    call: Callable[[Item], Awaitable[Result]], items: Sequence[Item], concurrency: int = CONCURRENCY
+) -> list[Result]:
     """Results are in the order of `items`. The first failure is raised and cancels the other calls."""
     if len(items) == 1:  # The usual case. A task would add about 35 microseconds.
         return [await call(items[0])]
@@ -22,7 +24,7 @@ async def map_bounded(call: Callable[[Item], Awaitable[Result]], items: Sequence
             results[position] = await call(item)
             await asyncio.sleep(0)  # A call that never waits would otherwise block the event loop.
 
-    workers = [asyncio.create_task(work()) for _ in range(min(CONCURRENCY, len(items)))]
+    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(items)))]
     try:
         await asyncio.gather(*workers)
     finally:

@@ -4,7 +4,7 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
@@ -96,12 +96,14 @@ class Batches:
         self._items = [Raw()] * len(self._query.texts)
         self._tokens = 0
 
-    def calls(self) -> Iterator[tuple[int, bytes]]:
-        """The index of each call's first text, and its body."""
+    def starts(self) -> range:
+        """The index of each call's first text."""
+        return range(0, len(self._items), self._embedder.batch_size)
+
+    def body(self, first: int) -> bytes:
         field = self._embedder.texts_field
-        for first in range(0, len(self._items), self._embedder.batch_size):
-            batch = msgspec.structs.replace(self._query, texts=self._texts_from(first))
-            yield first, bytes(self._body.changed({field: self._embedder.write(batch)[field]}))
+        batch = msgspec.structs.replace(self._query, texts=self._texts_from(first))
+        return bytes(self._body.changed({field: self._embedder.write(batch)[field]}))
 
     def add(self, first: int, body: bytes, headers: Mapping[str, str]) -> None:
         batch, expected = self._embedder.read(body, headers), len(self._texts_from(first))
