@@ -11,7 +11,7 @@ from gateway.backends.openai_compatible import ENGINE_CODECS
 from gateway.config.schema import BackendSettings
 from gateway.core.extras import require_extra
 from gateway.protocols.payload import Payload
-from gateway.protocols.request import Api
+from gateway.protocols.request import CHAT_APIS, Api
 from gateway.tokenization.loading import load_tokenizer
 from gateway.tokenization.styles import COMPATIBLE
 from gateway.wire.http import HttpClient, HttpResponse, Timeouts
@@ -21,7 +21,7 @@ _MODEL = ModelInfo(model.NAME, model.CONTEXT_WINDOW)
 
 class Embedded(Backend):
     provider = "embedded"
-    codecs = {api: codec for api, codec in ENGINE_CODECS.items() if api is not Api.EMBEDDINGS}  # noqa: RUF012
+    codecs = {api: ENGINE_CODECS[api] for api in (*CHAT_APIS, Api.COMPLETIONS)}  # noqa: RUF012
     own_tokenizer = model.HUB_ID
     render_style = COMPATIBLE
 

@@ -9,8 +9,8 @@ import pytest
 from gateway.backends.embedded import Embedded, engine, model
 from gateway.config.loading import ConfigError, build_config
 from gateway.config.schema import EmbeddedSettings
-from gateway.core.errors import SetupError
-from gateway.protocols.request import Api, Request
+from gateway.core.errors import GatewayError, SetupError
+from gateway.protocols.request import CHAT_APIS, Api, Request
 from gateway.wire.json_object import JsonObject
 from tests.support import engines
 from tests.support.gateway import eventually
@@ -53,6 +53,14 @@ async def test_a_chat_plain_and_streamed(served):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == PARIS
     assert (chunks[0].choices[0].delta.role, chunks[-1].choices[0].finish_reason) == ("assistant", "stop")
     assert last.usage == answer.usage
+
+
+@pytest.mark.parametrize("api", [api for api in Api if api not in (*CHAT_APIS, Api.COMPLETIONS)])
+def test_it_serves_only_text_generation(api):
+    backend = Embedded("b", EmbeddedSettings(type="embedded"), None)
+    body = JsonObject({"prompt": "A cat", "input": "A cat", "documents": ["A cat"]})
+    with pytest.raises(GatewayError, match="does not serve"):
+        backend.encode(Request(api, body), "m")
 
 
 async def test_greedy_text_and_usage_equal_those_of_llamacpp(served, llamacpp):
