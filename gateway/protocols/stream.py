@@ -179,7 +179,11 @@ class TranslatedStream(StreamCodec):
         """The output for the current frame so far. If the rest fails, it is sent before the error."""
 
     def handle(self, frame: Frame) -> bytes:
-        return self._write(self._reader.read(frame))
+        try:
+            return self._write(self._reader.read(frame))
+        finally:  # The frame that reports a failure may also hold the usage.
+            if self._reader.usage:
+                self.report_usage(self._reader.usage)
 
     def handle_end(self) -> bytes:
         return self._write(self._reader.end())
@@ -211,7 +215,5 @@ class TranslatedStream(StreamCodec):
                 self.model = event.model
             self._unsent += self._writer.write(event)
             self.finished = isinstance(event, Finish)
-        if self._reader.usage:
-            self.report_usage(self._reader.usage)
         output, self._unsent = self._unsent, b""
         return output

@@ -14,7 +14,9 @@ from gateway.protocols.ollama.completions import OllamaCompletions
 from gateway.protocols.ollama.translator import OllamaTranslator
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request
+from gateway.protocols.responses.translator import ResponsesTranslator
 from gateway.wire.json_object import JsonObject
+from gateway.wire.sse import sse
 from tests.support import anthropic_backend as claude
 from tests.support import bedrock_backend as aws
 from tests.support import gemini_backend as google
@@ -137,3 +139,33 @@ def with_each_value_replaced(value, wrong):
             yield from (value | {name: changed} for changed in with_each_value_replaced(item, wrong))
     elif isinstance(value, list) and value:
         yield from ([changed, *value[1:]] for changed in with_each_value_replaced(value[0], wrong))
+
+
+FAILURES = {
+    "responses": (
+        ResponsesTranslator(Api.MESSAGES),
+        {"type": "response.output_text.delta", "delta": "Hi"},
+        {"type": "response.failed", "response": {"usage": {"input_tokens": 40, "output_tokens": 900}}},
+    ),
+    "gemini": (
+        GeminiTranslator("gemini"),
+        {"candidates": [{"content": {"parts": [{"text": "Hi"}]}}]},
+        {
+            "candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}],
+            "usageMetadata": {"promptTokenCount": 40, "candidatesTokenCount": 900},
+        },
+    ),
+    "ollama": (
+        OllamaTranslator(),
+        {"message": {"content": "Hi"}},
+        {"done": True, "done_reason": "error", "prompt_eval_count": 40, "eval_count": 900},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_usage_that_comes_with_a_failure_is_kept(name):
+    format, *events = FAILURES[name]
+    _, codec = run(format, map(ollama.line if name == "ollama" else sse, events))
+    assert codec.error is not None
+    assert (codec.usage.input, codec.usage.output, codec.usage.estimated) == (40, 900, False)

@@ -45,7 +45,7 @@ class Line(Struct, gc=False):
     error: Any = None
 
     def finish(self) -> FinishReason:
-        return read_finish(self.done_reason)
+        return read_finish(self.done_reason, self.usage())
 
     def usage(self) -> Usage:
         return Usage(self.prompt_eval_count, self.eval_count)
