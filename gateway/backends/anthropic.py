@@ -6,12 +6,12 @@ import msgspec
 
 from gateway.backends.base import Headers, ModelInfo
 from gateway.backends.client import ApiProfile, path_segment
-from gateway.backends.http_backend import HttpBackend
+from gateway.backends.http_backend import HttpBackend, read_count
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError, unsupported
 from gateway.core.retry import is_missing_route
 from gateway.core.tokens import Tokenized
-from gateway.protocols.anthropic.counting import count_body, read_count
+from gateway.protocols.anthropic.counting import count_body
 from gateway.protocols.anthropic.relay import MessagesRelay
 from gateway.protocols.anthropic.translator import AnthropicTranslator
 from gateway.protocols.payload import Payload
@@ -69,7 +69,7 @@ class Anthropic(HttpBackend):
             raise unsupported(
                 f"The backend {self.name!r} has no route that counts tokens. Set `tokenizer`."
             ) from None
-        return read_count(payload, await response.read())
+        return await read_count(payload, response)
 
     async def models(self) -> list[ModelInfo] | None:
         models: list[ModelInfo] = []

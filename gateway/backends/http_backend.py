@@ -10,15 +10,21 @@ import msgspec
 
 from gateway.backends.base import Backend, Headers
 from gateway.backends.batches import embed_in_batches
-from gateway.backends.client import ApiClient, ApiProfile
+from gateway.backends.client import ApiClient, ApiProfile, decode_answer
 from gateway.config.schema import BackendSettings
 from gateway.core.errors import GatewayError
 from gateway.core.retry import is_missing_route
+from gateway.core.tokens import Tokenized
+from gateway.protocols.answers import ReportedTokens
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.payload import Payload
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 from gateway.wire.multipart import write_form
+
+
+class _InputTokens(msgspec.Struct):
+    input_tokens: ReportedTokens
 
 
 class HttpBackend(Backend):
@@ -77,6 +83,14 @@ class HttpBackend(Backend):
 
     def redact(self, error: GatewayError) -> GatewayError:
         return self.client.redact(error)
+
+
+async def read_count(payload: Payload, response: HttpResponse) -> Tokenized:
+    """Read the answer of Anthropic's or OpenAI's count route. A client of the same API gets it unchanged."""
+    answer = await response.read()
+    count = decode_answer(answer, _InputTokens).input_tokens
+    is_relayed = payload.request.api is payload.codec.api
+    return Tokenized(count=count, origin="provider", provider_answer=answer if is_relayed else None)
 
 
 def _lacks_route(error: GatewayError) -> bool:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-import msgspec
-
 from gateway.backends.api_fallback import RESPONSES_CODECS, when_api_is_refused
 from gateway.backends.base import Headers
-from gateway.backends.client import ApiProfile, decode_answer
+from gateway.backends.client import ApiProfile
 from gateway.backends.engine_tokenizer import SET_A_TOKENIZER
+from gateway.backends.http_backend import read_count
 from gateway.backends.openai_compatible import ENGINE_CODECS, OpenAICompatible
 from gateway.backends.vllm import VllmTokenizer
 from gateway.config.schema import OpenAISettings
@@ -17,6 +16,7 @@ from gateway.core.errors import GatewayError, unsupported
 from gateway.core.retry import is_missing_route
 from gateway.core.tokens import Tokenized
 from gateway.protocols.openai.hosted import HOSTED_CODECS
+from gateway.protocols.openai.repairs import BOOKKEEPING
 from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import without
 from gateway.protocols.request import Api
@@ -25,23 +25,8 @@ from gateway.wire.http import HttpClient
 from gateway.wire.json_object import JsonObject
 
 _HOSTED_CODECS = ENGINE_CODECS | HOSTED_CODECS
-_NOT_COUNTED = (
-    *(
-        "stream",
-        "stream_options",
-        "max_output_tokens",
-        "temperature",
-        "top_p",
-        "store",
-        "include",
-        "background",
-    ),
-    *("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"),
-)
-
-
-class _InputTokens(msgspec.Struct):
-    input_tokens: int
+_DELIVERY = ("stream", "stream_options", "include", "background", "service_tier")
+_NOT_COUNTED = (*_DELIVERY, *BOOKKEEPING, "max_output_tokens", "temperature", "top_p")
 
 
 class OpenAI(OpenAICompatible):
@@ -82,12 +67,7 @@ class OpenAI(OpenAICompatible):
                 raise
             label = f"The backend {self.name!r} ({self.settings.type})"
             raise unsupported(f"{label} cannot count the tokens of a response. {SET_A_TOKENIZER}") from None
-        answer = await response.read()
-        count, is_relayed = (
-            decode_answer(answer, _InputTokens).input_tokens,
-            payload.request.api is Api.RESPONSES,
-        )
-        return Tokenized(count=count, origin="provider", provider_answer=answer if is_relayed else None)
+        return await read_count(payload, response)
 
 
 def _count_body(payload: Payload) -> JsonObject:

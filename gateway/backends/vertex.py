@@ -10,11 +10,11 @@ from gateway.backends.betas import BetaFlags, without_anthropic_headers
 from gateway.backends.client import ApiProfile, path_segment
 from gateway.backends.credentials import google_credentials
 from gateway.backends.gemini import Gemini, gemini_method, read_gemini_count, with_version
-from gateway.backends.http_backend import HttpBackend
+from gateway.backends.http_backend import HttpBackend, read_count
 from gateway.config.schema import BodyEdits, VertexSettings
 from gateway.core.errors import unsupported
 from gateway.core.tokens import Tokenized
-from gateway.protocols.anthropic.counting import count_body, read_count
+from gateway.protocols.anthropic.counting import count_body
 from gateway.protocols.embeddings import Embeddings
 from gateway.protocols.gemini.embeddings import vertex_embedder
 from gateway.protocols.gemini.translator import GeminiTranslator
@@ -107,7 +107,7 @@ class ClaudeOnVertex(_Vertex):
             path = self._model_path("count-tokens", "rawPredict")
             return self.post(path, payload, _with_betas(headers, betas), _claude_count_body)
 
-        return read_count(payload, await (await self._betas.send(send, payload, headers)).read())
+        return await read_count(payload, await self._betas.send(send, payload, headers))
 
     async def _predict(self, headers: Headers, payload: Payload, betas: list[str]) -> HttpResponse:
         return await self.post(self.path(payload), payload, _with_betas(headers, betas), _claude_body)
