@@ -19,6 +19,7 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.refusals import refused_paths
 from gateway.protocols.repairs import changing, without
 from gateway.protocols.request import Api, Request
+from gateway.protocols.values import without_key
 from gateway.wire.http import HttpResponse
 from gateway.wire.json_object import JsonObject
 
@@ -136,7 +137,7 @@ def _without(value: Any, path: _Path) -> Any:
     if not isinstance(value, dict):
         return value
     if not rest:
-        return {name: each for name, each in value.items() if name != step}
+        return without_key(value, step)
     if isinstance(value.get(step), dict | list):
         return value | {step: _without(value[step], rest)}
     return _without(value, rest) if value.get("type", step) == step else value

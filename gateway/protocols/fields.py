@@ -39,6 +39,10 @@ class Fields:
             return value or []
         raise self.invalid(name, "a list of strings")
 
+    def text_or_texts(self, name: str) -> list[str]:
+        value = self.get(name)
+        return [value] if isinstance(value, str) else self.texts(name)
+
     def one_of(self, name: str, choices: Collection[Choice]) -> Choice:
         value = self.get(name)
         for choice in choices:

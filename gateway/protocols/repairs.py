@@ -13,10 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from gateway.core.errors import GatewayError
 from gateway.protocols.errors import MAX_MESSAGE
 from gateway.protocols.refusals import is_general, nearest_efforts, output_cap, refused_fields
+from gateway.protocols.values import without_none
 from gateway.wire.json_object import JsonObject
 
 if TYPE_CHECKING:
     from gateway.protocols.payload import Payload
+
+MAX_OUTPUT_TOKENS = "max_output_tokens"
+"""The name of the repair that lowers the token maximum to the model's cap."""
 
 Change: TypeAlias = Callable[[JsonObject], JsonObject]
 """It returns the same object when there is nothing to change."""
@@ -53,7 +57,7 @@ def when(wording: str | re.Pattern[str], repair: Repair) -> Rule:
 
 
 def when_field_is_refused(**repairs: Repair) -> Rule:
-    """By the name of the field."""
+    """Each keyword is the name of a field, and its value is the repair for a refusal of that field."""
     return lambda error, payload: [repairs[name] for name in refused_fields(error) if name in repairs]
 
 
@@ -70,9 +74,8 @@ def when_effort_is_refused(
         def change(body: JsonObject) -> JsonObject:
             return write(body, next(iter(levels), None)) if read(body) == refused else body
 
-        return [
-            body_repair("effort", change, is_learned=is_general(error, payload.body.names()), detail=refused)
-        ]
+        is_learned = is_general(error, payload.body.names())
+        return [body_repair("effort", change, is_learned=is_learned, detail=refused)]
 
     return rule
 
@@ -84,11 +87,20 @@ def when_maximum_is_refused(error: GatewayError, payload: Payload) -> list[Repai
     return [Repair(MAX_OUTPUT_TOKENS, lambda payload: payload.capped_at(cap), is_learned)]
 
 
-MAX_OUTPUT_TOKENS = "max_output_tokens"
-
-
 def without(body: JsonObject, *names: str) -> JsonObject:
     return body.changed({}, without=names) if any(name in body for name in names) else body
+
+
+def read_option(body: JsonObject, name: str, option: str) -> object:
+    """One value of the object in the field `name`, such as the `effort` of `reasoning`."""
+    options = body.get(name)
+    return options.get(option) if isinstance(options, dict) else None
+
+
+def with_option(body: JsonObject, name: str, option: str, value: object) -> JsonObject:
+    """None removes the option, and also the field if that leaves it empty."""
+    options = without_none(**body.get(name) | {option: value})
+    return body.changed({name: options}) if options else without(body, name)
 
 
 def dropping(*names: str) -> Change:
@@ -96,7 +108,7 @@ def dropping(*names: str) -> Change:
 
 
 def changing(name: str, change: Callable[[Any], object]) -> Change:
-    """Change one field's value. One that has a shape that `change` cannot handle is left to the backend."""
+    """Change one field's value. A value of a shape that `change` cannot handle is sent unchanged."""
 
     def change_field(body: JsonObject) -> JsonObject:
         if (value := body.get(name)) is None:

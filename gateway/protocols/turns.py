@@ -3,18 +3,24 @@
 from collections.abc import Callable
 from itertools import takewhile
 
-from gateway.core.chat import Message, Text
+from gateway.core.chat import Message, Part, Text
 from gateway.core.errors import invalid_request, unsupported
 from gateway.protocols.values import Json
 
+NO_PREFILL = "This model's backend cannot continue a final assistant message."
+RESULTS_RECEIVED = "(results received)"
+GO_ON = "(go on)"
+"""Placeholder turns, for a model that needs another speaker between two pieces of a conversation."""
 
-def opening_of(messages: list[Message]) -> list[Message]:
-    return list(takewhile(lambda message: message.role == "system", messages))
+
+def split_system(messages: list[Message]) -> tuple[list[Part], list[Message]]:
+    """The parts of the opening system messages, and the messages after them."""
+    opening = list(takewhile(lambda message: message.role == "system", messages))
+    return [part for message in opening for part in message.parts], messages[len(opening) :]
 
 
 def system_text(messages: list[Message]) -> list[Text]:
-    """That of the opening system messages."""
-    parts = [part for message in opening_of(messages) for part in message.parts]
+    parts, _ = split_system(messages)
     texts = [part for part in parts if isinstance(part, Text)]
     if len(texts) < len(parts):
         raise unsupported("This backend takes only text in a system message.", "messages")
@@ -22,9 +28,10 @@ def system_text(messages: list[Message]) -> list[Text]:
 
 
 def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[Json]]) -> list[Json]:
-    """Returns `{role, content}` objects for all but the opening. Neighbours of one role are joined."""
+    """Returns `{role, content}` objects, without the opening system text. Turns of one role are joined."""
     turns: list[Json] = []
-    joined = _join_same_role(messages)
+    _, conversation = split_system(messages)
+    joined = _join_same_role(conversation)
     for message in joined:
         blocks = write_blocks(message)
         if turns and turns[-1]["role"] == message.role:  # The turn between the two had no blocks.
@@ -41,7 +48,7 @@ def write_turns(messages: list[Message], write_blocks: Callable[[Message], list[
 
 def _join_same_role(messages: list[Message]) -> list[Message]:
     joined: list[Message] = []
-    for message in messages[len(opening_of(messages)) :]:
+    for message in messages:
         # Later system text stays in place, as the user's. At the start it would spoil the prompt cache.
         role = "user" if message.role == "system" else message.role
         if joined and joined[-1].role == role:

@@ -18,6 +18,10 @@ def without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def without_key(fields: Json, name: str) -> Json:
+    return {key: value for key, value in fields.items() if key != name}
+
+
 def new_id(prefix: str = "") -> str:
     return prefix + token_hex(12)
 

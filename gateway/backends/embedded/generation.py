@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-import uuid
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,7 +13,11 @@ from gateway.backends.embedded import model
 from gateway.backends.embedded.engine import Engine
 from gateway.backends.embedded.request import GenerationRequest
 from gateway.core.errors import bad_backend_response
+from gateway.core.usage import Usage
+from gateway.protocols.openai.answer_writer import write_envelope
 from gateway.protocols.openai.relay import DONE
+from gateway.protocols.openai.usage import write_usage
+from gateway.protocols.values import Json, new_id
 from gateway.tokenization.base import TextTokenizer
 from gateway.wire.http import HttpResponse, Timeouts
 from gateway.wire.sse import sse
@@ -36,8 +40,7 @@ class Generation:
         self._detokenizer = tokenizer.detokenize_stream(
             request.prompt, request.skip_special_tokens, request.stop
         )
-        self._id = f"{'chatcmpl' if request.is_chat else 'cmpl'}-{uuid.uuid4().hex}"
-        self._created = int(time.time())
+        self._envelope = _envelope(request)
         self._generated = 0
         self._unsent = ""
         self._sent_role = self._paused = self._aborted = False
@@ -90,10 +93,8 @@ class Generation:
     def _send_chunk(self, delta: dict[str, str], finish_reason: str | None) -> None:
         if not self._sent_role:
             self._sent_role, delta = True, {"role": "assistant", "content": "", **delta}
-        content: dict[str, Any] = (
-            {"delta": delta} if self._request.is_chat else {"text": delta.get("content", "")}
-        )
-        self.response.feed(sse(self._answer([_choice(content, finish_reason)])))
+        content = {"delta": delta} if self._request.is_chat else {"text": delta.get("content", "")}
+        self.response.feed(sse({**self._envelope, "choices": [_choice(content, finish_reason)]}))
 
     def _end(self, error: BaseException | None) -> None:
         if error is not None:
@@ -102,33 +103,25 @@ class Generation:
             return
         self._unsent += self._detokenizer.finish()
         reason = "stop" if self._detokenizer.stopped else "length"
+        usage = write_usage(Usage(len(self._request.prompt), self._generated))
         if self._request.stream:
             self._send_text()
             self._send_chunk({}, reason)
-            self.response.feed(sse(self._answer([], usage=self._usage())) + DONE)
+            self.response.feed(sse({**self._envelope, "choices": [], "usage": usage}) + DONE)
         else:
             message = {"role": "assistant", "content": self._unsent}
-            choice = _choice(
-                {"message": message} if self._request.is_chat else {"text": self._unsent}, reason
-            )
-            self.response.feed(msgspec.json.encode(self._answer([choice], usage=self._usage())))
+            content = {"message": message} if self._request.is_chat else {"text": self._unsent}
+            answer = {**self._envelope, "choices": [_choice(content, reason)], "usage": usage}
+            self.response.feed(msgspec.json.encode(answer))
         self.response.finish()
 
-    def _answer(self, choices: list[dict[str, Any]], **more: object) -> dict[str, Any]:
-        chat_kind = "chat.completion.chunk" if self._request.stream else "chat.completion"
-        return {
-            "id": self._id,
-            "object": chat_kind if self._request.is_chat else "text_completion",
-            "created": self._created,
-            "model": model.NAME,
-            "choices": choices,
-            **more,
-        }
 
-    def _usage(self) -> dict[str, int]:
-        prompt, output = len(self._request.prompt), self._generated
-        return {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+def _envelope(request: GenerationRequest) -> Json:
+    if not request.is_chat:
+        return write_envelope("text_completion", new_id("cmpl-"), model.NAME)
+    kind = "chat.completion.chunk" if request.stream else "chat.completion"
+    return write_envelope(kind, new_id("chatcmpl-"), model.NAME)
 
 
-def _choice(content: dict[str, Any], finish_reason: str | None) -> dict[str, Any]:
+def _choice(content: Mapping[str, object], finish_reason: str | None) -> Json:
     return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}

@@ -9,7 +9,8 @@ from gateway.backends.embedded.engine import Sampling
 from gateway.backends.embedded.model import CONTEXT_WINDOW
 from gateway.core.errors import GatewayError, context_length_exceeded, invalid_request, unsupported
 from gateway.core.tokens import PromptQuery
-from gateway.protocols.openai.queries import chat_query, flag
+from gateway.protocols.fields import Fields
+from gateway.protocols.openai.queries import chat_query
 from gateway.tokenization.base import TextTokenizer
 from gateway.wire.json_object import JsonObject
 
@@ -66,10 +67,9 @@ def read_request(body: JsonObject, is_chat: bool, tokenizer: TextTokenizer) -> G
     prompt = _chat_prompt(body, tokenizer) if is_chat else _completion_prompt(body, tokenizer)
     if len(prompt) >= CONTEXT_WINDOW:
         raise context_length_exceeded(len(prompt), CONTEXT_WINDOW)
+    default = CONTEXT_WINDOW if is_chat else _COMPLETION_MAX_TOKENS
     wanted = _field(body, "max_completion_tokens", _Positive, 0) if is_chat else 0
-    wanted = wanted or _field(
-        body, "max_tokens", _Positive, CONTEXT_WINDOW if is_chat else _COMPLETION_MAX_TOKENS
-    )
+    wanted = wanted or _field(body, "max_tokens", _Positive, default)
     stop: str | list[str] = _field(body, "stop", _Stop | Annotated[list[_Stop], Meta(max_length=64)], [])
     return GenerationRequest(
         is_chat=is_chat,
@@ -77,7 +77,7 @@ def read_request(body: JsonObject, is_chat: bool, tokenizer: TextTokenizer) -> G
         prompt=prompt,
         sampling=_sampling(body, min(wanted, CONTEXT_WINDOW - len(prompt))),
         stop=[stop] if isinstance(stop, str) else stop,
-        skip_special_tokens=flag(body, "skip_special_tokens") is not False,
+        skip_special_tokens=Fields(body).flag("skip_special_tokens") is not False,
     )
 
 
@@ -110,9 +110,9 @@ def _sampling(body: JsonObject, max_tokens: int) -> Sampling:
         temperature, top_p, top_k = 1.0, 1.0, 1
     if top_k == 1:
         seed = None
-    return Sampling(
-        max_tokens, temperature, top_p, top_k if 0 < top_k < _VOCABULARY_SIZE else 0, penalty, seed
-    )
+    if not 0 < top_k < _VOCABULARY_SIZE:
+        top_k = 0
+    return Sampling(max_tokens, temperature, top_p, top_k, penalty, seed)
 
 
 def _chat_prompt(body: JsonObject, tokenizer: TextTokenizer) -> list[int]:
@@ -136,7 +136,7 @@ def _completion_prompt(body: JsonObject, tokenizer: TextTokenizer) -> list[int]:
             raise unsupported("The embedded model takes one prompt per request.", "prompt")
         [prompt] = prompt
     if isinstance(prompt, str):
-        query = PromptQuery(prompt=prompt, add_special_tokens=flag(body, "add_special_tokens"))
+        query = PromptQuery(prompt=prompt, add_special_tokens=Fields(body).flag("add_special_tokens"))
         prompt = tokenizer.tokenize(query).tokens
     if not isinstance(prompt, list) or not prompt:
         raise _bad_prompt()

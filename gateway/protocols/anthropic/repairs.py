@@ -8,35 +8,31 @@ from gateway.protocols.repairs import (
     body_repair,
     changing,
     dropping,
+    read_option,
     when,
     when_effort_is_refused,
     when_field_is_refused,
     when_maximum_is_refused,
+    with_option,
     without,
 )
 from gateway.protocols.values import Json, without_none
 from gateway.wire.json_object import JsonObject
 
 
-def _thinking_type(body: JsonObject) -> object:
-    thinking = body.get("thinking")
-    return thinking.get("type") if isinstance(thinking, dict) else None
-
-
 def read_effort(body: JsonObject) -> str | None:
-    config = body.get("output_config")
-    return effort if isinstance(config, dict) and isinstance(effort := config.get("effort"), str) else None
+    effort = read_option(body, "output_config", "effort")
+    return effort if isinstance(effort, str) else None
 
 
 def write_effort(body: JsonObject, level: str | None) -> JsonObject:
     if level is None:
         body = _adaptive_to_budget(body)  # A model without effort has no adaptive thinking either.
-    config = without_none(**body.get("output_config") | {"effort": level})
-    return body.changed({"output_config": config}) if config else without(body, "output_config")
+    return with_option(body, "output_config", "effort", level)
 
 
 def _adaptive_to_budget(body: JsonObject) -> JsonObject:
-    if _thinking_type(body) != "adaptive":
+    if read_option(body, "thinking", "type") != "adaptive":
         return body
     thinking = with_budget(budget_of(read_effort(body)), int(body.get("max_tokens") or 0))
     if thinking is None:
@@ -46,7 +42,7 @@ def _adaptive_to_budget(body: JsonObject) -> JsonObject:
 
 def _replacing_thinking(refused_type: str, replacement: Json | None) -> Change:
     def change(body: JsonObject) -> JsonObject:
-        if _thinking_type(body) != refused_type:
+        if read_option(body, "thinking", "type") != refused_type:
             return body
         return body.changed({"thinking": replacement}) if replacement else without(body, "thinking")
 
@@ -62,14 +58,13 @@ def _reshape_schemas(body: JsonObject) -> JsonObject:
         return format | {"schema": schemas.for_claude(format["schema"])}
 
     def of_tool(tool: Json) -> Json:
-        return (
-            tool | {"input_schema": schemas.for_claude(tool["input_schema"])} if tool.get("strict") else tool
-        )
+        if not tool.get("strict"):
+            return tool
+        return tool | {"input_schema": schemas.for_claude(tool["input_schema"])}
 
     body = changing("output_config", lambda config: config | {"format": of_format(config["format"])})(body)
-    return changing("tools", lambda tools: list(map(of_tool, tools)))(
-        changing("output_format", of_format)(body)
-    )
+    body = changing("output_format", of_format)(body)
+    return changing("tools", lambda tools: list(map(of_tool, tools)))(body)
 
 
 def _with_object_roots(tools: list[Json]) -> list[Json]:
@@ -82,7 +77,7 @@ def _with_object_roots(tools: list[Json]) -> list[Json]:
 
 
 def _without_strict(tools: list[Json]) -> list[Json]:
-    """Only of the client's own tools. A refusal of another tool's `strict` says nothing about the model."""
+    """Built-in tools are left alone, because a refusal of their `strict` says nothing about the model."""
     return [without_none(**tool | {"strict": None}) if "input_schema" in tool else tool for tool in tools]
 
 

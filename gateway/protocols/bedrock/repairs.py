@@ -13,7 +13,8 @@ from gateway.protocols.repairs import (
     when_field_is_refused,
     when_maximum_is_refused,
 )
-from gateway.protocols.values import Json
+from gateway.protocols.turns import GO_ON, RESULTS_RECEIVED
+from gateway.protocols.values import Json, without_key
 from gateway.wire.json_object import JsonObject
 
 _CONTENT_BLOCKS = frozenset({"text", "image", "document"})
@@ -32,9 +33,9 @@ def _split(turn: Json, kind: str) -> list[Json]:
     if not content or not any(kind in block for block in rest):
         return [turn]
     if turn["role"] == "user":
-        pieces = [("user", rest), ("assistant", [{"text": "(results received)"}]), ("user", content)]
+        pieces = [("user", rest), ("assistant", [{"text": RESULTS_RECEIVED}]), ("user", content)]
     else:
-        pieces = [("assistant", content), ("user", [{"text": "(go on)"}]), ("assistant", rest)]
+        pieces = [("assistant", content), ("user", [{"text": GO_ON}]), ("assistant", rest)]
     return [{"role": role, "content": blocks} for role, blocks in pieces]
 
 
@@ -53,7 +54,7 @@ def _write_effort(body: JsonObject, level: str | None) -> JsonObject:
 def _without_strict(config: Json) -> Json:
     def of_tool(tool: Json) -> Json:
         spec = tool.get("toolSpec")
-        return {"toolSpec": {name: spec[name] for name in spec if name != "strict"}} if spec else tool
+        return {"toolSpec": without_key(spec, "strict")} if spec else tool
 
     return config | {"tools": list(map(of_tool, config["tools"]))}
 
@@ -62,10 +63,11 @@ def _drop_cache_points(body: JsonObject) -> JsonObject:
     def kept(blocks: list[Json]) -> list[Json]:
         return [block for block in blocks if "cachePoint" not in block]
 
+    def of_turns(turns: list[Json]) -> list[Json]:
+        return [turn | {"content": kept(turn["content"])} for turn in turns]
+
     body = changing("toolConfig", lambda config: config | {"tools": kept(config["tools"])})(body)
-    body = changing("messages", lambda turns: [turn | {"content": kept(turn["content"])} for turn in turns])(
-        body
-    )
+    body = changing("messages", of_turns)(body)
     return changing("system", kept)(body)
 
 

@@ -87,10 +87,10 @@ def _prompt(body: JsonObject) -> str:
 
 
 def _options(body: JsonObject) -> Json:
-    fields, stop = Fields(body), body.get("stop")
+    fields = Fields(body)
     return without_none(
         num_predict=positive_maximum(body.get("max_tokens")) or _DEFAULT_MAX_TOKENS,
-        stop=[stop] if isinstance(stop, str) else fields.texts("stop") or None,
+        stop=fields.text_or_texts("stop") or None,
         **{name: fields.number(name) for name in _NUMBERS},
         **{name: fields.integer(name) for name in ("top_k", "seed")},
     )

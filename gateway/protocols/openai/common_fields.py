@@ -59,7 +59,6 @@ def read_settings(body: JsonObject) -> Chat:
     fields = Fields(body)
     fields.refuse({name: _REFUSED[name] for name in body.names() if name in _REFUSED})
     top_k = fields.integer("top_k")
-    stop = fields.get("stop")
     return Chat(
         messages=[],
         parallel_tool_calls=fields.flag("parallel_tool_calls"),
@@ -69,7 +68,7 @@ def read_settings(body: JsonObject) -> Chat:
         seed=fields.integer("seed"),
         presence_penalty=fields.number("presence_penalty") or None,
         frequency_penalty=fields.number("frequency_penalty") or None,
-        stop=[text for text in ([stop] if isinstance(stop, str) else fields.texts("stop")) if text],
+        stop=[text for text in fields.text_or_texts("stop") if text],
         user=fields.text("safety_identifier") or fields.text("user"),
         cache_key=fields.text("prompt_cache_key"),
         cache_salt=fields.text("cache_salt"),

@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Collection
 from itertools import pairwise
 
-from gateway.protocols.values import Json, hashed, short_id
+from gateway.protocols.turns import GO_ON, RESULTS_RECEIVED
+from gateway.protocols.values import Json, hashed, short_id, without_key
 
 MAX_CALL_ID = 40
 """OpenAI's limit."""
@@ -16,7 +17,7 @@ _INSTRUCTING_ROLES = ("system", "developer")
 
 
 def without_field(name: str, messages: list[Json]) -> list[Json]:
-    return [{key: value for key, value in message.items() if key != name} for message in messages]
+    return [without_key(message, name) for message in messages]
 
 
 def without_call_field(name: str, messages: list[Json]) -> list[Json]:
@@ -29,7 +30,7 @@ def without_call_field(name: str, messages: list[Json]) -> list[Json]:
 
 
 def with_reasoning_content(messages: list[Json]) -> list[Json]:
-    """A space stands in where another model answered, since Moonshot takes an empty text for none."""
+    """Another model's answer gets a space, because Moonshot treats empty reasoning as missing."""
     return [
         message | {"reasoning_content": message.get("reasoning") or " "}
         if message["role"] == "assistant" and not message.get("reasoning_content")
@@ -57,9 +58,7 @@ def _with_ids(messages: list[Json], change: Callable[[str], str]) -> list[Json]:
 
 
 def with_developer_as_system(messages: list[Json]) -> list[Json]:
-    return [
-        message | {"role": "system"} if message["role"] == "developer" else message for message in messages
-    ]
+    return [each | {"role": "system"} if each["role"] == "developer" else each for each in messages]
 
 
 def with_late_system_as_user(
@@ -86,7 +85,7 @@ def with_answer_after_results(messages: list[Json]) -> list[Json]:
     changed = messages[:1]
     for earlier, later in pairwise(messages):
         if (earlier["role"], later["role"]) == ("tool", "user"):
-            changed.append({"role": "assistant", "content": "(results received)"})
+            changed.append({"role": "assistant", "content": RESULTS_RECEIVED})
         changed.append(later)
     return changed
 
@@ -98,7 +97,7 @@ def with_calls_apart(messages: list[Json]) -> list[Json]:
         if message.get("content") and message.get("tool_calls"):
             changed += [
                 {"role": "assistant", "content": message["content"]},
-                {"role": "user", "content": "(go on)"},
+                {"role": "user", "content": GO_ON},
             ]
             message = message | {"content": None}
         changed.append(message)
@@ -113,12 +112,14 @@ def _joined(messages: list[Json], roles: Collection[str]) -> list[Json]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [
-        run[0] if len(run) == 1 else run[0] | run[-1] | {"content": _joined_content(*run)} for run in runs
-    ]
+    return list(map(_as_one_message, runs))
 
 
-def _joined_content(*messages: Json) -> str | list[Json]:
+def _as_one_message(run: list[Json]) -> Json:
+    return run[0] if len(run) == 1 else run[0] | run[-1] | {"content": _joined_content(run)}
+
+
+def _joined_content(messages: list[Json]) -> str | list[Json]:
     contents = [message["content"] for message in messages if message.get("content")]
     if all(isinstance(content, str) for content in contents):
         return "\n\n".join(contents)

@@ -26,10 +26,6 @@ def chat_query(body: JsonObject) -> ChatQuery:
     )
 
 
-def flag(body: JsonObject, name: str) -> bool | None:
-    return Fields(body).flag(name)
-
-
 def _objects(body: JsonObject, name: str) -> list[dict[str, object]] | None:
     value = body.get(name)
     if value is None or (isinstance(value, list) and {dict}.issuperset(map(type, value))):

@@ -12,6 +12,7 @@ from gateway.protocols.payload import Payload
 from gateway.protocols.repairs import (
     Change,
     Repair,
+    Rule,
     body_repair,
     changing,
     dropping,
@@ -22,15 +23,27 @@ from gateway.protocols.repairs import (
     without,
 )
 from gateway.protocols.request import Api
+from gateway.protocols.turns import NO_PREFILL
 from gateway.protocols.values import Json
 from gateway.wire.json_object import JsonObject
 
-REFUSED_SAMPLING = r"Unsupported (parameter|value): '(temperature|top_p)'"
+_REFUSED_SAMPLING = r"Unsupported (parameter|value): '(temperature|top_p)'"
 TOOLS_NEED_RESPONSES = "Function tools with reasoning_effort are not supported"
 BOOKKEEPING = ("user", "store", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
 """Fields that no model reads."""
 
-drop_sampling = dropping("temperature", "top_p")
+
+def sampling_rules(read_effort: Callable[[JsonObject], object]) -> tuple[Rule, ...]:
+    """Some models take sampling settings while they do not reason, so that repair is tried first."""
+    drop = dropping("temperature", "top_p")
+
+    def drop_if_reasoning(body: JsonObject) -> JsonObject:
+        return body if read_effort(body) in (None, "none") else drop(body)
+
+    return (
+        when(_REFUSED_SAMPLING, body_repair("no_sampling_with_effort", drop_if_reasoning)),
+        when(_REFUSED_SAMPLING, body_repair("no_sampling", drop)),
+    )
 
 
 def _of_messages(name: str, change: Callable[[list[Json]], list[Json]]) -> Repair:
@@ -38,7 +51,7 @@ def _of_messages(name: str, change: Callable[[list[Json]], list[Json]]) -> Repai
 
 
 def _if_translated(name: str, change: Change) -> Repair:
-    """For a field that the gateway writes. A chat client that sends it means it."""
+    """For a field that the gateway writes. It is left alone if a chat client sent it."""
     repair = body_repair(name, change)
     return Repair(name, lambda payload: payload if payload.request.api is Api.CHAT else repair.apply(payload))
 
@@ -68,24 +81,18 @@ def _thinking_as_field(body: JsonObject) -> JsonObject:
 
 def _refuse_prefill(body: JsonObject) -> JsonObject:
     if body.get("continue_final_message"):
-        raise unsupported(
-            "messages: This model's backend cannot continue a final assistant message.", "messages"
-        )
+        raise unsupported(f"messages: {NO_PREFILL}", "messages")
     return body
 
 
 def _mark_for_claude(payload: Payload) -> Payload:
     body = payload.body
     is_wanted = payload.request.caches_prompts or payload.request.body.get("prompt_cache_key")
+    # A Messages client's own marks do not survive the translation to a chat completion.
     is_lost = payload.request.api is Api.MESSAGES and b'"cache_control"' in bytes(payload.request.body)
     if not (is_wanted or is_lost) or "claude" not in payload.model or b'"cache_control"' in bytes(body):
         return payload
     return payload.with_body(body.changed({"cache_control": MARK}))
-
-
-def _drop_sampling_with_effort(body: JsonObject) -> JsonObject:
-    """Some models take these settings as long as they do not reason."""
-    return body if body.get("reasoning_effort") in (None, "none") else drop_sampling(body)
 
 
 def _stop_reasoning_with_tools(body: JsonObject) -> JsonObject:
@@ -93,6 +100,10 @@ def _stop_reasoning_with_tools(body: JsonObject) -> JsonObject:
     if "tools" not in body or body.get("reasoning_effort") == "none":
         return body
     return body.changed({"reasoning_effort": "none"})
+
+
+def _read_effort(body: JsonObject) -> object:
+    return body.get("reasoning_effort")
 
 
 def _write_effort(body: JsonObject, level: str | None) -> JsonObject:
@@ -109,62 +120,69 @@ _BY_FIELD = {
     "max_tokens": body_repair("max_completion_tokens", _renaming("max_tokens", "max_completion_tokens")),
     "max_completion_tokens": body_repair("max_tokens", _renaming("max_completion_tokens", "max_tokens")),
 }
-_BY_WORDING: dict[tuple[str, ...], Repair] = {
-    (r"chat_template\w* is not supported",): _BY_FIELD["chat_template_kwargs"],
-    (r'extra_forbidden","loc":\["body","seed"',): body_repair(
-        "random_seed", _renaming("seed", "random_seed")
-    ),
-    (
-        r"missing `?reasoning_content",
-        r"reasoning_content`? .{0,40}(missing|must be passed back|required)",
-    ): _of_messages("reasoning_content", messages.with_reasoning_content),
-    (
-        r"(\.id|call_id)'?: string too long",
-        r"tool.call.id.{0,80}(too long|maximum length|at most)",
-    ): _of_messages("short_call_ids", messages.with_short_ids),
-    (
-        r"tool.call.id.{0,300}length of 9",
-        r"9 alphanumeric|alphanumeric strings with length 9",
-    ): _of_messages("nine_character_call_ids", messages.with_nine_character_ids),
-    (r"role 'user' after role 'tool'",): _of_messages(
-        "answer_after_results", messages.with_answer_after_results
-    ),
-    (r"content or tool_calls, but not both",): _of_messages("split_calls", messages.with_calls_apart),
-    (r"role 'system' after role",): _of_messages(
-        "system_after_answer", partial(messages.with_late_system_as_user, after=("assistant", "tool"))
-    ),
-    (
-        r"system (message|prompt|role)s?.{0,60}(beginning|first|start)",
-        r"only one system|initial optional system",
-    ): _of_messages("late_system", messages.with_one_system_message),
-    (r"roles? (must|should) alternate|successive user",): _of_messages(
-        "alternating_roles", messages.with_alternating_roles
-    ),
-    (
-        r"(role|variant|tag|value|got).{0,30}\bdeveloper\b",
-        r"\bdeveloper\b.{0,30}(not|role)|Unexpected message role",
-    ): _of_messages("developer_as_system", messages.with_developer_as_system),
+_MESSAGE_CHANGES: dict[str, Callable[[list[Json]], list[Json]]] = {
+    "reasoning_content": messages.with_reasoning_content,
+    "short_call_ids": messages.with_short_ids,
+    "nine_character_call_ids": messages.with_nine_character_ids,
+    "answer_after_results": messages.with_answer_after_results,
+    "split_calls": messages.with_calls_apart,
+    "system_after_answer": partial(messages.with_late_system_as_user, after=("assistant", "tool")),
+    "late_system": messages.with_one_system_message,
+    "alternating_roles": messages.with_alternating_roles,
+    "developer_as_system": messages.with_developer_as_system,
 }
-_ONLY_AS_QUIRKS = (
+_ALL = (
+    *_BY_FIELD.values(),
+    *(_of_messages(name, change) for name, change in _MESSAGE_CHANGES.items()),
+    body_repair("random_seed", _renaming("seed", "random_seed")),
+    # No refusal calls for these. They are only quirks.
     _if_translated("thinking_field", _thinking_as_field),
     _if_translated("plain_prefill", dropping("continue_final_message", "add_generation_prompt")),
     _if_translated("no_prefill", _refuse_prefill),
     Repair("cache_control", _mark_for_claude),
 )
-
-REPAIRS = {repair.name: repair for repair in (*_BY_FIELD.values(), *_BY_WORDING.values(), *_ONLY_AS_QUIRKS)}
+REPAIRS = {repair.name: repair for repair in _ALL}
 """A vendor's quirks are names from here."""
+
+_WORDINGS = {
+    "no_chat_template_kwargs": any_of(r"chat_template\w* is not supported"),
+    "random_seed": any_of(r'extra_forbidden","loc":\["body","seed"'),
+    "reasoning_content": any_of(
+        r"missing `?reasoning_content",
+        r"reasoning_content`? .{0,40}(missing|must be passed back|required)",
+    ),
+    "short_call_ids": any_of(
+        r"(\.id|call_id)'?: string too long",
+        r"tool.call.id.{0,80}(too long|maximum length|at most)",
+    ),
+    "nine_character_call_ids": any_of(
+        r"tool.call.id.{0,300}length of 9",
+        r"9 alphanumeric|alphanumeric strings with length 9",
+    ),
+    "answer_after_results": any_of(r"role 'user' after role 'tool'"),
+    "split_calls": any_of(r"content or tool_calls, but not both"),
+    "system_after_answer": any_of(r"role 'system' after role"),
+    "late_system": any_of(
+        r"system (message|prompt|role)s?.{0,60}(beginning|first|start)",
+        r"only one system|initial optional system",
+    ),
+    "alternating_roles": any_of(r"roles? (must|should) alternate|successive user"),
+    "developer_as_system": any_of(
+        r"(role|variant|tag|value|got).{0,30}\bdeveloper\b",
+        r"\bdeveloper\b.{0,30}(not|role)|Unexpected message role",
+    ),
+}
+"""The refusals that call for each repair, in the order in which they are tried."""
 
 RELAYED = (
     when_field_is_refused(**_BY_FIELD),
-    *(when(any_of(*wordings), repair) for wordings, repair in _BY_WORDING.items()),
+    *(when(wording, REPAIRS[name]) for name, wording in _WORDINGS.items()),
     *SCHEMA_RULES,
-    when_effort_is_refused(lambda body: body.get("reasoning_effort"), _write_effort),
+    when_effort_is_refused(_read_effort, _write_effort),
     when_maximum_is_refused,
 )
 TRANSLATED = (
     when(TOOLS_NEED_RESPONSES, body_repair("no_reasoning_with_tools", _stop_reasoning_with_tools)),
     *RELAYED,
-    when(REFUSED_SAMPLING, body_repair("no_sampling_with_effort", _drop_sampling_with_effort)),
-    when(REFUSED_SAMPLING, body_repair("no_sampling", drop_sampling)),
+    *sampling_rules(_read_effort),
 )

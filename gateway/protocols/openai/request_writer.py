@@ -21,7 +21,7 @@ from gateway.core.chat import (
 from gateway.core.errors import unsupported
 from gateway.protocols.openai.message_repairs import with_short_ids
 from gateway.protocols.signatures import read_model_signature
-from gateway.protocols.turns import opening_of
+from gateway.protocols.turns import NO_PREFILL, split_system
 from gateway.protocols.values import Json, common_effort, hashed, without_none
 
 _MAX_USER = 64
@@ -47,7 +47,7 @@ def write_request(chat: Chat, model: str, stream: bool, hosted: bool) -> Json:
     if not hosted:
         body |= _extensions(chat)
     elif chat.prefill:
-        raise unsupported("This model's backend cannot continue a final assistant message.", "messages")
+        raise unsupported(NO_PREFILL, "messages")
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return without_none(**body)
@@ -106,9 +106,9 @@ def _response_format(output: JsonOutput) -> Json:
 
 def _messages(messages: list[Message], model: str, hosted: bool) -> list[Json]:
     # Many chat templates read one opening system message, and drop or refuse a second.
-    opening = opening_of(messages)
-    written = _system([part for message in opening for part in message.parts])
-    for message in messages[len(opening) :]:
+    system, conversation = split_system(messages)
+    written = _system(system)
+    for message in conversation:
         if message.role == "user":
             written += _user(message.parts)
         elif message.role == "assistant":
@@ -130,12 +130,11 @@ def _system(parts: list[Part]) -> list[Json]:
 def _assistant(parts: list[Part], model: str, hosted: bool) -> Json:
     calls = [_call(part, model) for part in parts if isinstance(part, ToolCall)]
     message: Json = {"role": "assistant", "content": text_of(parts) or (None if calls else "")}
-    reasoning = "\n".join([part.text for part in parts if isinstance(part, Reasoning) and part.text])
+    thoughts = [part for part in parts if isinstance(part, Reasoning)]
+    reasoning = "\n".join([thought.text for thought in thoughts if thought.text])
     if reasoning and not hosted:  # vLLM reads the first name, SGLang and llama.cpp the second.
         message |= {"reasoning": reasoning, "reasoning_content": reasoning}
-    signed = (
-        read_model_signature(part.signature, "chat", model) for part in parts if isinstance(part, Reasoning)
-    )
+    signed = (read_model_signature(thought.signature, "chat", model) for thought in thoughts)
     if details := [detail for each in signed if isinstance(each, list) for detail in each]:
         message["reasoning_details"] = details
     if calls:

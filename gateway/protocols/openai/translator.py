@@ -49,7 +49,7 @@ def _cut_at_stops(payload: Payload) -> Payload:
     body = payload.body
     if payload.codec.api is not Api.CHAT or "stop" not in body:
         return payload
-    stops = checked_stops([stop] if isinstance(stop := body.get("stop"), str) else Fields(body).texts("stop"))
+    stops = checked_stops(Fields(body).text_or_texts("stop"))
     if not stops:
         return payload.with_body(without(body, "stop"))
     is_relayed = payload.request.api is Api.CHAT

@@ -22,6 +22,7 @@ from gateway.protocols.answers import answer_from
 from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
+from gateway.protocols.responses.events import FINAL_EVENTS
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
@@ -110,7 +111,7 @@ class ResponseReader(StreamReader):
         kind, response = event.type or frame.event or "error", event.response or _Response()
         if kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
-        if kind in ("response.completed", "response.incomplete", "response.failed"):
+        if kind in FINAL_EVENTS:
             response.status = response.status or kind.removeprefix("response.")
             yield from self.read_ending(response)
         elif kind.startswith("response."):

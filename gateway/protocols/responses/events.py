@@ -5,6 +5,8 @@ from gateway.protocols.openai.errors import error_body
 from gateway.protocols.values import Json
 from gateway.wire.sse import sse
 
+FINAL_EVENTS = frozenset({"response.completed", "response.incomplete", "response.failed"})
+
 
 class EventSequence:
     def __init__(self, first: int = 0) -> None:

@@ -15,7 +15,7 @@ from gateway.protocols.output_size import media_size, output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api
 from gateway.protocols.responses.answer_writer import new_response
-from gateway.protocols.responses.events import EventSequence
+from gateway.protocols.responses.events import FINAL_EVENTS, EventSequence
 from gateway.protocols.responses.reasoning import is_gateways_reasoning
 from gateway.protocols.responses.repairs import RELAYED
 from gateway.protocols.responses.usage import read_usage
@@ -24,8 +24,7 @@ from gateway.protocols.values import Json
 from gateway.wire.frames import Frame, Framer
 from gateway.wire.json_object import JsonObject
 
-_OPENING = frozenset({"response.created", "response.queued", "response.in_progress"})
-_ENDING = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_OPENING_EVENTS = frozenset({"response.created", "response.queued", "response.in_progress"})
 _AUDIO_DELTAS = frozenset({"response.audio.delta", "response.output_audio.delta"})
 _MAX_OPEN_PARTS = 4096
 
@@ -88,7 +87,7 @@ class _RelayedStream(StreamCodec):
         if kind.endswith(".delta"):
             event = _decode_event(frame.data)
             self._count(event, media_size(event.delta) if kind in _AUDIO_DELTAS else output_size(event.delta))
-        elif kind in _OPENING or kind in _ENDING:
+        elif kind in _OPENING_EVENTS or kind in FINAL_EVENTS:
             self._read_response(kind, _decode_event(frame.data).response or _Response())
         elif kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
@@ -112,7 +111,7 @@ class _RelayedStream(StreamCodec):
         if kind == "response.failed":
             raise error_from_json({"error": response.error or "The response failed."})
         self.stored_id = self.stored_id or (response.id if type(response.id) is str else None)
-        self.finished = kind in _ENDING
+        self.finished = kind in FINAL_EVENTS
 
     def _count(self, event: _Event, size: int) -> None:
         self.count_output(size)

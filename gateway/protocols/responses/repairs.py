@@ -1,20 +1,22 @@
 """Repairs of a Responses request."""
 
 from gateway.protocols.openai.history import clean_list
-from gateway.protocols.openai.repairs import REFUSED_SAMPLING, drop_sampling
+from gateway.protocols.openai.repairs import BOOKKEEPING, sampling_rules
 from gateway.protocols.openai.schema_repairs import SCHEMA_RULES
 from gateway.protocols.repairs import (
     body_repair,
     changing,
     dropping,
+    read_option,
     when,
     when_effort_is_refused,
     when_field_is_refused,
     when_maximum_is_refused,
+    with_option,
     without,
 )
 from gateway.protocols.responses.request_writer import MAX_CALL_ID
-from gateway.protocols.values import Json, short_id, without_none
+from gateway.protocols.values import Json, short_id
 from gateway.wire.json_object import JsonObject
 
 
@@ -51,28 +53,22 @@ def _agents_as_users(items: list[Json]) -> list[Json]:
 
 
 def _read_effort(body: JsonObject) -> object:
-    return reasoning.get("effort") if isinstance(reasoning := body.get("reasoning"), dict) else None
+    return read_option(body, "reasoning", "effort")
 
 
 def _write_effort(body: JsonObject, level: str | None) -> JsonObject:
-    reasoning = without_none(**body.get("reasoning") | {"effort": level})
-    return body.changed({"reasoning": reasoning}) if reasoning else without(body, "reasoning")
+    return with_option(body, "reasoning", "effort", level)
 
 
 def _drop_summary(body: JsonObject) -> JsonObject:
-    reasoning = body.get("reasoning") or {}
-    if "summary" not in reasoning:
+    if read_option(body, "reasoning", "summary") is None:
         return body
-    return _write_effort(body.changed({"reasoning": reasoning | {"summary": None}}), reasoning.get("effort"))
-
-
-def _drop_sampling_with_effort(body: JsonObject) -> JsonObject:
-    return body if _read_effort(body) in (None, "none") else drop_sampling(body)
+    return with_option(body, "reasoning", "summary", None)
 
 
 _NO_SUMMARY = body_repair("no_reasoning_summary", _drop_summary)
 _NO_INCLUDE = body_repair("no_include", dropping("include"))
-_HINTS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_retention")
+_HINTS = [name for name in BOOKKEEPING if name != "store"]  # A response is stored unless `store` forbids it.
 
 RELAYED = (
     # It is not learned, because the backend's own reasoning looks the same and must still reach it.
@@ -97,6 +93,5 @@ TRANSLATED = (
     ),
     when(r"reasoning summar", _NO_SUMMARY),
     when(r"[Ee]ncrypted content is not supported", _NO_INCLUDE),
-    when(REFUSED_SAMPLING, body_repair("no_sampling_with_effort", _drop_sampling_with_effort)),
-    when(REFUSED_SAMPLING, body_repair("no_sampling", drop_sampling)),
+    *sampling_rules(_read_effort),
 )

@@ -14,30 +14,33 @@ from gateway.core.chat import (
     Thinking,
     Tool,
     ToolCall,
+    ToolChoice,
     ToolResult,
 )
 from gateway.core.errors import unsupported
 from gateway.protocols.openai.request_writer import data_url, effort_of, result_text, text_of, user_id
+from gateway.protocols.responses.reasoning import summary_part
 from gateway.protocols.signatures import read_model_signature
-from gateway.protocols.turns import opening_of
+from gateway.protocols.turns import NO_PREFILL, split_system
 from gateway.protocols.values import Json, positive_maximum, short_id, without_none
 
 MAX_CALL_ID = 64
-_LEAST_MAXIMUM = 16
+_MIN_MAX_TOKENS = 16
 """OpenAI refuses a lower one."""
 
 
 def write_request(chat: Chat, model: str, stream: bool) -> Json:
     if chat.prefill:
-        raise unsupported("This model's backend cannot continue a final assistant message.", "messages")
-    opening, maximum = opening_of(chat.messages), positive_maximum(chat.max_tokens)
-    if len(opening) == len(chat.messages):
-        opening = []  # The input may not be empty.
+        raise unsupported(NO_PREFILL, "messages")
+    maximum = positive_maximum(chat.max_tokens)
+    system, conversation = split_system(chat.messages)
+    if not conversation:  # The input may not be empty.
+        system, conversation = [], chat.messages
     body: Json = {
         "model": model,
-        "instructions": text_of([part for message in opening for part in message.parts], "\n\n") or None,
-        "input": [item for message in chat.messages[len(opening) :] for item in _items(message, model)],
-        "max_output_tokens": maximum and max(maximum, _LEAST_MAXIMUM),
+        "instructions": text_of(system, "\n\n") or None,
+        "input": [item for message in conversation for item in _items(message, model)],
+        "max_output_tokens": maximum and max(maximum, _MIN_MAX_TOKENS),
         "temperature": chat.temperature,
         "top_p": chat.top_p,
         "reasoning": chat.thinking and _reasoning(chat.thinking),
@@ -50,11 +53,8 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         "stream": stream or None,
     }
     if chat.tools:
-        choice = chat.tool_choice
         body["tools"] = [_tool(tool) for tool in chat.tools]
-        body["tool_choice"] = choice and (
-            {"type": "function", "name": choice.name} if choice.name else choice.mode
-        )
+        body["tool_choice"] = chat.tool_choice and _tool_choice(chat.tool_choice)
         body["parallel_tool_calls"] = chat.parallel_tool_calls
     return without_none(**body)
 
@@ -84,6 +84,10 @@ def _tool(tool: Tool) -> Json:
     )
 
 
+def _tool_choice(choice: ToolChoice) -> str | Json:
+    return {"type": "function", "name": choice.name} if choice.name else choice.mode
+
+
 def _items(message: Message, model: str) -> Iterator[Json]:
     if message.role == "assistant":
         yield from _answer(message.parts, model)
@@ -105,10 +109,7 @@ def _answer(parts: list[Part], model: str) -> list[Json]:
             # A call's signature holds the reasoning that came before it, and before its preamble.
             at = len(items) - bool(items and "role" in items[-1])
             items[at:at] = _reasoning_items(part, model)
-            call_id = short_id(part.id, MAX_CALL_ID)
-            items.append(
-                {"type": "function_call", "call_id": call_id, "name": part.name, "arguments": part.arguments}
-            )
+            items.append(_call(part))
     while items and items[-1].get("type") == "reasoning":  # OpenAI refuses reasoning that led to nothing.
         items.pop()
     return items
@@ -116,13 +117,18 @@ def _answer(parts: list[Part], model: str) -> list[Json]:
 
 def _reasoning_items(part: Reasoning | ToolCall, model: str) -> list[Json]:
     signed = read_model_signature(part.signature, "responses", model)
-    summary = (
-        [{"type": "summary_text", "text": part.text}] if isinstance(part, Reasoning) and part.text else []
-    )
+    if not isinstance(signed, dict):
+        return []
+    summary = [summary_part(part.text)] if isinstance(part, Reasoning) and part.text else []
     return [
         {"type": "reasoning", "id": id, "summary": summary, "encrypted_content": encrypted}
-        for id, encrypted in (signed.items() if isinstance(signed, dict) else ())
+        for id, encrypted in signed.items()
     ]
+
+
+def _call(call: ToolCall) -> Json:
+    call_id = short_id(call.id, MAX_CALL_ID)
+    return {"type": "function_call", "call_id": call_id, "name": call.name, "arguments": call.arguments}
 
 
 def _result(result: ToolResult) -> Json:
