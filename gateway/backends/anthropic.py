@@ -66,9 +66,8 @@ class Anthropic(HttpBackend):
         except GatewayError as error:
             if not is_missing_route(error):
                 raise
-            raise unsupported(
-                f"The backend {self.name!r} has no route that counts tokens. Set `tokenizer`."
-            ) from None
+            message = f"The backend {self.name!r} has no route that counts tokens. Set `tokenizer`."
+            raise unsupported(message) from None
         return await read_count(payload, response)
 
     async def models(self) -> list[ModelInfo] | None:

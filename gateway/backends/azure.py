@@ -25,9 +25,8 @@ class Azure(OpenAI):
         super().__init__(name, settings, http)
         self.root = self.root.removesuffix("/openai") + "/openai"
         version = settings.api_version or "v1"
-        self._version_query = (
-            "" if version in ("v1", "preview") else f"?api-version={quote(version, safe='')}"
-        )
+        is_dated = version not in ("v1", "preview")
+        self._version_query = f"?api-version={quote(version, safe='')}" if is_dated else ""
         self.health_path = self.route("/models")
 
     def route(self, route: str) -> str:

@@ -38,8 +38,9 @@ _DOMAINS = {
     "eusc": "amazonaws.eu",
     "us-iso": "c2s.ic.gov",
     "us-isob": "sc2s.sgov.gov",
+    "us-isof": "csp.hci.ic.gov",
+    "eu-isoe": "cloud.adc-e.uk",
 }
-_DOMAINS |= {"eu-isoe": "cloud.adc-e.uk", "us-isof": "csp.hci.ic.gov"}
 """By a region's prefix, for the partitions other than AWS's main one."""
 _COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 
@@ -122,9 +123,8 @@ class ClaudeOnBedrock(_Bedrock):
 
     async def _post_count(self, path: str, payload: Payload, headers: Headers) -> HttpResponse:
         def send(payload: Payload, betas: list[str]) -> Awaitable[HttpResponse]:
-            return self.post(
-                path, payload, without_anthropic_headers(headers), partial(_invoke_count_body, betas)
-            )
+            make_body = partial(_invoke_count_body, betas)
+            return self.post(path, payload, without_anthropic_headers(headers), make_body)
 
         return await self._betas.send(send, payload, headers)
 
@@ -145,9 +145,8 @@ def _invoke_body(betas: list[str], payload: Payload, body: JsonObject | None = N
     stated = payload.body.get("anthropic_beta")
     in_body = [beta for beta in stated if isinstance(beta, str)] if isinstance(stated, list) else []
     version = payload.body.get("anthropic_version") or _CLAUDE_VERSION
-    added = without_none(
-        anthropic_version=version, anthropic_beta=list(dict.fromkeys(in_body + betas)) or None
-    )
+    flags = list(dict.fromkeys(in_body + betas))
+    added = without_none(anthropic_version=version, anthropic_beta=flags or None)
     return (body or payload.body).changed(added, without=("model", "stream"))
 
 

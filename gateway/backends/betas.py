@@ -1,8 +1,8 @@
 """Anthropic's beta flags on the clouds, which refuse a whole request over one that they do not know.
 
 Claude Code sends the flags of Anthropic's own API. All are passed on until the cloud refuses one. That flag
-is then withheld, and so is a field that the cloud refuses for want of it. Flags in a backend's `headers`
-always pass.
+is then withheld, and so is any field that the cloud refuses without it. Flags in a backend's `headers` are
+always sent.
 """
 
 import re
@@ -25,29 +25,21 @@ from gateway.wire.json_object import JsonObject
 
 MAX_FLAGS = 32
 MAX_PROBES = 64
-"""In a minute, since no client's limits count them."""
+"""Per minute. Probes need a limit of their own, because they count against no client's."""
 
 Send: TypeAlias = Callable[[Payload, list[str]], Awaitable[HttpResponse]]
-"""Given the flags to send."""
+"""Sends a payload with the given flags."""
 _Path: TypeAlias = list[str]
 
 _REFUSAL = re.compile(r"beta flag|anthropic.beta", re.IGNORECASE)
 _FLAG = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _CHANGE_THE_ANSWER = frozenset(
-    {
-        "system",
-        "messages",
-        "tools",
-        "tool_choice",
-        "thinking",
-        "temperature",
-        "top_p",
-        "top_k",
-        "stop_sequences",
-    }
-    | {"output_config", "output_format", "format", "mcp_servers", "container", "inference_geo", "cache_salt"}
-    | {"stop", "response_format", "effort", "strict"}
+    {"system", "messages", "tools", "tool_choice", "strict", "thinking", "effort"}
+    | {"temperature", "top_p", "top_k", "stop", "stop_sequences"}
+    | {"output_config", "output_format", "response_format", "format"}
+    | {"mcp_servers", "container", "inference_geo", "cache_salt"}
 )
+"""Fields that are never withheld."""
 _PROBE = {"max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
 
 
@@ -99,9 +91,8 @@ class BetaFlags:
             unknown = [flag for flag in flags if (payload.model, flag) not in self._is_accepted]
             unknown = unknown[: MAX_PROBES - len(self._recent_probes)]
             self._recent_probes.update((object(), None) for _ in unknown)
-            probe = Payload(
-                Request(Api.MESSAGES, JsonObject(_PROBE)), payload.codec, payload.model, JsonObject(_PROBE)
-            )
+            body = JsonObject(_PROBE)
+            probe = Payload(Request(Api.MESSAGES, body), payload.codec, payload.model, body)
             results = await map_bounded(lambda flag: self._accepts(probe, flag), unknown)
             verdicts = dict(zip(unknown, results, strict=True))
         self._is_accepted.update(((payload.model, flag), verdict) for flag, verdict in verdicts.items())

@@ -24,7 +24,7 @@ _MAX_ERROR_BODY = 2**20
 _NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]{1,20})?")
 _FLAGS = {"true": True, "false": False}
 _MIN_SECRET_LENGTH = 8
-"""A shorter header value, as in `X-Team: search`, is no secret. A shorter key is redacted only as a word."""
+"""A shorter header value, as in `X-Team: search`, is no secret. A shorter key is redacted as a whole word."""
 
 
 class ApiProfile(NamedTuple):

@@ -63,14 +63,15 @@ def _lines_of(names: MetricNames) -> re.Pattern[bytes]:
 
 
 def _value(sample: Sample) -> float:
-    """vLLM gives its cache's size in labels. The first is right for hybrid models too, but is newer."""
+    """vLLM gives its cache's size in labels. The newer label, in tokens, also holds for hybrid models."""
     if not sample.name.endswith("_info"):
         return float(sample.value)
-    tokens, blocks, size = (
-        float(text) if (text := sample.labels.get(name, "")).isdecimal() else 0
-        for name in ("kv_cache_size_tokens", "num_gpu_blocks", "block_size")
-    )
-    return tokens or blocks * size
+
+    def label(name: str) -> float:
+        text = sample.labels.get(name, "")
+        return float(text) if text.isdecimal() else 0
+
+    return label("kv_cache_size_tokens") or label("num_gpu_blocks") * label("block_size")
 
 
 def _total(values: ValuesView[float]) -> int:

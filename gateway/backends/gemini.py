@@ -20,6 +20,7 @@ from gateway.protocols.request import CHAT_APIS, Api
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
+_CHAT_CODECS = dict.fromkeys(CHAT_APIS, GeminiTranslator("gemini"))
 _MAX_PAGES = 10
 
 
@@ -47,9 +48,7 @@ class Gemini(HttpBackend):
         key_header="x-goog-api-key",
         read_error=lambda response, body: read_google_error(response.status, body),
     )
-    codecs = dict.fromkeys(CHAT_APIS, GeminiTranslator("gemini")) | {
-        Api.EMBEDDINGS: Embeddings(studio_embedder)
-    }
+    codecs = _CHAT_CODECS | {Api.EMBEDDINGS: Embeddings(studio_embedder)}
 
     def __init__(self, name: str, settings: BackendSettings, http: HttpClient) -> None:
         super().__init__(name, settings, http)

@@ -53,9 +53,9 @@ class Ollama(HttpBackend):
 
     async def models(self) -> list[ModelInfo]:
         installed, windows = await self._list("tags"), await self._loaded_windows()
-        names = [model.name for model in installed]
         return [
-            ModelInfo(name, windows.get(_canonical(name)), name.removesuffix(":latest")) for name in names
+            ModelInfo(model.name, windows.get(_canonical(model.name)), model.name.removesuffix(":latest"))
+            for model in installed
         ]
 
     async def model(self, name: str) -> ModelInfo | None:

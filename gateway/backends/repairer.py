@@ -25,7 +25,7 @@ FORGET_AFTER = 3600.0
 """Seconds. A model can be replaced under the same name by one that needs no repair."""
 
 _STATUSES = frozenset({400, 403, 404, 405, 422, 500, 501})
-"""Those that a refusal can have. An engine may answer 500 when its template refuses a chat."""
+"""The statuses of a refusal. An engine may answer 500 when its template refuses a chat."""
 
 _Learned: TypeAlias = dict[object, Repair]
 
@@ -41,9 +41,9 @@ class Repairer:
         self.quirks: Sequence[Repair] = ()
         """What the vendor is known to need in every chat completion request."""
         self.rules: Sequence[Rule] = ()
-        """The backend's own, which go before a codec's."""
+        """The backend's own rules, which are tried before the codec's."""
         self.count: Callable[[str], None] = lambda name: None
-        """It is told the name of each repair that a served request needed."""
+        """Called with the name of each repair that a served request needed."""
         self.has_learned = False
         self._learned: TTLCache[tuple[BackendCodec, str], _Learned] = TTLCache(MAX_MODELS, FORGET_AFTER)
 
@@ -74,10 +74,13 @@ class Repairer:
                     payload = resends.pop().refused
                 size = payload.request.body.size
                 found = await offload_if_large(size, self._repair, error, payload, tried)
-                if not found or not await self._is_confirmed(found[0][0], send, headers):
+                if found is None:
                     raise
-                resends.append(_Resend(payload, error.message, found[0]))
-                payload = found[1]
+                repairs, repaired = found
+                if not await self._is_confirmed(repairs[0], send, headers):
+                    raise
+                resends.append(_Resend(payload, error.message, repairs))
+                payload = repaired
             else:
                 for resend in resends:
                     self._learn(resend)
@@ -86,6 +89,7 @@ class Repairer:
     async def _is_confirmed(
         self, repair: Repair, send: Callable[[Payload, Headers], Awaitable[object]], headers: Headers
     ) -> bool:
+        """Whether the repair's probe, if it has one, is refused in the same way."""
         if repair.probe is None:
             return True
         try:
@@ -106,7 +110,8 @@ class Repairer:
             for repair in rule(error, refused):
                 attempt = (repair.key, error.message)
                 if attempt not in tried and (repaired := _applied(repair, payload)) is not payload:
-                    payload, used = repaired, [*used, repair]
+                    payload = repaired
+                    used.append(repair)
                     tried.add(attempt)
             if used:
                 is_other_api = payload.codec.api is not refused.codec.api
@@ -116,11 +121,9 @@ class Repairer:
     def _learn(self, resend: _Resend) -> None:
         key = (resend.refused.codec, resend.refused.model)
         for repair in filter(lambda each: each.is_learned, resend.repairs):
-            # It moves to the end, in case it was needed again after a later one.
-            earlier = [
-                (name, each) for name, each in self._learned.get(key, {}).items() if name != repair.key
-            ]
-            self._learned[key] = dict([*earlier, (repair.key, repair)][-MAX_LEARNED:])
+            # A repair that was needed again moves to the end, because a later one may have undone it.
+            others = [pair for pair in self._learned.get(key, {}).items() if pair[0] != repair.key]
+            self._learned[key] = dict([*others, (repair.key, repair)][-MAX_LEARNED:])
             self.has_learned = True
 
 

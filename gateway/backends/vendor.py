@@ -12,7 +12,9 @@ from gateway.wire.http import HttpClient
 class Vendor(OpenAI):
     def __init__(self, name: str, settings: OpenAISettings, http: HttpClient) -> None:
         row = VENDORS[settings.type]
-        self.profile, self.provider, self.apis = ApiProfile(row.url), row.provider or settings.type, row.apis
+        self.profile = ApiProfile(row.url)
+        self.provider = row.provider or settings.type
+        self.apis = row.apis
         super().__init__(name, settings, http)
         self.tokenizer, self.render_style = None, UNPROVEN
         self.repairer.quirks = [REPAIRS[quirk] for quirk in row.quirks]

@@ -23,6 +23,7 @@ from gateway.protocols.request import CHAT_APIS, Api, Request
 from gateway.wire.http import HttpClient, HttpResponse
 from gateway.wire.json_object import JsonObject
 
+_GEMINI_CODECS = dict.fromkeys(CHAT_APIS, GeminiTranslator("vertex"))
 _CLAUDE_VERSION = "vertex-2023-10-16"
 _COUNTED = ("contents", "systemInstruction", "tools", "generationConfig")
 _ID = r"\w[\w.@-]*"
@@ -48,17 +49,13 @@ class _Vertex(HttpBackend):
         self._project = settings.project
         self._root = self._location = with_version(self.client.base_path, "v1")
         if settings.project:
-            self._location += (
-                f"/projects/{path_segment(settings.project)}/locations/{path_segment(settings.region)}"
-            )
+            project, region = path_segment(settings.project), path_segment(settings.region)
+            self._location += f"/projects/{project}/locations/{region}"
 
     def encode(self, request: Request, model: str, edits: BodyEdits | None = None) -> Payload:
         resource = _RESOURCE.fullmatch(model)
-        if (
-            resource
-            and resource["project"] not in (None, self._project)
-            and model in str(request.body.get("model"))
-        ):
+        is_other_project = resource and resource["project"] not in (None, self._project)
+        if is_other_project and model in str(request.body.get("model")):
             raise unsupported("Only a target's `model` setting can name a model of another project.", "model")
         return super().encode(request, model, edits)
 
@@ -75,9 +72,7 @@ class _Vertex(HttpBackend):
 
 class GeminiOnVertex(_Vertex):
     publisher = "google"
-    codecs = dict.fromkeys(CHAT_APIS, GeminiTranslator("vertex")) | {
-        Api.EMBEDDINGS: Embeddings(vertex_embedder)
-    }
+    codecs = _GEMINI_CODECS | {Api.EMBEDDINGS: Embeddings(vertex_embedder)}
 
     def path(self, payload: Payload) -> str:
         return self._model_path(payload.model, gemini_method(payload))

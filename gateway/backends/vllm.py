@@ -144,9 +144,8 @@ class VllmTokenizer(EngineTokenizer):
         except GatewayError as error:
             if error.status != 403:
                 raise
-            raise unsupported(
-                f"The backend {self._backend.name!r} does not render {what}: {error.message}"
-            ) from None
+            message = f"The backend {self._backend.name!r} does not render {what}: {error.message}"
+            raise unsupported(message) from None
         return from_engine(query, answer.token_ids, features=answer.features)
 
     async def _decode(self, tokens: list[int], model: str, headers: Headers) -> str:

@@ -111,15 +111,13 @@ def drained() -> GatewayError:
 
 
 def backend_unreachable(reason: str) -> GatewayError:
-    return GatewayError(
-        502, f"The backend could not be reached: {reason}.", code="backend_unreachable", fault="connect"
-    )
+    message = f"The backend could not be reached: {reason}."
+    return GatewayError(502, message, code="backend_unreachable", fault="connect")
 
 
 def bad_backend_response(reason: str) -> GatewayError:
-    return GatewayError(
-        502, f"The backend's answer could not be read: {reason}.", code="bad_backend_response", fault="broken"
-    )
+    message = f"The backend's answer could not be read: {reason}."
+    return GatewayError(502, message, code="bad_backend_response", fault="broken")
 
 
 def backend_timeout(phase: Literal["connect", "first_byte", "idle"], seconds: float) -> GatewayError:

@@ -8,12 +8,12 @@ from gateway.core.errors import GatewayError
 from gateway.core.wordings import any_of
 
 Blame: TypeAlias = Literal["request", "account", "target", "transient"]
-"""What could help.
+"""Whose fault a failure is, and so where a retry could succeed.
 
-- request: nothing. Any target would refuse it, so the client is told at once.
-- account: a target on another backend. This one has no credit, or is not allowed in.
-- target: another target. This one lacks the model, or fails in a way that is not known.
-- transient: another target, or this one a little later.
+- request: nowhere. Any target would refuse it, so the client is told at once.
+- account: on another backend. This account has no credit, or is refused.
+- target: on another target. This one lacks the model, or fails in a way that is not known.
+- transient: on another target, or on this one a little later.
 """
 
 LONGEST_WAIT = 5.0
@@ -60,7 +60,7 @@ def blame(error: GatewayError) -> Blame:
     text, status = _text_of(error), error.status
     if error.is_overflow:
         return "request"
-    # Google's limits by the minute have the words of OpenAI's spent quota, but say when they end.
+    # Google words a per-minute limit as OpenAI words a spent quota, but also gives a retry delay.
     if status in (401, 402) or (_ABOUT_ACCOUNT.search(text) and error.retry_after is None):
         return "account"
     if error.should_retry:
@@ -96,6 +96,6 @@ def backoff(failures: int) -> float:
 
 
 def _text_of(error: GatewayError) -> str:
-    """The start of the message, less the names that it quotes. The rest may be the client's text."""
+    """The start of the message, without the names that it quotes. The rest may be the client's text."""
     message = _QUOTED_NAME.sub("'x'", error.message[:400])
     return "\n".join(filter(None, (message, error.code, error.type, error.param)))

@@ -1,4 +1,4 @@
-"""Text that a client or a backend chose."""
+"""Makes text from a client or a backend safe to log and to store."""
 
 MAX_STORED_BYTES = 256
 

@@ -1,4 +1,4 @@
-"""Questions to a tokenizer and its answers, whatever the source."""
+"""Queries to a tokenizer and its results, whatever the source."""
 
 from array import array
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class Segment(Struct):
     key: int | None = None
     """Set if later prompts may repeat it. Segments with the same key have the same ids."""
     salt: str = ""
-    """What an engine's cache tells apart here beyond the ids: the image that they stand for."""
+    """Identifies the image that the ids stand for, because an engine's cache tells images apart."""
 
 
 class PromptQuery(Struct, kw_only=True):
@@ -78,7 +78,7 @@ class Tokenized(Struct, kw_only=True):
     tokens: list[int] | None = None
     token_strs: list[str] | None = None
     segments: list[Segment] | None = None
-    """The ids as a local tokenizer's count has them. None if those of some media are missing."""
+    """The ids, from a local tokenizer's count. None if the ids of some media are missing."""
     max_model_len: int | None = None
     features: dict[str, Any] | None = None
     """vLLM's description of the images in a rendered prompt."""

@@ -14,9 +14,9 @@ class MediaUsage(Struct, gc=False):
 
     images: int = 0
     seconds: float = 0.0
-    """Of audio that was sent."""
+    """The length of the audio that was sent."""
     characters: int = 0
-    """Of text that was spoken."""
+    """The length of the text that was spoken."""
 
 
 class Usage(Struct, gc=False):
@@ -39,9 +39,9 @@ class Usage(Struct, gc=False):
     """The parts of `input` and `output` that are audio, which costs more."""
     image_input: int | None = None
     image_output: int | None = None
-    """Likewise for the images of the image routes."""
+    """The parts of `input` and `output` that are images, on the image routes."""
     service_tier: str | None = None
-    """The one that served the request, where the answer names it."""
+    """The tier that served the request, if the answer names it."""
     media: MediaUsage | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Vendors say the same thing in many ways."""
+"""Matches error messages, which each vendor words differently."""
 
 import re
 

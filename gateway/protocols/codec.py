@@ -47,9 +47,9 @@ class BackendCodec(ABC):
     usage_per_choice = False
     """The backend reports usage for each choice of a stream, and for one choice of a plain answer."""
     model_family = ""
-    """What its models are taken to be if their names do not tell, for estimates of images."""
+    """The family to assume when estimating an image's tokens, if the model's name does not show one."""
     may_lack_route = False
-    """Many servers of its API do not have its route."""
+    """Many servers lack its route, so a missing route is reported as `unsupported`."""
     repair_rules: Sequence[Rule] = ()
     framer: Callable[[], Framer] = SseFramer
 
@@ -57,7 +57,7 @@ class BackendCodec(ABC):
         return Payload(request, self, model, self.encode(request, model))
 
     def content_types(self, payload: Payload) -> tuple[str, ...]:
-        """How the type of the client's answer may begin. The first is used if the backend names another."""
+        """Allowed prefixes of the answer's content type. The first replaces a type that matches none."""
         return ("text/event-stream",) if payload.request.stream else ("application/json",)
 
     def refit(self, payload: Payload) -> JsonObject:
@@ -84,7 +84,7 @@ class _RelayedAnswer(msgspec.Struct, gc=False):
 
 
 def decode_relayed(data: bytes, into: type[T]) -> T:
-    """Decode leniently if need be, because the client may accept JSON that is slightly invalid."""
+    """Fall back to lenient decoding, because the client may accept JSON that is slightly invalid."""
     try:
         return msgspec.json.decode(data, type=into)
     except ValueError:

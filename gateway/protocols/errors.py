@@ -35,7 +35,7 @@ _BLAMES_REQUEST = any_of(
     r"^(invalid|missing)_(?!upstream)|_policy|policy_violation|content_filter|moderation|inspection",
     r"image(?!.*server)|unsupported|_mismatch$|bad_?request",
 )
-"""Codes and types, for an error that has no status."""
+"""The codes and types that stand for a 400, in an error that has no status."""
 STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -78,12 +78,7 @@ def error_from_json(value: Any, status: int | None = None) -> GatewayError:
     fields = _innermost(value)
     code, kind, param = fields.get("code"), fields.get("type") or fields.get("status"), fields.get("param")
     if status is None:
-        stated = (
-            int(each)
-            for each in map(str, (code, fields.get("status_code")))
-            if re.fullmatch(r"[45]\d\d", each)
-        )
-        status = next(stated, None) or _status_of(code, kind)
+        status = _stated_status(code, fields.get("status_code")) or _status_of(code, kind)
     message = _message_of(fields) or f"The backend answered {_describe(status)} with no message."
     code, kind = _name(code), _name(kind)
     if _OVERFLOW_NAME.search(f"{code} {kind}") or _is_overflow(status, message):
@@ -112,6 +107,10 @@ def _name(value: Any) -> str | None:
     return value if isinstance(value, str) and value and value != "error" else None
 
 
+def _stated_status(*values: Any) -> int | None:
+    return next((int(text) for text in map(str, values) if re.fullmatch(r"[45]\d\d", text)), None)
+
+
 def _status_of(*names: Any) -> int:
     for name in map(str, names):
         if name in _STATUS_OF_NAME or _BLAMES_REQUEST.search(name):
@@ -121,8 +120,8 @@ def _status_of(*names: Any) -> int:
 
 def _is_overflow(status: int, message: str) -> bool:
     text = message[:MAX_MESSAGE]
-    is_worded_so = status in (400, 413, 422, 500) and bool(_OVERFLOW_MESSAGE.search(text))
-    return is_worded_so and not _OTHER_LIMIT.search(text)
+    says_overflow = status in (400, 413, 422, 500) and bool(_OVERFLOW_MESSAGE.search(text))
+    return says_overflow and not _OTHER_LIMIT.search(text)
 
 
 def _describe(status: int) -> str:

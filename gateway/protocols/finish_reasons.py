@@ -23,7 +23,7 @@ _FAILED = re.compile(
 
 
 class FailedAnswerError(GatewayError):
-    """The model ran, and so the call is billed, but its answer is of no use."""
+    """The model ran, so the call is billed, but its answer cannot be used."""
 
     def __init__(self, reason: str, usage: Usage | None) -> None:
         message = f"The model's answer failed, with the finish reason {reason!r}."

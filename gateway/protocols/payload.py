@@ -23,13 +23,13 @@ class Payload(Struct):
     model: str
     body: JsonObject
     edits: BodyEdits | None = None
-    """The target's, which `body` already has."""
+    """The target's edits, which are already applied to `body`."""
     stops: tuple[str, ...] = ()
     """Stop sequences that the backend is not sent, and that the gateway cuts the answer at."""
     repairs: tuple[str, ...] = ()
-    """The names of those that it has had."""
+    """The names of the repairs that were applied to it."""
     max_tokens: int | None = None
-    """The maximum that the backend will read. It is found in `body`."""
+    """The output token maximum, as the backend will read it from `body`."""
 
     def __post_init__(self) -> None:
         for path in self.codec.max_tokens_paths:
@@ -58,8 +58,7 @@ class Payload(Struct):
 
     def capped_at(self, cap: int) -> Payload:
         """Lower the maximum to a model's cap, if the model's settings allow that or the client gave none."""
-        if (self.max_tokens or 0) > cap and (
-            self.request.clamps_max_tokens or self.request.maximum() == math.inf
-        ):
-            return self.with_max_tokens(cap)
-        return self
+        if (self.max_tokens or 0) <= cap:
+            return self
+        may_lower = self.request.clamps_max_tokens or self.request.maximum() == math.inf
+        return self.with_max_tokens(cap) if may_lower else self

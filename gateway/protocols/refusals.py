@@ -1,4 +1,4 @@
-"""Reads what a backend's refusal says that it wants, in the wordings of many vendors."""
+"""Reads which field, effort or token maximum a backend refused, from the wordings of many vendors."""
 
 import re
 from collections.abc import Set
@@ -21,9 +21,8 @@ _OF_FIELD = (
     _LISTS_FIELDS,
     re.compile(rf"{_UNKNOWN} (?:parameter|field|name|key|keyword argument|property):? {_QUOTED}"),
     re.compile(rf"(?:{_UNKNOWN} (?:parameter|field)|Argument not supported(?: on this model)?): ({_PATH})"),
-    re.compile(
-        rf"{_QUOTED} (?:is (?:unsupported|not (?:supported|allowed|permitted))|was unexpected)"
-    ),  # Groq
+    # Groq
+    re.compile(rf"{_QUOTED} (?:is (?:unsupported|not (?:supported|allowed|permitted))|was unexpected)"),
     re.compile(rf"extra_forbidden['\"], ?{_LOCATION}"),  # Mistral, and other servers built on pydantic
     re.compile(rf"{_LOCATION}, ?['\"]msg['\"]: ?['\"][Ee]xtra (?:inputs|fields)"),
     re.compile(rf"Extra inputs are not permitted, field: {_QUOTED}"),  # Fireworks
@@ -50,7 +49,7 @@ _NO_CONDITIONS |= {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 _OF_MAXIMUM = any_of(r"max(imum)?[ _]?((output|completion|new)[ _]?)?tokens|output tokens")
 _DEPENDS_ON_PROMPT = any_of(r"budget|(?<!Malformed )input(?! should)|prompt|messages|afford|per minute")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{3,9})(?![\w-])( \(exclusive\))?")
-_LEAST_CAP = 256
+_MIN_CAP = 256
 
 
 def refused_paths(error: GatewayError) -> list[list[str]]:
@@ -59,12 +58,10 @@ def refused_paths(error: GatewayError) -> list[list[str]]:
     Only the wording that comes first is read. A later one may be the request's own text, quoted.
     """
     message = _without_quoted_input(error.message)[:_MAX_READ]
-    found = [
-        (match.start(), index) for index, each in enumerate(_OF_FIELD) if (match := each.search(message))
-    ]
-    if not found:
+    starts = {wording: match.start() for wording in _OF_FIELD if (match := wording.search(message))}
+    if not starts:
         return [re.findall(r"\w+", error.param)] if error.param and error.code in _CODES_OF_FIELD else []
-    wording = _OF_FIELD[min(found)[1]]
+    wording = min(starts, key=lambda wording: starts[wording])
     texts = wording.findall(message)
     if wording is _LISTS_FIELDS:
         texts = texts[0].split(", ")
@@ -74,7 +71,7 @@ def refused_paths(error: GatewayError) -> list[list[str]]:
 
 
 def refused_fields(error: GatewayError) -> list[str]:
-    """Their own names, in snake case. xAI writes them in camel case."""
+    """The last name of each refused path, in snake case. xAI writes the names in camel case."""
     names = (re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path[-1]).lower() for path in refused_paths(error) if path)
     return list(dict.fromkeys(names))
 
@@ -82,9 +79,8 @@ def refused_fields(error: GatewayError) -> list[str]:
 def is_general(error: GatewayError, fields: Set[str]) -> bool:
     """A refusal holds for every request if it states no condition, and names no other of the `fields`."""
     message = error.message[:_MAX_READ]
-    return not _CONDITION.search(message) and (fields - _NO_CONDITIONS).isdisjoint(
-        re.findall(r"\w+", message)
-    )
+    words = re.findall(r"\w+", message)
+    return not _CONDITION.search(message) and (fields - _NO_CONDITIONS).isdisjoint(words)
 
 
 def nearest_efforts(error: GatewayError, refused: object) -> list[str] | None:
@@ -105,10 +101,9 @@ def output_cap(error: GatewayError, refused: int) -> int | None:
         return None
     if _DEPENDS_ON_PROMPT.search(message):
         return None
-    numbers = (
-        int(digits.replace(",", "")) - bool(is_exclusive) for digits, is_exclusive in _NUMBER.findall(message)
-    )
-    return max((number for number in numbers if _LEAST_CAP <= number < refused), default=None)
+    found = _NUMBER.findall(message)
+    numbers = [int(digits.replace(",", "")) - bool(is_exclusive) for digits, is_exclusive in found]
+    return max((number for number in numbers if _MIN_CAP <= number < refused), default=None)
 
 
 def _without_quoted_input(message: str) -> str:

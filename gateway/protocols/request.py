@@ -35,6 +35,7 @@ class Api(Enum):
 
 
 CHAT_APIS = (Api.CHAT, Api.MESSAGES, Api.RESPONSES)
+_MAX_TOKENS_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict")
 
 
 class Request(Struct):
@@ -49,18 +50,18 @@ class Request(Struct):
     prompts: int = 1
     """More than 1 for a batch of completions."""
     is_form: bool = False
-    """It came as multipart/form-data, and is sent so."""
+    """It came as multipart/form-data, and is sent on as a form."""
     clamps_max_tokens: bool = False
     caches_prompts: bool = False
-    """These two are the model's settings."""
+    """This and `clamps_max_tokens` are copied from the model's settings."""
     _chat: Chat | None = None
 
     def maximum(self) -> float:
         """The client's own token maximum. Infinite if it gave none."""
-        names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict")
-        return next(
-            (value for value in map(self.body.get, names) if isinstance(value, int | float)), math.inf
-        )
+        for name in _MAX_TOKENS_FIELDS:
+            if isinstance(value := self.body.get(name), int | float):
+                return value
+        return math.inf
 
     def chat(self) -> Chat:
         """The neutral form. It is made once, and only for a backend that speaks another API."""

@@ -35,10 +35,8 @@ def without_patterns(schema: Any, refused: re.Pattern[str]) -> Any:
     def change(node: Json) -> Json:
         if refused.search(str(node.get("pattern"))):
             del node["pattern"]
-        if isinstance(by_name := node.get("patternProperties"), dict):
-            node["patternProperties"] = {
-                key: each for key, each in by_name.items() if not refused.search(key)
-            }
+        if isinstance(named := node.get("patternProperties"), dict):
+            node["patternProperties"] = {key: each for key, each in named.items() if not refused.search(key)}
         return node
 
     return _map(schema, change, _HOLD_SCHEMAS | _HOLD_NAMED_SCHEMAS)

@@ -51,7 +51,7 @@ def read_thinking_signature(text: str | None) -> Signature | None:
 
 
 def model_signature(issuer: Issuer, model: str, value: object) -> Signature:
-    """For any JSON that one model wants back. Other servers of the same API would refuse it."""
+    """Wrap JSON that must go back to one model only. Other models of the same API would refuse it."""
     return Signature(issuer, _tag(model) + msgspec.json.encode(value).decode())
 
 

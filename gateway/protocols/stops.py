@@ -41,7 +41,7 @@ class StopCutter:
                 yield event
 
     def _release(self, text: str) -> str:
-        """The sequence that is complete first counts, so that the result does not depend on the pieces."""
+        """The stop sequence that ends first wins, so the result does not depend on how the text is split."""
         found = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]
         if found:
             _, end, self._matched = min(found)

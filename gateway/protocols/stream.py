@@ -35,7 +35,7 @@ from gateway.wire.frames import Frame, Framer
 
 class StreamCodec(ABC):
     has_heartbeats = True
-    """Its format has room for comments."""
+    """SSE comments may be sent in it, to keep the connection alive."""
 
     def __init__(self, framer: Framer) -> None:
         self._framer = framer
@@ -56,9 +56,8 @@ class StreamCodec(ABC):
     def estimated_output_tokens(self) -> int:
         """At least one token per delta, and at least the last reported count plus the output since."""
         reported = (self._reported and self._reported.output) or 0
-        since = max(
-            self.deltas - self._deltas_at_report, (self.size - self._size_at_report) // SIZE_PER_TOKEN
-        )
+        new_deltas, new_size = self.deltas - self._deltas_at_report, self.size - self._size_at_report
+        since = max(new_deltas, new_size // SIZE_PER_TOKEN)
         return max(self.deltas, self.size // SIZE_PER_TOKEN, reported + since)
 
     @property

@@ -146,11 +146,9 @@ class Connection(asyncio.Protocol):
         if waiter.done() or self._request is None:
             self.abort()
             return
-        headers = self._headers
+        headers, timeouts = self._headers, self._request.timeouts
         self._ends_at_close = "content-length" not in headers and "transfer-encoding" not in headers
-        response, self._sink = open_response(
-            self._status, headers, self, self._request.timeouts, self._sent_at
-        )
+        response, self._sink = open_response(self._status, headers, self, timeouts, self._sent_at)
         self._request = self._waiter = None
         waiter.set_result(response)
 

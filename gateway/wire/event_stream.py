@@ -12,6 +12,7 @@ from gateway.wire.frames import MAX_FRAME, Frame
 
 _PRELUDE = 12
 _CHECKSUM = 4
+_OVERHEAD = _PRELUDE + _CHECKSUM
 _MAX_HEADERS = 2**17
 _read_prelude = struct.Struct(">III").unpack_from
 
@@ -43,10 +44,7 @@ class EventStreamFramer:
             length, headers_length, checksum = _read_prelude(data, start)
             if crc32(data[start : start + 8]) != checksum:
                 raise _corrupt("a wrong checksum")
-            if (
-                not _PRELUDE + headers_length + _CHECKSUM <= length <= MAX_FRAME
-                or headers_length > _MAX_HEADERS
-            ):
+            if headers_length > _MAX_HEADERS or not _OVERHEAD + headers_length <= length <= MAX_FRAME:
                 raise _corrupt("an impossible length")
             if size - start < length:
                 self._needed = length

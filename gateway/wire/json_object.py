@@ -75,11 +75,10 @@ class JsonObject:
         value = self._fields[name]
         if type(value) is Raw:
             try:
-                value = self._decoded[name] = (
-                    _decode(value) if len(value) < LARGE_BODY else decode_in_steps(value)
-                )
+                value = _decode(value) if len(value) < LARGE_BODY else decode_in_steps(value)
             except msgspec.MsgspecError as error:
                 raise invalid_request(f"The field {name!r} cannot be read: {error}.", name) from None
+            self._decoded[name] = value
         return value
 
     def drop_decoded(self) -> None:

@@ -124,6 +124,5 @@ def _load() -> Engine:
     try:
         return Engine(folder)
     except (RuntimeError, ValueError) as error:
-        raise SetupError(
-            f"The embedded model cannot be loaded ({error}). Delete {folder} to rebuild it."
-        ) from error
+        message = f"The embedded model cannot be loaded ({error}). Delete {folder} to rebuild it."
+        raise SetupError(message) from error

@@ -92,9 +92,8 @@ class MessagesReader(StreamReader):
                 self.usage = self._counts.update(event.usage) if event.usage else self.usage
                 self._stop = event.delta if event.delta.stop_reason else self._stop
             case "message_stop":
-                return (
-                    Finish(read_stop_reason(self._stop.stop_reason), self._stop.stop_sequence, self.usage),
-                )
+                reason = read_stop_reason(self._stop.stop_reason)
+                return (Finish(reason, self._stop.stop_sequence, self.usage),)
         return ()
 
     def _read_first(self, event: StreamEvent) -> Iterable[Event]:

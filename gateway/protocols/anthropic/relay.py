@@ -59,7 +59,8 @@ class _RelayedStream(StreamCodec):
             case "message_start":
                 if self._has_begun:
                     raise second_message_start()
-                self._has_begun, model = True, event.message.get("model")
+                self._has_begun = True
+                model = event.message.get("model")
                 self.model = model if type(model) is str else None
                 self.count_output(output_size(event.message.get("content")))
                 self.report_usage(self._counts.open(event.message.get("usage")))

@@ -74,10 +74,8 @@ def _output_config(chat: Chat) -> Json:
     if effort := write_effort(chat):
         config["effort"] = effort
     if chat.output:
-        config["format"] = {
-            "type": "json_schema",
-            "schema": schemas.for_claude(required_schema(chat.output, "Claude")),
-        }
+        schema = schemas.for_claude(required_schema(chat.output, "Claude"))
+        config["format"] = {"type": "json_schema", "schema": schema}
     return config
 
 

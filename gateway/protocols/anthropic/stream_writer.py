@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.core.chat import Reasoning, ToolCall
 from gateway.core.errors import bad_backend_response
@@ -73,9 +74,7 @@ class MessagesWriter(StreamWriter):
         buffered = b"".join(blocks.write(event) for group in self._buffered for event in group)
         usage = finish.usage or Usage()
         if usage.input is None:
-            usage = msgspec.structs.replace(
-                self._prompt_usage, output=usage.output, reasoning=usage.reasoning
-            )
+            usage = replace(self._prompt_usage, output=usage.output, reasoning=usage.reasoning)
         stop = write_stop(finish.reason, finish.stop_sequence, blocks.has_calls)
         ending = _event("message_delta", delta=stop, usage=write_usage(usage)) + _event("message_stop")
         return buffered + blocks.close() + ending
@@ -129,7 +128,8 @@ class _Blocks:
     def close(self, signature: str = UNSIGNED) -> bytes:
         if self._open is None:
             return b""
-        is_thinking, self._open, self.call = self._open == "thinking", None, None
+        is_thinking = self._open == "thinking"
+        self._open = self.call = None
         signed = self._delta({"type": "signature_delta", "signature": signature}) if is_thinking else b""
         return signed + _event("content_block_stop", index=self._index)
 
@@ -145,9 +145,8 @@ class _Blocks:
         return stop + _event("content_block_start", index=self._index, content_block=block)
 
     def _delta(self, delta: Json) -> bytes:
-        return sse(
-            {"type": "content_block_delta", "index": self._index, "delta": delta}, "content_block_delta"
-        )
+        event = {"type": "content_block_delta", "index": self._index, "delta": delta}
+        return sse(event, "content_block_delta")
 
 
 def _event(kind: str, **fields: Any) -> bytes:

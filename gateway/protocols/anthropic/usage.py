@@ -16,16 +16,15 @@ def read_usage(usage: Any) -> Usage | None:
         return None
     steps = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
     extra = [step for step in steps if isinstance(step, dict) and step.get("type") in _BILLED_SEPARATELY]
-    uncached, read, written, output = (_total(name, [usage, *extra]) for name in _COUNTS)
+    reports = [usage, *extra]
+    uncached, read, written, output = (_total(name, reports) for name in _COUNTS)
     return Usage(
         input=None if uncached is None else uncached + (read or 0) + (written or 0),
         output=output,
         cached_input=read,
         cache_write=written,
         reasoning=count_in(usage.get("output_tokens_details"), "thinking_tokens"),
-        cache_write_1h=_total(
-            "ephemeral_1h_input_tokens", [each.get("cache_creation") for each in (usage, *extra)]
-        ),
+        cache_write_1h=_total("ephemeral_1h_input_tokens", [each.get("cache_creation") for each in reports]),
     )
 
 

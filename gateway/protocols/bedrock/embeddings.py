@@ -49,9 +49,8 @@ class Cohere(Embedder):
 
     def read(self, body: bytes, headers: Mapping[str, str]) -> EmbeddingBatch:
         vectors = msgspec.json.decode(body, type=_CohereAnswer).embeddings
-        tokens = msgspec.convert(
-            headers.get("x-amzn-bedrock-input-token-count", 0), ReportedTokens, strict=False
-        )
+        count = headers.get("x-amzn-bedrock-input-token-count", 0)
+        tokens = msgspec.convert(count, ReportedTokens, strict=False)
         return EmbeddingBatch(vectors.vectors if isinstance(vectors, _ByType) else vectors, tokens)
 
 

@@ -64,19 +64,19 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
     # Only Anthropic's and Amazon's models accept cache points, and a tool result's status and images.
     is_full_featured = is_claude or vendor_of(model) == "amazon"
     writer = _BlockWriter(issuer_of(model), caches=is_full_featured, tools=tool_config is not None)
-    messages = (
-        chat.messages if is_full_featured or tool_config is None else [*map(_plain_results, chat.messages)]
-    )
+    messages = chat.messages
+    if tool_config is not None and not is_full_featured:
+        messages = list(map(_plain_results, messages))
     turns = write_turns(messages, lambda message: _with_text_for_documents(writer.write(message.parts)))
     if turns[0]["role"] == "assistant":  # Converse requires the user to speak first.
         turns.insert(0, {"role": "user", "content": [{"text": "(start of the conversation)"}]})
     thinking = write_thinking(chat, as_anthropic(turns)) if is_claude else None
     sampling, max_tokens = write_sampling(chat, thinking), positive_maximum(chat.max_tokens)
-    inference = without_none(
+    if is_on(thinking) or vendor_of(model) == "anthropic":
         # Bedrock's own default for Claude is only 4,096, which may also be below the thinking budget.
-        maxTokens=write_max_tokens(chat)
-        if is_on(thinking) or vendor_of(model) == "anthropic"
-        else max_tokens,
+        max_tokens = write_max_tokens(chat)
+    inference = without_none(
+        maxTokens=max_tokens,
         stopSequences=chat.stop or None,
         temperature=sampling.get("temperature"),
         topP=sampling.get("top_p"),
@@ -86,6 +86,7 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         effort=write_effort(chat) if is_claude else None,
     )
     for_claude = without_none(thinking=thinking, top_k=sampling.get("top_k")) if is_claude else None
+    stop_path = "/delta/stop_sequence" if stream else "/stop_sequence"
     return without_none(
         messages=turns,
         system=writer.write(system_text(chat.messages)) or None,
@@ -93,9 +94,7 @@ def write_request(chat: Chat, model: str, stream: bool) -> Json:
         toolConfig=tool_config,
         outputConfig=output or None,
         additionalModelRequestFields=for_claude or None,
-        additionalModelResponseFieldPaths=["/delta/stop_sequence" if stream else "/stop_sequence"]
-        if chat.stop
-        else None,
+        additionalModelResponseFieldPaths=[stop_path] if chat.stop else None,
     )
 
 
@@ -149,9 +148,8 @@ def _tool_spec(tool: Tool, is_claude: bool) -> Json:
 
 def _text_format(output: JsonOutput, is_claude: bool) -> Json:
     schema = required_schema(output, "Bedrock")
-    definition = without_none(
-        schema=object_text(schemas.for_claude(schema) if is_claude else schema), name=output.name
-    )
+    text = object_text(schemas.for_claude(schema) if is_claude else schema)
+    definition = without_none(schema=text, name=output.name)
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}
 
 
@@ -173,12 +171,8 @@ class _BlockWriter:
         blocks: list[Json] = []
         for part in sorted(parts, key=lambda part: not isinstance(part, ToolResult)):
             blocks += self._blocks(part)
-            if (
-                self._caches
-                and (mark := _cache_control_of(part))
-                and blocks
-                and _may_precede_cache_point(blocks[-1])
-            ):
+            mark = _cache_control_of(part) if self._caches else None
+            if mark and blocks and _may_precede_cache_point(blocks[-1]):
                 blocks.append(_cache_point(mark))
         return blocks
 

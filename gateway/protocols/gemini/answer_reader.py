@@ -150,6 +150,5 @@ class GeminiReader(StreamReader):
             events.append(TextDelta(part.text))
             self._is_thinking = False
         elif part.inline_data:
-            raise unsupported(
-                "The model answered with an image or audio, which this API cannot carry.", "model"
-            )
+            message = "The model answered with an image or audio, which this API cannot carry."
+            raise unsupported(message, "model")

@@ -43,9 +43,8 @@ class _GoogleEmbedder(Embedder):
         answer = msgspec.json.decode(body, type=_Answer)
         items = [answer.embedding] if answer.embedding else answer.embeddings
         items = items or [prediction.embeddings for prediction in answer.predictions]
-        tokens = answer.usage_metadata.prompt_token_count or sum(
-            item.statistics.token_count for item in items
-        )
+        counts = (item.statistics.token_count for item in items)
+        tokens = answer.usage_metadata.prompt_token_count or sum(counts)
         return EmbeddingBatch([item.values for item in items], msgspec.convert(int(tokens), ReportedTokens))
 
 

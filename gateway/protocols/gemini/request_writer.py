@@ -107,9 +107,8 @@ def _model_parts(parts: list[Part], issuer: Issuer) -> list[Json]:
             text_signature = None
         elif isinstance(part, ToolCall):
             call = without_none(id=_gemini_id(part.id), name=part.name, args=arguments_of(part))
-            written.append(
-                without_none(functionCall=call, thoughtSignature=_value_if_from(part.signature, issuer))
-            )
+            signature = _value_if_from(part.signature, issuer)
+            written.append(without_none(functionCall=call, thoughtSignature=signature))
         elif isinstance(part, Media):
             written.append(_media(part))
     # Of parallel calls, only the first is signed.

@@ -41,7 +41,8 @@ def read_request(request: pb.RenderChatCompletionRequest) -> dict[str, Any]:
 
 def write_request(query: ChatQuery, model: str) -> pb.RenderChatCompletionRequest:
     given = [name for name in _OPTIONS_WITHOUT_A_FIELD if query.extra.get(name)]
-    if name := "add_special_tokens" if query.add_special_tokens else next(iter(given), None):
+    if query.add_special_tokens or given:
+        name = "add_special_tokens" if query.add_special_tokens else given[0]
         raise unsupported(f"A gRPC tokenizer cannot honour {name} on a chat.", name)
     try:
         return pb.RenderChatCompletionRequest(

@@ -95,9 +95,7 @@ def _schema(schema: Any) -> Any:
         return {} if schema is True else schema
     inner: Json = {}
     if isinstance(properties := schema.get("properties"), dict):
-        inner["properties"] = {
-            name: _schema(value) for name, value in properties.items() if value is not False
-        }
+        inner["properties"] = {name: _schema(each) for name, each in properties.items() if each is not False}
     if isinstance(alternatives := schema.get("anyOf"), list):
         inner["anyOf"] = [_schema(value) for value in alternatives if value is not False]
     return schema | inner

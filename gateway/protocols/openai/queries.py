@@ -1,4 +1,4 @@
-"""The token queries that an OpenAI-format body amounts to."""
+"""Reads a chat completion request as a query for a tokenizer."""
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery

@@ -11,7 +11,7 @@ _STREAMED_FIELDS = ("text", "summary")
 
 
 class ReasoningDetails:
-    """Joins the pieces in which a stream sends them."""
+    """Joins the pieces of each detail, which a stream sends one by one."""
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -21,17 +21,19 @@ class ReasoningDetails:
         self.is_signed = False
 
     def add(self, pieces: Any) -> None:
-        for piece in (each for each in pieces if isinstance(each, dict)) if isinstance(pieces, list) else ():
+        for piece in pieces if isinstance(pieces, list) else ():
+            if not isinstance(piece, dict):
+                continue
             self._limit.reserve(len(object_text(piece)))
             if not self._continues_last(piece):
                 self._details.append({})
                 self._texts.append([])
             self._details[-1] |= {name: value for name, value in piece.items() if value not in (None, "")}
             self._texts[-1] += [text for name in _STREAMED_FIELDS if isinstance(text := piece.get(name), str)]
-            self.is_signed |= bool(piece.get("signature") or piece.get("data"))
+            self.is_signed |= _is_signed(piece)
 
     def take(self) -> Signature:
-        """All of them so far, as one signature."""
+        """Return the details so far as one signature, and start again."""
         for detail, texts in zip(self._details, self._texts, strict=True):
             detail.update((name, "".join(texts)) for name in _STREAMED_FIELDS if name in detail)
         signature = model_signature("chat", self._model, self._details)
@@ -39,6 +41,10 @@ class ReasoningDetails:
         return signature
 
     def _continues_last(self, piece: Json) -> bool:
-        last = self._details[-1] if self._details else None
-        is_open = last is not None and not (last.get("signature") or last.get("data"))
-        return is_open and all(piece.get(name) == (last or {}).get(name) for name in ("type", "index"))
+        if not self._details or _is_signed(last := self._details[-1]):
+            return False
+        return all(piece.get(name) == last.get(name) for name in ("type", "index"))
+
+
+def _is_signed(detail: Json) -> bool:
+    return bool(detail.get("signature") or detail.get("data"))

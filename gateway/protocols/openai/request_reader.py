@@ -126,17 +126,18 @@ def _function_of(fields: Fields) -> Fields:
 
 
 def _read_tools(fields: Fields) -> tuple[list[Tool], ToolChoice | None]:
-    tools = []
-    for tool in fields.children("tools"):
-        function = _function_of(tool)
-        tools.append(
-            common.read_function(
-                function, common.read_cache_control(tool) or common.read_cache_control(function)
-            )
-        )
-    return common.read_tool_choice(
-        fields, tools, lambda tool: _function_of(tool).required_text("name"), "allowed_tools"
-    )
+    tools = [_read_tool(tool) for tool in fields.children("tools")]
+    return common.read_tool_choice(fields, tools, _function_name, "allowed_tools")
+
+
+def _read_tool(tool: Fields) -> Tool:
+    function = _function_of(tool)
+    cache = common.read_cache_control(tool) or common.read_cache_control(function)
+    return common.read_function(function, cache)
+
+
+def _function_name(tool: Fields) -> str:
+    return _function_of(tool).required_text("name")
 
 
 def _read_thinking(fields: Fields) -> Thinking | None:

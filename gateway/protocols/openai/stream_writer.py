@@ -55,9 +55,8 @@ class ChunkWriter(StreamWriter):
                 return self._finish(event)
 
     def _signed_block(self, event: ReasoningSignature) -> bytes:
-        block = thinking_blocks.write_block(
-            self._reasoning.text(), event.signature, event.redacted, self._calls
-        )
+        text = self._reasoning.text()
+        block = thinking_blocks.write_block(text, event.signature, event.redacted, self._calls)
         block["index"] = self._signed_blocks  # The SDK joins a streamed list of objects by this.
         self._signed_blocks += 1
         self._reasoning = TextBuffer(self._limit)

@@ -5,9 +5,9 @@ from typing import Any
 from gateway.core.usage import Usage, with_service_tier
 from gateway.protocols.values import Json, without_none
 
-_CACHED = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
+_CACHE_READ = ("cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens")
 _PLAIN_FIELDS = frozenset({"prompt_tokens", "completion_tokens", "total_tokens"})
-_WRITTEN = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_CACHE_WRITE = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
 def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completion_tokens") -> Usage | None:
@@ -17,8 +17,8 @@ def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completi
     read = Usage(count_in(usage, input), count_in(usage, output))
     if not _PLAIN_FIELDS.issuperset(usage):
         prompt_details, output_details = usage.get(f"{input}_details"), usage.get(f"{output}_details")
-        read.cached_input = _first_count(prompt_details, usage, _CACHED)
-        read.cache_write = _first_count(prompt_details, usage, _WRITTEN)
+        read.cached_input = _first_count(prompt_details, usage, _CACHE_READ)
+        read.cache_write = _first_count(prompt_details, usage, _CACHE_WRITE)
         read.reasoning = _first_count(output_details, usage, ("reasoning_tokens",))
         read.audio_input = count_in(prompt_details, "audio_tokens")
         read.audio_output = count_in(output_details, "audio_tokens")
@@ -29,7 +29,7 @@ def read_usage(usage: Any, input: str = "prompt_tokens", output: str = "completi
 
 
 def find_usage(completion: Any) -> Usage | None:
-    """Moonshot puts it in the choice, and Groq in a field of its own."""
+    """Moonshot puts the usage in the choice, and Groq in a field of its own."""
     usage = completion.usage or (completion.choices and completion.choices[0].usage)
     if not usage and isinstance(completion.x_groq, dict):
         usage = completion.x_groq.get("usage")
@@ -51,21 +51,21 @@ def _first_count(details: Any, usage: Json, names: tuple[str, ...]) -> int | Non
 
 
 def _reconcile(usage: Usage, total: int | None) -> None:
-    """Vendors differ in what each count includes. The total tells."""
+    """Vendors differ in what each count includes. Comparing the counts with the total shows which."""
     if usage.input is None or usage.output is None:
         return
     if total == usage.input + usage.output and not (usage.cached_input or usage.cache_write):
         return
     cache = (usage.cached_input or 0) + (usage.cache_write or 0)
     if total is None:
-        beyond = usage.reasoning if (usage.reasoning or 0) > usage.output else 0
+        excess = usage.reasoning if (usage.reasoning or 0) > usage.output else 0
     else:
-        beyond = max(total - usage.input - usage.output, 0)
-    if beyond != usage.reasoning and beyond in (cache, cache + (usage.reasoning or 0)):
-        usage.input, beyond = usage.input + cache, beyond - cache  # The prompt left the cache out.
-    if beyond:
-        usage.output += beyond  # xAI and Google leave reasoning out of the completion.
-        usage.reasoning = usage.reasoning or beyond
+        excess = max(total - usage.input - usage.output, 0)
+    if excess != usage.reasoning and excess in (cache, cache + (usage.reasoning or 0)):
+        usage.input, excess = usage.input + cache, excess - cache  # The prompt left the cache out.
+    if excess:
+        usage.output += excess  # xAI and Google leave reasoning out of the completion.
+        usage.reasoning = usage.reasoning or excess
     if cache > usage.input > 0:  # OpenRouter may count a write as a read too.
         usage.cache_write = usage.cache_write and min(usage.cache_write, usage.input)
         usage.cached_input = usage.cached_input and usage.input - (usage.cache_write or 0)

@@ -121,9 +121,8 @@ class ResponseReader(StreamReader):
     def read_ending(self, response: _Response) -> Iterator[Event]:
         self.usage = with_service_tier(read_usage(response.usage), response.service_tier)
         if response.error or response.status not in (None, "completed", "incomplete"):
-            raise error_from_json(
-                {"error": response.error or f"The response is {(response.status or '')[:40]}."}
-            )
+            error = response.error or f"The response is {(response.status or '')[:40]}."
+            raise error_from_json({"error": error})
         yield from self.start(response.id, response.model)
         for index, item in enumerate(response.output or ()):
             yield from self._finish_item(self._progress(index), item)
@@ -153,7 +152,8 @@ class ResponseReader(StreamReader):
     def _finish_item(self, progress: _Progress, item: _Item) -> Iterator[Event]:
         if progress.is_done:
             return
-        progress.is_done, parts = True, item.content or item.summary or []
+        progress.is_done = True
+        parts = item.content or item.summary or []
         if item.type == "function_call":
             yield from self._start_call(progress, item)
             arguments = msgspec.convert(item.arguments or "{}", str)
@@ -162,12 +162,12 @@ class ResponseReader(StreamReader):
                 yield ToolCallDelta(progress.call or 0, arguments)
         elif item.type == "message":
             self._finish = "content_filter" if any(part.refusal for part in parts) else self._finish
-            if not progress.has_deltas and (
-                text := "".join(part.text or part.refusal or "" for part in parts)
-            ):
+            text = "".join(part.text or part.refusal or "" for part in parts)
+            if text and not progress.has_deltas:
                 yield TextDelta(text)
         elif item.type == "reasoning":
-            if not progress.has_deltas and (text := "\n\n".join(part.text or "" for part in parts)):
+            text = "\n\n".join(part.text or "" for part in parts)
+            if text and not progress.has_deltas:
                 yield ReasoningDelta(text)
             yield from self._sign(item)
 
@@ -187,7 +187,9 @@ class ResponseReader(StreamReader):
         if not item.name:
             raise bad_backend_response("a tool call has no name")
         signature = model_signature("responses", self.model, self._encrypted) if self._encrypted else None
-        progress.call, self._calls, self._encrypted = self._calls, self._calls + 1, {}
+        self._encrypted = {}
+        progress.call = self._calls
+        self._calls += 1
         yield ToolCallStart(progress.call, item.call_id or new_id("call_"), item.name, signature)
 
     def _progress(self, index: int) -> _Progress:

@@ -123,11 +123,8 @@ class _RelayedStream(StreamCodec):
     def _count_repeated(self, kind: str, fields: Json) -> None:
         event = msgspec.convert(fields, _Event)
         parts = self._counted[event.output_index]
-        counted = (
-            sum(parts.values())
-            if "item" in fields
-            else parts[event.content_index or event.summary_index or 0]
-        )
+        part = event.content_index or event.summary_index or 0
+        counted = sum(parts.values()) if "item" in fields else parts[part]
         self._count(event, max(output_size(fields) - counted, 0))
         if kind == "response.output_item.done":
             self._counted.pop(event.output_index, None)

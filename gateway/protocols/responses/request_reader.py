@@ -144,13 +144,12 @@ class _Conversation:
         self._is_assistants_turn = False
 
     def _found_tools(self, item: Fields) -> str:
+        flat_name = self._tool_set.flat_name
         names = []
         for tool in item.children("tools"):
             name = tool.required_text("name")
-            members = [
-                self._tool_set.flat_name(m.required_text("name"), name) for m in tool.children("tools")
-            ]
-            names += members or [self._tool_set.flat_name(name)]
+            members = [member.required_text("name") for member in tool.children("tools")]
+            names += [flat_name(member, name) for member in members] or [flat_name(name)]
         return ", ".join(names)
 
 
