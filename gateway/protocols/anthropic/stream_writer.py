@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.core.chat import Reasoning, ToolCall
 from gateway.core.errors import bad_backend_response
@@ -21,7 +22,7 @@ from gateway.protocols.anthropic.answer_writer import write_block, write_message
 from gateway.protocols.anthropic.errors import error_event
 from gateway.protocols.anthropic.ids import UNSIGNED, write_signature
 from gateway.protocols.anthropic.usage import write_usage
-from gateway.protocols.openai.transcript import Allowance
+from gateway.protocols.buffers import BufferLimit
 from gateway.protocols.request import StreamWriter
 from gateway.protocols.values import Json, parse_object
 from gateway.wire.sse import sse
@@ -46,7 +47,7 @@ class MessagesWriter(StreamWriter):
         """The open call's arguments so far, kept to tell when they are complete."""
         self._buffered: list[list[Event]] = []
         self._buffered_calls: dict[int, list[Event]] = {}
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
 
     def write(self, event: Event) -> bytes:
         blocks = self._blocks
@@ -60,7 +61,7 @@ class MessagesWriter(StreamWriter):
             if self._buffered or parse_object("".join(self._arguments)) is None:
                 self._buffer(event)
                 return b""
-            self._arguments, self._allowance = [], Allowance()
+            self._arguments, self._limit = [], BufferLimit()
         return blocks.write(event)
 
     def _start(self, start: Start) -> bytes:
@@ -73,27 +74,25 @@ class MessagesWriter(StreamWriter):
         buffered = b"".join(blocks.write(event) for group in self._buffered for event in group)
         usage = finish.usage or Usage()
         if usage.input is None:
-            usage = msgspec.structs.replace(
-                self._prompt_usage, output=usage.output, reasoning=usage.reasoning
-            )
+            usage = replace(self._prompt_usage, output=usage.output, reasoning=usage.reasoning)
         stop = write_stop(finish.reason, finish.stop_sequence, blocks.has_calls)
         ending = _event("message_delta", delta=stop, usage=write_usage(usage)) + _event("message_stop")
         return buffered + blocks.close() + ending
 
     def _write_arguments(self, delta: ToolCallDelta) -> bytes:
         if delta.index == self._blocks.call:
-            self._allowance.spend(len(delta.arguments) + _EVENT_OVERHEAD)
+            self._limit.reserve(len(delta.arguments) + _EVENT_OVERHEAD)
             self._arguments.append(delta.arguments)
             return self._blocks.write(delta)
         if delta.index in self._buffered_calls:
-            self._allowance.spend(len(delta.arguments) + _EVENT_OVERHEAD)
+            self._limit.reserve(len(delta.arguments) + _EVENT_OVERHEAD)
             self._buffered_calls[delta.index].append(delta)
         elif delta.arguments.strip():
             raise bad_backend_response("a tool call's arguments go on after their end")
         return b""
 
     def _buffer(self, event: Event) -> None:
-        self._allowance.spend(len(msgspec.json.encode(event)) + _EVENT_OVERHEAD)
+        self._limit.reserve(len(msgspec.json.encode(event)) + _EVENT_OVERHEAD)
         self._buffered.append([event])
         if isinstance(event, ToolCallStart):
             self._buffered_calls[event.index] = self._buffered[-1]
@@ -129,7 +128,8 @@ class _Blocks:
     def close(self, signature: str = UNSIGNED) -> bytes:
         if self._open is None:
             return b""
-        is_thinking, self._open, self.call = self._open == "thinking", None, None
+        is_thinking = self._open == "thinking"
+        self._open = self.call = None
         signed = self._delta({"type": "signature_delta", "signature": signature}) if is_thinking else b""
         return signed + _event("content_block_stop", index=self._index)
 
@@ -145,9 +145,8 @@ class _Blocks:
         return stop + _event("content_block_start", index=self._index, content_block=block)
 
     def _delta(self, delta: Json) -> bytes:
-        return sse(
-            {"type": "content_block_delta", "index": self._index, "delta": delta}, "content_block_delta"
-        )
+        event = {"type": "content_block_delta", "index": self._index, "delta": delta}
+        return sse(event, "content_block_delta")
 
 
 def _event(kind: str, **fields: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""The token queries that an OpenAI-format body amounts to."""
+"""Reads a chat completion request as a query for a tokenizer."""
 
 from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery
@@ -24,10 +24,6 @@ def chat_query(body: JsonObject) -> ChatQuery:
         return_token_strs=bool(fields.flag("return_token_strs")),
         extra={name: body.get(name) for name in body.names() if name not in _NOT_EXTRA},
     )
-
-
-def flag(body: JsonObject, name: str) -> bool | None:
-    return Fields(body).flag(name)
 
 
 def _objects(body: JsonObject, name: str) -> list[dict[str, object]] | None:

@@ -19,17 +19,16 @@ from gateway.core.events import (
 )
 from gateway.core.usage import with_service_tier
 from gateway.protocols.answers import answer_from
+from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
-from gateway.protocols.openai.transcript import Allowance
+from gateway.protocols.responses.events import FINAL_EVENTS
 from gateway.protocols.responses.usage import read_usage
 from gateway.protocols.signatures import model_signature
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, is_cut_off, new_id
 from gateway.wire.frames import Frame
 
-_ITEM_SIZE = 1024
-"""Roughly the memory that an item's state takes."""
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
@@ -101,7 +100,7 @@ class ResponseReader(StreamReader):
         self._signs_calls = signs_calls
         self._encrypted: dict[str, str] = {}
         self._items: dict[int, _Progress] = {}
-        self._allowance = Allowance()
+        self._limit = BufferLimit()
         self._calls = 0
         self._finish: FinishReason | None = None
 
@@ -112,7 +111,7 @@ class ResponseReader(StreamReader):
         kind, response = event.type or frame.event or "error", event.response or _Response()
         if kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
-        if kind in ("response.completed", "response.incomplete", "response.failed"):
+        if kind in FINAL_EVENTS:
             response.status = response.status or kind.removeprefix("response.")
             yield from self.read_ending(response)
         elif kind.startswith("response."):
@@ -122,9 +121,8 @@ class ResponseReader(StreamReader):
     def read_ending(self, response: _Response) -> Iterator[Event]:
         self.usage = with_service_tier(read_usage(response.usage), response.service_tier)
         if response.error or response.status not in (None, "completed", "incomplete"):
-            raise error_from_json(
-                {"error": response.error or f"The response is {(response.status or '')[:40]}."}
-            )
+            error = response.error or f"The response is {(response.status or '')[:40]}."
+            raise error_from_json({"error": error})
         yield from self.start(response.id, response.model)
         for index, item in enumerate(response.output or ()):
             yield from self._finish_item(self._progress(index), item)
@@ -154,7 +152,8 @@ class ResponseReader(StreamReader):
     def _finish_item(self, progress: _Progress, item: _Item) -> Iterator[Event]:
         if progress.is_done:
             return
-        progress.is_done, parts = True, item.content or item.summary or []
+        progress.is_done = True
+        parts = item.content or item.summary or []
         if item.type == "function_call":
             yield from self._start_call(progress, item)
             arguments = msgspec.convert(item.arguments or "{}", str)
@@ -163,12 +162,12 @@ class ResponseReader(StreamReader):
                 yield ToolCallDelta(progress.call or 0, arguments)
         elif item.type == "message":
             self._finish = "content_filter" if any(part.refusal for part in parts) else self._finish
-            if not progress.has_deltas and (
-                text := "".join(part.text or part.refusal or "" for part in parts)
-            ):
+            text = "".join(part.text or part.refusal or "" for part in parts)
+            if text and not progress.has_deltas:
                 yield TextDelta(text)
         elif item.type == "reasoning":
-            if not progress.has_deltas and (text := "\n\n".join(part.text or "" for part in parts)):
+            text = "\n\n".join(part.text or "" for part in parts)
+            if text and not progress.has_deltas:
                 yield ReasoningDelta(text)
             yield from self._sign(item)
 
@@ -177,7 +176,7 @@ class ResponseReader(StreamReader):
             return
         signed = {item.id or new_id("rs_"): item.encrypted_content}
         if self._signs_calls:
-            self._allowance.spend(len(item.encrypted_content))
+            self._limit.reserve(len(item.encrypted_content))
             self._encrypted |= signed
         else:
             yield ReasoningSignature(model_signature("responses", self.model, signed))
@@ -188,11 +187,13 @@ class ResponseReader(StreamReader):
         if not item.name:
             raise bad_backend_response("a tool call has no name")
         signature = model_signature("responses", self.model, self._encrypted) if self._encrypted else None
-        progress.call, self._calls, self._encrypted = self._calls, self._calls + 1, {}
+        self._encrypted = {}
+        progress.call = self._calls
+        self._calls += 1
         yield ToolCallStart(progress.call, item.call_id or new_id("call_"), item.name, signature)
 
     def _progress(self, index: int) -> _Progress:
         if index not in self._items:
-            self._allowance.spend(_ITEM_SIZE)
+            self._limit.reserve(ITEM_OVERHEAD)
             self._items[index] = _Progress()
         return self._items[index]
