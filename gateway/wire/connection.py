@@ -8,6 +8,7 @@ methods, which only record what was parsed. `data_received` then acts on it: it 
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from time import monotonic
 from typing import Protocol
 
@@ -18,6 +19,8 @@ from gateway.wire.http import HttpRequest, HttpResponse, Server
 from gateway.wire.inflate import Inflater, open_response
 
 MAX_HEAD = 2**17
+WRITE_STEP = 2**20
+"""A larger body is written in steps, because TLS keeps an encrypted copy of all that it is given."""
 STALE_WITHIN = 2.0
 """Seconds. If a reused connection closes later than this, the backend is assumed to have had the request."""
 
@@ -42,6 +45,8 @@ class Connection(asyncio.Protocol):
         self._sink: HttpResponse | Inflater | None = None
         self._headers: dict[str, str] = {}
         self._body: list[bytes] = []
+        self._unwritten: deque[memoryview] = deque()
+        self._can_write = True
         self._sent_at = 0.0
         self._bytes_without_body = 0
         """Received since the last byte of the body. This bounds headers and trailers."""
@@ -62,7 +67,11 @@ class Connection(asyncio.Protocol):
         self._waiter = waiter
         timer = loop.call_later(request.timeouts.first_byte, self._time_out, request)
         try:
-            self._transport.writelines((head, *request.body))
+            if sum(map(len, request.body)) <= WRITE_STEP:
+                self._transport.writelines((head, *request.body))
+            else:
+                self._unwritten.extend(map(memoryview, (head, *request.body)))
+                self._write_steps()
             return await waiter
         except asyncio.CancelledError:
             # The answer may have just arrived, and then the connection may already be back in the pool.
@@ -87,8 +96,16 @@ class Connection(asyncio.Protocol):
 
     def abort(self) -> None:
         self._parser = self._request = self._waiter = self._sink = None
+        self._unwritten.clear()
         self._pool.discard(self)
         self._transport.abort()
+
+    def pause_writing(self) -> None:
+        self._can_write = False
+
+    def resume_writing(self) -> None:
+        self._can_write = True
+        self._write_steps()
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None or self._complete:  # No request is waiting for these bytes.
@@ -142,6 +159,13 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._complete = bool(self._status)
 
+    def _write_steps(self) -> None:
+        while self._can_write and self._unwritten and not self._transport.is_closing():
+            piece = self._unwritten.popleft()
+            if len(piece) > WRITE_STEP:
+                self._unwritten.appendleft(piece[WRITE_STEP:])
+            self._transport.write(piece[:WRITE_STEP])
+
     def _start_response(self, waiter: asyncio.Future[HttpResponse]) -> None:
         if waiter.done() or self._request is None:
             self.abort()
@@ -154,7 +178,8 @@ class Connection(asyncio.Protocol):
 
     def _finish(self) -> None:
         sink, self._sink = self._sink, None
-        if sink and self._keep_alive and not (self._parse_error or self._transport.get_write_buffer_size()):
+        is_written = not (self._unwritten or self._transport.get_write_buffer_size())
+        if sink and self._keep_alive and is_written and not self._parse_error:
             self._reused = True
             self.resume()
             self._pool.add_idle(self)

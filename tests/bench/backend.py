@@ -1,9 +1,14 @@
 """An instant backend that answers as vLLM does, and collects spans. It shares the load generator's loop."""
 
 import asyncio
+import contextlib
 import json
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
 
 import httptools
+import trustme
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.bench.chats import CHAT, KB, MODEL, TICKET, WORDS, Chat
@@ -58,6 +63,18 @@ class Backend:
         ports = [server.sockets[0].getsockname()[1] for server in self._servers]
         self.replica_urls = [f"http://127.0.0.1:{port}" for port in ports]
         self.port, self.url = ports[0], self.replica_urls[0]
+
+    @contextlib.asynccontextmanager
+    async def over_tls(self, authority: Path) -> AsyncIterator[str]:
+        """Its HTTPS URL. The certificate to trust is written to `authority`."""
+        ca, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        ca.issue_cert("127.0.0.1").configure_cert(context)
+        ca.cert_pem.write_to_path(authority)
+        loop = asyncio.get_running_loop()
+        with contextlib.closing(
+            await loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, ssl=context)
+        ) as server:
+            yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
     def collect(self, body: bytes) -> None:
         ticket, words = TICKET.decode(), "".join(WORDS[:5])

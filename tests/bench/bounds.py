@@ -15,6 +15,7 @@ from tests.bench.bench import Bench, Running, at_rate, cpu_per_request, held_str
 from tests.bench.chats import CHAT, KB, MB, MESSAGES, MODEL, RESPONSES, TOKENIZE, Chat
 from tests.bench.client import Client, Failure
 from tests.bench.costs import LARGE, LIMITS, SMALL
+from tests.bench.process import CACHE
 from tests.bench.proxies import COUNTING, GATEWAY, LITELLM, PEERS, Proxy, gateway
 from tests.bench.results import CPU, MEMORY, Result, Target, ratios
 
@@ -60,17 +61,25 @@ async def uploads(bench: Bench) -> Result:
         async with session.post(TRANSCRIBE, data=pieces(), headers=headers) as answer:
             return answer.status
 
-    async def trial() -> dict:
-        async with bench.run(GATEWAY) as running, aiohttp.ClientSession(running.url) as session:
+    async def trial(proxy: Proxy) -> dict:
+        async with bench.run(proxy) as running, aiohttp.ClientSession(running.url) as session:
             idle = running.process.memory()
             statuses = await asyncio.gather(*(upload(session) for _ in range(100)))
             if 200 not in statuses or set(statuses) - {200, 503}:
                 raise Failure(f"the uploads ended with {set(statuses)}")
             return {growth: running.process.peak_memory() - idle, "Served": statuses.count(200)}
 
-    figures = await bench.interleave({GATEWAY.name: trial})
+    async with bench.backend.over_tls(authority := CACHE / "run" / "authority.pem") as url:
+        env = {"SSL_CERT_FILE": str(authority)}
+        proxies = {
+            "HTTP": GATEWAY,
+            "HTTPS": Proxy("gateway", lambda port, _: GATEWAY.command(port, url), env),
+        }
+        figures = await bench.interleave({name: partial(trial, proxy) for name, proxy in proxies.items()})
     method = "One client sends them all, and the backend takes a second. Those that find no room get a 503."
-    return Result(method, figures, [Target(growth, figures[GATEWAY.name][growth], 1024)])
+    return Result(
+        method, figures, [Target(f"{growth}, {name}", figures[name][growth], 1024) for name in proxies]
+    )
 
 
 async def huge_prompt(bench: Bench) -> Result:

@@ -6,7 +6,9 @@ import json
 import aiohttp
 import pytest
 
+from tests.support.anthropic_backend import THOUGHT, claude
 from tests.support.backend import free_port
+from tests.support.clients import CONVERSATIONS
 from tests.support.collector import Collector, set_tracing_environment
 from tests.support.gateway import one_backend
 from tests.support.openai_backend import HI, fails, says
@@ -167,6 +169,22 @@ async def test_a_single_word_is_a_text_wherever_texts_are(backend, guarded):
     await running.post("/v1/rerank", {"model": "m", "query": "one", "documents": ["two", {"text": "three"}]})
     await running.post("/v1/responses", {"model": "m", "input": [call]})
     assert [each.json["texts"] for each in service.requests] == [["one", "two", "three"]] * 2
+
+
+async def test_claudes_tool_loop_goes_on_after_its_thinking_was_rewritten(backend, guarded):
+    def rewrites(exchange):
+        texts = [each.replace(THOUGHT, "[REMOVED]") for each in exchange.json["texts"]]
+        return exchange.reply({"action": "GUARDRAIL_INTERVENED", "texts": texts})
+
+    def checks_signatures(exchange):
+        refuses = fails(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
+        return (refuses if b"[REMOVED]" in exchange.body else claude())(exchange)
+
+    running = await guarded(await backend(checks_signatures), await backend(rewrites), "anthropic")
+    conversation = CONVERSATIONS["messages"](running, "Hi", stream=False, tools=True)
+    conversation.add_results([(id, "Sunny") for id, _, _ in (await conversation.turn()).calls])
+    assert (await conversation.turn()).text
+    assert await running.metric("gateway_request_repairs_total", repair="no_thinking_blocks") == 1
 
 
 FAILURES = {

@@ -92,7 +92,8 @@ async def test_a_fallback_is_held_to_the_callers_limits_on_it(backend, gateway, 
     config["keys"] = {"k": {"key": KEY, "model_limits": {"next": limit, "*": {"concurrent": 1}}}}
     running = await gateway(config)
     assert [(await running.chat(KEY, max_tokens=2)).status for _ in range(3)] == [200] * 3
-    assert [each.json["model"] for each in fake.requests] == ["m", "next", "m", "last", "m", "last"]
+    called = [each.json["model"] for each in fake.requests if each.path.endswith("/completions")]
+    assert called == ["m", "next", "m", "last", "m", "last"]
     assert "max_model_len" not in (await running.get("/v1/models/m", key=KEY)).json
 
 

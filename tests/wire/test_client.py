@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import random
 
 import pytest
 
@@ -67,6 +68,17 @@ async def test_sends_the_path_as_given_and_reuses_the_connection(client, backend
         ("/a%3Ab%2Fc?d=%20", "search", b"{}")
     }
     assert len({seen.port for seen in fake.requests}) == 1
+
+
+async def test_a_large_body_arrives_whole_and_its_connection_is_reused(client, backend):
+    fake = await backend({})
+    pieces = [random.Random(size).randbytes(size) for size in (1, 9 * 2**20 + 1, 0, 2**20)]
+    for _ in range(2):
+        request = post(fake.port)
+        request.body = pieces
+        await fetch(client, request)
+    assert [each.body == b"".join(pieces) for each in fake.requests] == [True, True]
+    assert fake.requests[0].port == fake.requests[1].port
 
 
 async def test_a_socket_closed_as_it_is_reused_is_replaced(client, backend):

@@ -32,6 +32,16 @@ def repair_history(body: JsonObject) -> JsonObject:
     return _rewrite_turns(body, repair)
 
 
+def without_thinking_blocks(body: JsonObject) -> JsonObject:
+    """For a conversation whose thinking no longer matches its signatures, as after a guardrail's rewrite."""
+
+    def unsigned(turn: Json) -> list[Json]:
+        return [block for block in turn["content"] if block["type"] not in _SIGNATURE_FIELD]
+
+    cleaned = _rewrite_turns(body, unsigned)
+    return body if cleaned is body else without_late_thinking(cleaned)
+
+
 def _rewrite_turns(body: JsonObject, rewrite: Callable[[Json], list[Json]]) -> JsonObject:
     """Replace the blocks of each turn, and drop a turn that is left with none."""
     turns, rewritten = body.get("messages"), []

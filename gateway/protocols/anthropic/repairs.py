@@ -1,7 +1,7 @@
 """Repairs of settings, schemas and histories that some Claude models refuse."""
 
 from gateway.protocols import schemas
-from gateway.protocols.anthropic.history import repair_history
+from gateway.protocols.anthropic.history import repair_history, without_thinking_blocks
 from gateway.protocols.anthropic.thinking import ADAPTIVE, budget_of, with_budget, without_late_thinking
 from gateway.protocols.repairs import (
     Change,
@@ -105,6 +105,10 @@ SETTING_CHANGES: dict[str, tuple[str, Change]] = {
 """By the repair's name: the refusal's wording, and the change. Converse uses them too."""
 
 _COMMON = (
+    when(
+        r"Invalid `signature` in `thinking`|`redacted_thinking` blocks .{0,40}cannot be modified",
+        body_repair("no_thinking_blocks", without_thinking_blocks, is_learned=False),
+    ),
     when_effort_is_refused(read_effort, write_effort),
     when_field_is_refused(strict=body_repair("no_strict", changing("tools", _without_strict))),
     when_maximum_is_refused,
