@@ -229,3 +229,13 @@ def test_damaged_requests_are_counted_or_refused_and_never_crash(name, style):
         except GatewayError as error:
             outcomes.add(error.status)
     assert outcomes == {"local", "estimate", 400}
+
+
+@pytest.mark.parametrize("name", ["mistral-nemo", "mistral-7b"])
+def test_counting_a_mistral_chat_decodes_nothing(name, monkeypatch):
+    tokenizer = load_tokenizer(str(family(name)))
+    text_tokenizer, decoded = tokenizer.vocabulary.library.instruct_tokenizer.tokenizer, []
+    monkeypatch.setattr(text_tokenizer, "decode", lambda tokens, **options: decoded.append(tokens))
+    tokens = tokenizer.tokenize(chat_query(HI)).tokens
+    assert decoded == []
+    assert tokenizer.detokenize(tokens, skip_special_tokens=True).strip() == "Hi"

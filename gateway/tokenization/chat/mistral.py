@@ -41,6 +41,9 @@ class MistralRenderer(Renderer):
         self._library, self._engine = vocabulary.library, engine
         self._image_token = vocabulary.special_id(TekkenPixtral.placeholder)
         instruct = self._library.instruct_tokenizer
+        # The library decodes each chat's ids into the deprecated `Tokenized.text`, which doubles its time.
+        # The vocabulary decodes with the tokenizer inside this one, and is not affected.
+        instruct.decode = lambda *arguments, **options: ""
         if config := getattr(instruct.tokenizer, "image", None):
             instruct.image_encoder = _PlaceholderEncoder(self._image_token or 0)
             self.image_processor = TekkenPixtral.of(
