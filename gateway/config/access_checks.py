@@ -8,7 +8,7 @@ from gateway.config.schema import (
     AccessSettings,
     Config,
     KeySettings,
-    LimitSettings,
+    Settings,
     TargetSettings,
     TeamSettings,
 )
@@ -30,7 +30,8 @@ class AccessChecks:
         self._add = errors.add
 
     def check_file(self) -> None:
-        config, owners = self._config, dict[str, str]()
+        config = self._config
+        owners: dict[str, str] = {}
         for name, team in config.teams.items():
             self.name("teams", name, ("teams", name))
             self.access(team, ("teams", name))
@@ -43,10 +44,9 @@ class AccessChecks:
                 self._known("teams", key.team, ("keys", name, "team"))
         if not self._has("database"):  # With one, these may be made at run time.
             self._conditions()
-            if config.oidc and not config.teams and not self._errors.has_removed_entries("teams", ()):
-                self._add(
-                    ("oidc",), "needs `teams` or a `database`, since a token of no known team is refused"
-                )
+            if config.oidc and not config.teams and not self._errors.has_removed_entries("teams"):
+                message = "needs `teams` or a `database`, since a token of no known team is refused"
+                self._add(("oidc",), message)
 
     def name(self, section: str, name: str, loc: Location) -> None:
         if self._config.database and len(name) > MAX_NAME:
@@ -66,27 +66,25 @@ class AccessChecks:
             self.guardrails(settings.guardrails, loc)
         self.store(settings, loc)
         allowed = team_models if settings.models is None else settings.models
-        if settings.budget and (unpriced := self._unpriced(["*"] if allowed is None else allowed)):
-            self._add(
-                (*loc, "budget"), f"needs a price on a target of each model that it may use: {unpriced}"
-            )
+        if settings.budget and (unpriced := self._unpriced(allowed)):
+            message = f"needs a price on a target of each model that it may use: {unpriced}"
+            self._add((*loc, "budget"), message)
 
     def store(self, settings: AccessSettings, loc: Location) -> None:
-        """Whether its limits and its budget have a place to be counted in."""
+        """Checks that its limits and its budget have the `store` or `database` that they need."""
         if self._has("store"):
             return
         if self._config.server.workers > 1:
             message = "with several workers, limits need a `store` to be shared in"
-            if _is_limited(settings.limits):
+            if has_values(settings.limits):
                 self._add((*loc, "limits"), message)
-            if any(map(_is_limited, settings.model_limits.values())):
+            if any(map(has_values, settings.model_limits.values())):
                 self._add((*loc, "model_limits"), message)
             if settings.budget:
                 self._add((*loc, "budget"), "with several workers, it needs a `store` to be shared in")
         elif settings.budget and not self._has("database"):
-            self._add(
-                (*loc, "budget"), "needs a `store` or a `database`, so that spending survives a restart"
-            )
+            message = "needs a `store` or a `database`, so that spending survives a restart"
+            self._add((*loc, "budget"), message)
 
     def model_named(self, name: str, loc: Location) -> None:
         models = self._config.models
@@ -98,8 +96,7 @@ class AccessChecks:
             self._known("guardrails", name, (*owner, "guardrails", index))
 
     def _has(self, section: str) -> bool:
-        """An invalid section counts as set, so that it is not also reported as missing."""
-        return getattr(self._config, section) is not None or self._errors.is_suppressed((section,))
+        return self._errors.is_set(getattr(self._config, section), (section,))
 
     def _known(self, section: str, name: str, loc: Location) -> None:
         names: Collection[str] = getattr(self._config, section)
@@ -127,21 +124,27 @@ class AccessChecks:
             elif (owner := owners.setdefault(digest, name)) != name:
                 self._add(loc, f"is the same secret as that of {owner!r}")
 
-    def _unpriced(self, allowed: list[str]) -> str:
+    def _unpriced(self, allowed: list[str] | None) -> str:
         """The targets of each allowed model that could never serve a caller with a budget."""
         models, missing = self._config.models, []
-        for name in dict.fromkeys(name for entry in allowed for name in matching(entry, models)):
+        for name in allowed_models(allowed, models):
             targets = {("models", name, "targets", at): each for at, each in enumerate(models[name].targets)}
-            is_priced = models[name].price or self._errors.is_suppressed(("models", name, "price"))
+            is_priced = self._errors.is_set(models[name].price, ("models", name, "price"))
             if not is_priced and not any(self._may_be_priced(each, loc) for loc, each in targets.items()):
                 missing += [f"{format_location(loc)} ({each.backend})" for loc, each in targets.items()]
         return ", ".join(missing)
 
     def _may_be_priced(self, target: TargetSettings, loc: Location) -> bool:
         backend = self._config.backends.get(target.backend)
-        is_priced = target.price is not None or self._errors.is_suppressed((*loc, "price"))
+        is_priced = self._errors.is_set(target.price, (*loc, "price"))
         return is_priced or backend is None or backend.type in PRICE_SOURCES
 
 
-def _is_limited(limits: LimitSettings | None) -> bool:
-    return limits is not None and any(value for _, value in limits)
+def allowed_models(allowed: list[str] | None, models: Collection[str]) -> list[str]:
+    """The models that a key's or a team's `models` setting covers. None covers all."""
+    patterns = ["*"] if allowed is None else allowed
+    return list(dict.fromkeys(name for pattern in patterns for name in matching(pattern, models)))
+
+
+def has_values(section: Settings | None) -> bool:
+    return section is not None and any(value for _, value in section)

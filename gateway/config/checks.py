@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from yarl import URL
 
 from gateway.config import values
-from gateway.config.access_checks import AccessChecks
-from gateway.config.defaults import AUTO, first_priority, is_hugging_face
+from gateway.config.access_checks import AccessChecks, has_values
+from gateway.config.defaults import AUTO, first_priority
 from gateway.config.errors import ErrorCollector, Location, suggestion
 from gateway.config.fallbacks import aliases_of, check_names
 from gateway.config.schema import (
@@ -15,8 +15,10 @@ from gateway.config.schema import (
     Config,
     ModelSettings,
     Price,
+    TargetSettings,
     VertexSettings,
 )
+from gateway.config.tokenizer_names import is_hugging_face
 from gateway.core.hosts import is_loopback
 from gateway.core.patterns import is_pattern
 
@@ -35,6 +37,7 @@ class _Checks:
         self._config = config
         self._errors = errors
         self._add = errors.add
+        self._is_set = errors.is_set
         self._access = AccessChecks(config, errors)
 
     def run(self) -> None:
@@ -55,13 +58,11 @@ class _Checks:
         server = self._config.server
         if server.admin_port and server.admin_port == server.port:
             self._add(("server", "admin_port"), "must differ from port")
-        invalid = [("server", "allow_anonymous"), ("database",), ("oidc",)]
-        unsure = any(map(self._errors.is_suppressed, invalid)) or any(
-            self._errors.has_removed_entries(section, ()) for section in ("keys", "teams")
-        )
-        if "*" in server.cors_origins and self._config.allows_anonymous and not unsure:
+        if self._is_access_invalid():
+            return
+        if "*" in server.cors_origins and self._config.allows_anonymous:
             self._add(("server", "cors_origins"), "* needs `keys`, or any web page could use the gateway")
-        if self._config.authenticates or server.allow_anonymous or unsure:
+        if self._config.authenticates or server.allow_anonymous:
             return
         message = "would let anyone on the network in. Add `keys`, or set server.allow_anonymous: true"
         if not is_loopback(server.host):
@@ -70,11 +71,16 @@ class _Checks:
         if host.partition(":")[0] != "unix" and not is_loopback(host.strip("[]")):
             self._add(("server", "grpc"), message)
 
+    def _is_access_invalid(self) -> bool:
+        """If validation removed a setting about who gets in, the gateway may only seem to be open."""
+        locations = [("server", "allow_anonymous"), ("database",), ("oidc",)]
+        has_lost_setting = any(map(self._errors.is_suppressed, locations))
+        return has_lost_setting or any(map(self._errors.has_removed_entries, ("keys", "teams")))
+
     def _max_buffered(self) -> None:
         server = self._config.server
-        if "max_buffered" not in server.model_fields_set or self._errors.is_suppressed(
-            ("server", "max_body")
-        ):
+        is_default = "max_buffered" not in server.model_fields_set
+        if is_default or self._errors.is_suppressed(("server", "max_body")):
             return
         if server.max_buffered < (minimum := math.ceil(server.max_body * 4 / 3)):
             message = (
@@ -100,7 +106,7 @@ class _Checks:
             message = "with several workers, it needs a `store` to be shared in"
             if backend.max_concurrent:
                 self._add((*loc, "max_concurrent"), message)
-            if backend.limits and any(value for _, value in backend.limits):
+            if has_values(backend.limits):
                 self._add((*loc, "limits"), message)
 
     def _vertex(self, backend: VertexSettings, loc: Location) -> None:
@@ -130,24 +136,31 @@ class _Checks:
         self._tokenizer(model.tokenizer, (*loc, "tokenizer"))
         self._price(model.price, (*loc, "price"))
         self._access.guardrails(model.guardrails, loc)
+        for index, target in enumerate(model.targets):
+            self._target(target, (*loc, "targets", index))
+        self._chat_templates(model, loc)
+
+    def _target(self, target: TargetSettings, loc: Location) -> None:
+        is_written_as_name = loc in self._errors.unexpanded
+        self._backend_named(target.backend, loc if is_written_as_name else (*loc, "backend"))
+        self._tokenizer(target.tokenizer, (*loc, "tokenizer"))
+        self._price(target.price, (*loc, "price"))
+        if target.when is None:
+            return
+        if has_values(target.when):
+            self._headers(target.when.headers or (), (*loc, "when", "headers"))
+        elif not any(self._errors.is_suppressed((*loc, "when", name)) for name, _ in target.when):
+            self._add((*loc, "when"), "needs headers, teams or keys")
+
+    def _chat_templates(self, model: ModelSettings, loc: Location) -> None:
+        """Refuses a `chat_template` that no local tokenizer would render with."""
         first, renders = first_priority(model), self._renders_chats(model.tokenizer, loc)
         template_used = renders and not model.targets
         for index, target in enumerate(model.targets):
-            here = (*loc, "targets", index)
-            backend = self._backend_named(
-                target.backend, here if here in self._errors.unexpanded else (*here, "backend")
-            )
-            self._tokenizer(target.tokenizer, (*here, "tokenizer"))
-            self._price(target.price, (*here, "price"))
-            if target.when and not any(value for _, value in target.when):
-                if not any(self._errors.is_suppressed((*here, "when", name)) for name, _ in target.when):
-                    self._add((*here, "when"), "needs headers, teams or keys")
-            elif target.when:
-                self._headers(target.when.headers or (), (*here, "when", "headers"))
+            here, backend = (*loc, "targets", index), self._config.backends.get(target.backend)
             inherits = target.priority == first
-            local = self._renders_chats(target.tokenizer, here) or (
-                inherits and renders and not target.tokenizer
-            )
+            inherits_renderer = inherits and renders and not target.tokenizer
+            local = inherits_renderer or self._renders_chats(target.tokenizer, here)
             template_used |= inherits and local
             if target.chat_template and not local:
                 self._refuse_template(here)
@@ -165,10 +178,6 @@ class _Checks:
         given |= {name for name in ("input", *_UNIT_PRICES) if getattr(price, name) == 0}
         if "input" not in given and not (given and given.issubset(_UNIT_PRICES)):
             self._add((*loc, "input"), f"is required, unless the price is only {' or '.join(_UNIT_PRICES)}")
-
-    def _is_set(self, value: object, loc: Location) -> bool:
-        """An invalid value counts as set, so that it is not also reported as missing."""
-        return value is not None or self._errors.is_suppressed(loc)
 
     def _renders_chats(self, tokenizer: str | None, owner: Location) -> bool:
         return is_hugging_face(tokenizer) or self._errors.is_suppressed((*owner, "tokenizer"))

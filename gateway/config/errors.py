@@ -60,7 +60,11 @@ class ErrorCollector:
     def is_suppressed(self, loc: Location) -> bool:
         return any(loc[:length] in self._suppressed for length in range(len(loc) + 1))
 
-    def has_removed_entries(self, section: str, kept: Container[str]) -> bool:
+    def is_set(self, value: object, loc: Location) -> bool:
+        """An invalid value counts as set, so that it is not also reported as missing."""
+        return value is not None or self.is_suppressed(loc)
+
+    def has_removed_entries(self, section: str, kept: Container[str] = ()) -> bool:
         """Whether validation removed an entry of this section, so that it only seems to be missing."""
         entries = (loc for loc in self.lines if len(loc) == 2 and loc[0] == section)
         return self.is_suppressed((section,)) or any(name not in kept for _, name in entries)

@@ -21,18 +21,15 @@ def check_names(models: Models, errors: ErrorCollector) -> None:
     aliases = aliases_of(models)
     for name, model in models.items():
         for index, fallback in enumerate(model.fallbacks):
-            loc, found = (
-                ("models", name, "fallbacks", index),
-                best_match(models, aliases.get(fallback, fallback)),
-            )
+            loc = ("models", name, "fallbacks", index)
+            found = best_match(models, aliases.get(fallback, fallback))
             if not model.targets:
                 errors.add(loc, "only a model that has targets can have fallbacks")
             elif is_pattern(fallback):
                 errors.add(loc, "must be a name, not a pattern")
             elif found is None and not errors.has_removed_entries("models", models):
-                errors.add(
-                    loc, f"{errors.quote(loc, fallback)} matches no model{suggestion(fallback, models)}"
-                )
+                shown = errors.quote(loc, fallback)
+                errors.add(loc, f"{shown} matches no model{suggestion(fallback, models)}")
             elif found is not None and not models[found].targets:
                 errors.add(loc, "that model has no targets")
             elif found == name or name in (each for _, each in _reachable(found or "", models, aliases)):

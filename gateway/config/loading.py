@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from gateway.config.checks import check
-from gateway.config.defaults import with_defaults, with_resolved_paths, with_targets
+from gateway.config.defaults import with_defaults, with_targets
 from gateway.config.editor_schema import json_schema
 from gateway.config.errors import ConfigError, ErrorCollector
+from gateway.config.paths import with_resolved_paths
 from gateway.config.schema import Config
 from gateway.config.validation import validate
 from gateway.config.yaml_reader import read_yaml

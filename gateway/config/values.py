@@ -38,8 +38,6 @@ _RESERVED_HEADERS = ("host", "content-length", "transfer-encoding", "connection"
 _HOST = r"[\w.-]+|\[[\da-fA-F:.]+(?:%[\w.-]+)?\]"
 _JSON_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _VERSION_DEPENDENT = re.compile(r"yes|no|on|off|[-+]?(\d[\d_]*|0[xob][\da-f_]+|\.inf|\.nan)", re.IGNORECASE)
-
-
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ]+(\d\d?)(?=:)|$)")
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 POSTGRES = "postgresql://"
@@ -174,7 +172,7 @@ def _issuer_url(text: str) -> str:
 
 
 def _one_or_more(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    """One message in place of one for each member of the union."""
+    """Gives one error, where pydantic would give one for each member of the union."""
     try:
         return validate(value)
     except ValidationError as failure:
@@ -209,7 +207,7 @@ def _sha256(text: str) -> str:
 
 
 def _drain(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    """One message in place of one for each member of the union."""
+    """Gives one error, where pydantic would give one for each member of the union."""
     try:
         drain = validate(value)
         return drain if isinstance(drain, bool) else [str(ip_address(each.strip("[] "))) for each in drain]

@@ -34,9 +34,9 @@ _HINTS = {
 
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
     def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> Any:
-        return (
-            _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
-        )
+        if kind is yaml.ScalarNode and implicit[0]:
+            return _UNQUOTED
+        return super().resolve(kind, value, implicit)
 
 
 def read_yaml(
@@ -92,9 +92,8 @@ def _compose(source: bytes, needs: str) -> yaml.MappingNode:
     if not documents:
         raise _yaml_error(f"the file is empty. It needs {needs}")
     if len(documents) > 1:
-        raise _yaml_error(
-            "a second YAML document starts here, and there can be one only", documents[1].start_mark
-        )
+        problem = "a second YAML document starts here, and there can be one only"
+        raise _yaml_error(problem, documents[1].start_mark)
     if not isinstance(root := documents[0], yaml.MappingNode):
         raise _yaml_error(f"the file must be a mapping, with {needs}", root.start_mark)
     return root
@@ -176,9 +175,8 @@ class _Reader:
         """Bound the expanded size, since aliases can make a small file expand without end."""
         self._values_left -= 1 + len(node.value) // _CHARACTERS_PER_VALUE
         if self._values_left < 0 or depth > _MAX_DEPTH:
-            raise _yaml_error(
-                "the file is too large or too deep once its aliases are expanded", node.start_mark
-            )
+            problem = "the file is too large or too deep once its aliases are expanded"
+            raise _yaml_error(problem, node.start_mark)
 
     def _expand(self, text: str, loc: Location) -> str | None:
         self._errors.unexpanded[loc] = re.sub(r":-[^}]*", "", text)

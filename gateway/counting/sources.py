@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.backends.base import Backend
+from gateway.config.tokenizer_names import is_remote
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.extras import require_extra
 from gateway.core.retry import is_missing_model
@@ -27,7 +28,7 @@ class TokenSources:
         self, source: str, chat_template: Path | None, style: RenderStyle, backends: Mapping[str, Backend]
     ) -> TokenSource:
         """A local source is loaded now. A remote one is not called, so it may be down."""
-        if not source.startswith(("backend:", "grpc:")):
+        if not is_remote(source):
             return await _load(source, chat_template, style)
         if chat_template is not None:
             raise SetupError(f"A chat_template needs a local tokenizer, and {source!r} renders with its own.")

@@ -1,11 +1,11 @@
 """A model's files: finding its vocabulary, and reading the settings around that."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.config.tokenizer_names import looks_like_hub_id
 from gateway.core.errors import SetupError
 from gateway.tokenization.gguf.metadata import MAGIC
 from gateway.tokenization.styles import Engine
@@ -26,7 +26,6 @@ _FILES = [
     "chat_template.json",
     f"{_TEMPLATE_FOLDER}/*.jinja",
 ]
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +55,7 @@ class Settings:
 
 
 def is_hub_id(source: str) -> bool:
-    return (
-        bool(_HUB_ID.fullmatch(source))
-        and not source.endswith((".json", ".gguf"))
-        and not Path(source).exists()
-    )
+    return looks_like_hub_id(source) and not Path(source).exists()
 
 
 def find_local(source: str) -> Path:
