@@ -74,10 +74,10 @@ class BackendFlags(ConfigSource):
         if self._path is not None:
             return load_config(self._path, flags, backends, served)
         targets = {
-            name: {"backend": name, "tokenizer": default_tokenizer(it["type"])}
-            for name, it in backends.items()
+            name: {"backend": name, "tokenizer": default_tokenizer(settings["type"])}
+            for name, settings in backends.items()
         }
-        models = {name: {"targets": [targets[each] for each in it]} for name, it in served.items()}
+        models = {model: {"targets": [targets[name] for name in names]} for model, names in served.items()}
         data = {"backends": backends, "models": models}
         listed = {model.id for flag in self._backends for model in flag.models or ()}
         return build_config({**data, "default_model": listed.pop() if len(listed) == 1 else None}, flags)
@@ -120,9 +120,10 @@ def _parse_flag(value: str) -> _FlagBackend:
 
 
 async def _fetch_models(flag: _FlagBackend, http: HttpClient) -> None:
+    url = flag.settings.get("url")
     try:
         async with asyncio.timeout(LOOKUP_TIMEOUT):
-            if url := flag.settings.get("url"):
+            if url:
                 flag.settings["type"] = await detect(url, http, flag.settings.get("api_key"))
             config = build_config({"backends": {"it": flag.settings}, "models": {"*": {"targets": ["it"]}}})
             listed = await create_backend(flag.name, config.backends["it"], http).models() or []

@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gateway.cli.access_diagnostics import check_access, isolation_notes
-from gateway.cli.diagnostics import Finding, Report, examine, scheduling_notes
+from gateway.cli.access_diagnostics import check_access
+from gateway.cli.config_notes import isolation_notes, scheduling_notes
+from gateway.cli.diagnostics import Finding, Report, examine
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.config.loading import load_config
 from gateway.config.schema import Config, FallbackTarget
@@ -19,7 +20,6 @@ from gateway.core.errors import SetupError
 from gateway.core.text import printable
 
 COLUMNS = ("Model", "Backend", "Reachable", "Key accepted", "Model present", "Window", "Local counts")
-_NO_TARGET = (None,)
 _STYLES = {True: "green", False: "bold red", None: ""}
 
 
@@ -44,10 +44,14 @@ def run(arguments: Namespace) -> int:
 
 async def _examine_all(config: Config) -> list[Report]:
     async with local_pipeline(config) as pipeline:
-        models = pipeline.snapshot.catalog.models
-        targets = [(model, target) for model in models for target in model.targets or _NO_TARGET]
-        own = [pair for pair in targets if not (pair[1] and isinstance(pair[1].settings, FallbackTarget))]
-        return await map_bounded(lambda pair: examine(*pair), own)
+        pairs = [
+            (model, target)
+            for model in pipeline.snapshot.catalog.models
+            for target in model.targets or (None,)
+            # A fallback's target is examined under its own model.
+            if target is None or not isinstance(target.settings, FallbackTarget)
+        ]
+        return await map_bounded(lambda pair: examine(*pair), pairs)
 
 
 def _show(reports: list[Report]) -> None:

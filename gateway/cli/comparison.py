@@ -42,9 +42,7 @@ async def compare_probes(target: Target, name: str) -> Comparison:
             found.left_to_backend.append(label)
             continue
         found.compared += 1
-        if difference := await describe_difference(
-            ours, theirs, lambda tokens: counter.source.detokenize(tokens, False, name, {})
-        ):
+        if difference := await describe_difference(ours, theirs, counter.source, name):
             found.differences.append(f"for {label}, {difference}")
     return found
 

@@ -1,22 +1,19 @@
 """What `gateway check` finds out about one target, or about a model that has none."""
 
 import asyncio
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gateway.backends.base import Backend
 from gateway.cli.comparison import compare_probes
-from gateway.config.defaults import AUTO, first_priority
-from gateway.config.schema import Config, TargetSettings
+from gateway.config.defaults import AUTO
 from gateway.config.vendors import PRICE_SOURCES
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.patterns import is_pattern
 from gateway.core.tokens import PromptQuery
 from gateway.counting.auto import learn
-from gateway.counting.probes import IMAGE_PROBE, probes
+from gateway.counting.probes import probes, text_probe_queries
 from gateway.endpoints.generation import CHAT
 from gateway.pipeline.auto_tokenizers import adopt
-from gateway.protocols.openai.queries import chat_query
 from gateway.routing.catalog import Model, Target
 from gateway.tokenization.source import TokenSource
 from gateway.wire.json_object import JsonObject
@@ -45,39 +42,11 @@ class Report:
     window: Finding = Finding()
     counts: Finding = Finding()
     notes: list[str] = field(default_factory=list)
-    """They have no column, and are no failures."""
+    """Printed below the table. They do not make the check fail."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.reachable, self.key, self.present, self.window, self.counts
-
-
-def scheduling_notes(config: Config) -> Iterator[str]:
-    """What the file allows, but makes less of than it could."""
-    with_ids = set()
-    for name, model in config.models.items():
-        if model.balance != "tokens":
-            continue
-        local = {target.backend for target in model.targets if _has_local_tokenizer(target, config)}
-        with_ids |= local
-        first = (target.backend for target in model.targets if target.priority == first_priority(model))
-        if without := [backend for backend in first if backend not in local]:
-            yield (
-                f"{name} has no local tokenizer on {', '.join(without)}, so balance: tokens works on the "
-                "text of its prompts and estimates their tokens. Set `tokenizer` to make it exact."
-            )
-    for name, backend in config.backends.items():
-        if backend.kv_events and name not in with_ids:
-            yield (
-                f"The kv_events of {name} are not followed. "
-                "They need a model with balance: tokens and a local tokenizer."
-            )
-
-
-def _has_local_tokenizer(target: TargetSettings, config: Config) -> bool:
-    if target.tokenizer is None:
-        return config.backends[target.backend].type == "embedded"
-    return not target.tokenizer.startswith(("backend:", "grpc:"))
 
 
 async def examine(model: Model, target: Target | None) -> Report:
@@ -146,10 +115,10 @@ async def _try_tokenizer(tokenizer: TokenSource | None, name: str) -> Finding | 
 
 async def _refusal_of_every_chat(tokenizer: TokenSource, name: str) -> str | None:
     refusals = []
-    chats = [probe for label, probe in probes().items() if label != IMAGE_PROBE]
-    for probe in chats:
+    chats = text_probe_queries().values()
+    for chat in chats:
         try:
-            await tokenizer.count(chat_query(JsonObject(probe)), name, {})
+            await tokenizer.count(chat, name, {})
         except GatewayError as error:
             if error.status != 400:
                 raise
@@ -163,7 +132,8 @@ async def _inspect_backend(
     listed = await backend.models()
     if listed is None:
         await backend.probe()
-    report.reachable, report.key = YES, UNKNOWN if listed is None else YES
+    report.reachable = YES
+    report.key = UNKNOWN if listed is None else YES
     window = None
     if not is_pattern(name):
         if listed is None:
@@ -194,9 +164,8 @@ async def _learn(report: Report, target: Target, name: str) -> bool:
         try:
             adopt(target, await learn(target.pool.backend, name, target.settings.chat_template))
         except SetupError as error:
-            report.counts = Finding(
-                "none", None, f"tokenizer: auto found none, so the backend counts. {error}"
-            )
+            detail = f"tokenizer: auto found none, so the backend counts. {error}"
+            report.counts = Finding("none", None, detail)
             return False
         report.notes.append(f"tokenizer: auto found {target.tokenizer_name}.")
     return True

@@ -38,17 +38,15 @@ def run(arguments: Namespace) -> int:
         case _:
             change, done = partial(admin.delete, name), "revoked"
     secret = transact(config, CHANGE, change).get("key")
-    print(
-        f"The key {name!r} was {done}.{' Its secret is shown only this once.' if secret else ''}",
-        file=sys.stderr,
-    )
+    warning = " Its secret is shown only this once." if secret else ""
+    print(f"The key {name!r} was {done}.{warning}", file=sys.stderr)
     if secret:
         print(secret)
     return 0
 
 
 def _settings(arguments: Namespace) -> Json:
-    """Those that have a flag. An empty value stands for the default."""
+    """The settings whose flags were given. An empty value stands for the default."""
     given = {name: getattr(arguments, name) for name in ("team", "models", "expires", "admin", "manage")}
     settings = {name: None if value == "" else value for name, value in given.items() if value is not None}
     if models := settings.get("models"):

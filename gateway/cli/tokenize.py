@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _configuration(arguments: Namespace) -> tuple[Config, str]:
-    """Only the one model, so that no other's tokenizer is loaded or backend started."""
+    """Keeps only the chosen model, so that no other tokenizer is loaded and no other backend started."""
     if arguments.tokenizer is not None:
         if arguments.tokenizer.startswith("backend:"):
             raise SetupError("A backend: tokenizer needs its backend. Use --config FILE --model NAME.")
@@ -54,9 +54,10 @@ def _configuration(arguments: Namespace) -> tuple[Config, str]:
     if name is None or (found := best_match(config.models, name)) is None:
         raise SetupError(f"--model must name one of: {', '.join(config.models)}.")
     model = _without_fallbacks(config.models[found])
-    borrowed = {settings.tokenizer for settings in (model, *model.targets)}
+    tokenizers = {settings.tokenizer for settings in (model, *model.targets)}
     used = {target.backend for target in model.targets}
-    backends = {key: it for key, it in config.backends.items() if key in used or f"backend:{key}" in borrowed}
+    used |= {backend for backend in config.backends if f"backend:{backend}" in tokenizers}
+    backends = {backend: settings for backend, settings in config.backends.items() if backend in used}
     return config.model_copy(update={"backends": backends, "models": {found: model}, "store": None}), name
 
 
@@ -68,9 +69,8 @@ def _without_fallbacks(model: ModelSettings) -> ModelSettings:
 
 
 def _request(arguments: Namespace) -> dict[str, Any]:
-    data = (
-        sys.stdin.buffer.read() if arguments.text is None else arguments.text.encode(errors="surrogateescape")
-    )
+    text: str | None = arguments.text
+    data = sys.stdin.buffer.read() if text is None else text.encode(errors="surrogateescape")
     if arguments.chat:
         chat = JsonObject.parse(data).to_dict()
         if chat.get("messages") is None:
@@ -83,10 +83,9 @@ def _request(arguments: Namespace) -> dict[str, Any]:
 
 
 async def _ask(config: Config, body: dict[str, Any], as_json: bool) -> Any:
+    endpoint = TOKENIZE if as_json else Inspect(TOKENIZE.path)
     async with local_pipeline(config) as pipeline:
-        return await pipeline.call(
-            TOKENIZE if as_json else Inspect(TOKENIZE.path), InProcessDownstream(body, is_trusted=True)
-        )
+        return await pipeline.call(endpoint, InProcessDownstream(body, is_trusted=True))
 
 
 def _show(answer: dict[str, Any]) -> None:

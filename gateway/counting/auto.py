@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from os.path import exists, isabs
+from os.path import exists
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,12 +15,10 @@ from gateway.backends.base import Backend
 from gateway.core.errors import GatewayError, SetupError
 from gateway.core.tokens import PromptQuery, Query, Tokenized
 from gateway.counting.local import LocalSource
-from gateway.counting.probes import IMAGE_PROBE, describe_difference, probes
+from gateway.counting.probes import IMAGE_PROBE, describe_difference, probe_queries, text_probe_queries
 from gateway.counting.trust import PromptKind, kind_of
-from gateway.protocols.openai.queries import chat_query
 from gateway.tokenization.loading import load_tokenizer
 from gateway.tokenization.source import TokenSource
-from gateway.wire.json_object import JsonObject
 
 T = TypeVar("T")
 
@@ -66,45 +64,37 @@ async def learn(backend: Backend, model: str, chat_template: Path | None) -> Lea
     for name in dict.fromkeys(_candidates([*origins, model])):
         # The template that an engine reports need not be what it renders with, as for DeepSeek.
         for template in dict.fromkeys([reported, chat_template]):
+            load = partial(load_tokenizer, name, template, backend.render_style)
             try:
-                source = LocalSource(
-                    await _in_daemon_thread(partial(load_tokenizer, name, template, backend.render_style))
-                )
+                source = LocalSource(await _in_daemon_thread(load))
             except SetupError as error:
                 failures.append(f"{error}.")
                 continue
             if (texts := await compare_texts(source, engine, model)).difference is None:
-                image = await _compare(source, engine, model, {IMAGE_PROBE: _chats()[IMAGE_PROBE]})
-                unproven = set(map(kind_of, _chats().values())) - texts.agreed - image.agreed
+                chats = probe_queries()
+                image = await _compare(source, engine, model, {IMAGE_PROBE: chats[IMAGE_PROBE]})
+                unproven = set(map(kind_of, chats.values())) - texts.agreed - image.agreed
                 return Learned(name, source, unproven, image.difference is not None)
             failures.append(f"The tokenizer {name!r} is not the engine's: {texts.difference}")
+    if failures:
+        raise SetupError(failures[0])
     named = ", ".join(repr(origin[:200]) for origin in origins) or "no model"
-    raise SetupError(
-        failures[0]
-        if failures
-        else f"It names {named}, which is neither on this machine nor a Hugging Face id."
-    )
+    raise SetupError(f"It names {named}, which is neither on this machine nor a Hugging Face id.")
 
 
 async def compare_texts(source: TokenSource, engine: TokenSource, model: str) -> Comparison:
     """Compare the two on a text, and on every probe but the image."""
-    chats = {label: chat for label, chat in _chats().items() if label != IMAGE_PROBE}
-    return await _compare(source, engine, model, {"a text": _TEXT, **chats})
-
-
-def _chats() -> dict[str, Query]:
-    return {label: chat_query(JsonObject(body)) for label, body in probes().items()}
+    return await _compare(source, engine, model, {"a text": _TEXT, **text_probe_queries()})
 
 
 async def _compare(
     source: TokenSource, engine: TokenSource, model: str, queries: dict[str, Query]
 ) -> Comparison:
-    """What the gateway does not count exactly is no difference, since the engine will be asked for that."""
+    """Skips a query that the gateway can only estimate, since the engine will be asked to count those."""
     found = Comparison()
-    decode = partial(source.detokenize, skip_special_tokens=False, model=model, headers={})
     for label, query in queries.items():
         if (ours := await _ask(source, query, model)) and (theirs := await _ask(engine, query, model)):
-            if difference := await describe_difference(ours, theirs, decode):
+            if difference := await describe_difference(ours, theirs, source, model):
                 found.difference = f"for {label}, {difference}"
                 break
             found.agreed.add(kind_of(query))
@@ -136,7 +126,7 @@ async def _reported_template(engine: TokenSource, model: str) -> str | None:
 def _candidates(origins: list[str]) -> Iterator[str]:
     """An engine's paths are of use only where the gateway sees the same files."""
     for origin in origins:
-        if (isabs(origin) or "/" in origin or origin.endswith(".gguf")) and exists(origin):
+        if ("/" in origin or origin.endswith(".gguf")) and exists(origin):
             yield origin
         cached = _IN_HUB_CACHE.search(origin)
         if repository := _REPOSITORY.fullmatch("/".join(cached.groups()) if cached else origin):

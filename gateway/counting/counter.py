@@ -54,7 +54,7 @@ class TokenCounter(Struct):
     max_text: int | None = None
     """The most bytes that `detokenize` may return."""
     is_strict: bool = False
-    """For a client that reads no label: it gets the engine's failure rather than distrusted ids."""
+    """For a client that cannot tell an estimate: it gets the engine's failure rather than distrusted ids."""
 
     local_count: int | None = None
     """What a local tokenizer counted as exact, whether or not it is trusted."""
@@ -79,11 +79,10 @@ class TokenCounter(Struct):
                     raise
                 refusal = error.with_traceback(None)  # The engine may accept what we cannot render.
             else:
-                # Only an engine can describe images, as the render route does.
-                lacks_features = (
-                    detail == "render" and tokenizer.is_local and has_media((await prompts.queries())[0])
-                )
-                if all(result.origin != "estimate" for result in results) and not lacks_features:
+                is_exact = all(result.origin != "estimate" for result in results)
+                # The render route also describes a chat's images, which only an engine can do.
+                may_lack_features = detail == "render" and tokenizer.is_local
+                if is_exact and not (may_lack_features and has_media((await prompts.queries())[0])):
                     return results
                 estimate = results
         try:
@@ -93,22 +92,18 @@ class TokenCounter(Struct):
         except GatewayError as error:
             if refusal is not None and (error.is_unsupported or not refusal.is_unsupported):
                 raise refusal from None
-            is_strict = self.is_strict and self.local_count is not None
-            if estimate is None or (not error.is_unsupported and (error.status == 400 or is_strict)):
+            if estimate is None or self._must_report(error):
                 raise
             return estimate
 
     async def ask_backend(self, prompts: Prompts, detail: Detail) -> list[Tokenized]:
-        if (
-            self.backend is not None
-            and (payload := await prompts.payload())
-            and self.backend.can_count(payload)
-        ):
+        backend = self.backend
+        if backend is not None and (payload := await prompts.payload()) and backend.can_count(payload):
             if payload.request.api is Api.CHAT:
                 _refuse_engine_options(payload.request.body)
             try:
                 self._called_provider = True
-                counting = self.backend.repairer.call(self.backend.count, payload, self.headers)
+                counting = backend.repairer.call(backend.count, payload, self.headers)
                 return [(await self._within_timeout(counting))[1]]
             except GatewayError as error:
                 # A server that only imitates a provider may lack its count route, and have /tokenize.
@@ -120,9 +115,8 @@ class TokenCounter(Struct):
 
     async def of_prompts(self, batch: list[Prompt], detail: Detail) -> list[Tokenized]:
         if self.sources.tokenizer or self.engine or self.backend is None:
-            return await self.count(
-                Prompts(0, lambda: batch, lambda: None), detail, self._is_estimate_unexpected
-            )
+            prompts = Prompts(0, lambda: batch, lambda: None)
+            return await self.count(prompts, detail, self._is_estimate_unexpected)
         return await map_bounded(partial(self._as_chat, detail), batch)
 
     async def of_chat(self, request: Request, detail: Detail) -> Tokenized:
@@ -134,18 +128,13 @@ class TokenCounter(Struct):
 
         prompts, backend = Prompts(request.body.size, queries, payload), self.backend
         if (
-            request.api is Api.CHAT
-            or backend is None
-            or not backend.is_engine
-            or not (sent := await prompts.payload())
+            request.api is not Api.CHAT
+            and backend
+            and backend.is_engine
+            and (sent := await prompts.payload())
         ):
-            return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
-        # A translation that the template refuses is repaired for generating, so it is repaired here too.
-        return (await backend.repairer.call(partial(self._of_payload, detail), sent, self.headers))[1]
-
-    async def _of_payload(self, detail: Detail, payload: Payload, headers: Headers) -> Tokenized:
-        request = payload.request
-        prompts = Prompts(request.body.size, lambda: [conversation(request, payload)], lambda: payload)
+            # A translation that the template refuses is repaired for generating, so it is repaired here too.
+            return (await backend.repairer.call(partial(self._of_payload, detail), sent, self.headers))[1]
         return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
 
     async def detokenize(self, batch: list[list[int]], skip_special_tokens: bool) -> list[str]:
@@ -215,7 +204,19 @@ class TokenCounter(Struct):
             raise unsupported("The batch has too many prompts to count with a call for each.")
         return await self._within_timeout(map_bounded(ask, batch))
 
+    async def _of_payload(self, detail: Detail, payload: Payload, headers: Headers) -> Tokenized:
+        request = payload.request
+        prompts = Prompts(request.body.size, lambda: [conversation(request, payload)], lambda: payload)
+        return (await self.count(prompts, detail, self._is_estimate_unexpected))[0]
+
+    def _must_report(self, error: GatewayError) -> bool:
+        """Whether the client gets this error of the backend, although the tokenizer made an estimate."""
+        if error.is_unsupported:
+            return False
+        return error.status == 400 or (self.is_strict and self.local_count is not None)
+
     def _as_generated(self, query: Query) -> Query:
+        """Leaves out the options that the engine ignores when it generates."""
         ignored = self.backend.render_style.ignored_by_generation if self.backend else ()
         return replace(query, **dict.fromkeys(ignored)) if ignored and isinstance(query, ChatQuery) else query
 
@@ -239,10 +240,9 @@ class TokenCounter(Struct):
         return await self.of_chat(Request(Api.CHAT, body, translator=OpenAIChatClient()), detail)
 
     def _translates_chat(self, request: Request) -> bool:
-        backend = self.backend
-        return (
-            request.api is Api.CHAT and backend is not None and backend.codecs[Api.CHAT].api is not Api.CHAT
-        )
+        if request.api is not Api.CHAT or self.backend is None:
+            return False
+        return self.backend.codecs[Api.CHAT].api is not Api.CHAT
 
     def _encode(self, request: Request) -> Payload | None:
         if self.backend is None:
@@ -261,9 +261,8 @@ def _refuse_engine_options(body: JsonObject) -> None:
 
 
 def _cannot_honour(option: str) -> GatewayError:
-    return unsupported(
-        f"This model's backend cannot honour {option}. Set a `tokenizer` on the model.", option
-    )
+    message = f"This model's backend cannot honour {option}. Set a `tokenizer` on the model."
+    return unsupported(message, option)
 
 
 def _no_source() -> GatewayError:

@@ -17,15 +17,8 @@ SETTINGS = frozenset(
     {"model", "stream", "stream_options", "user", "metadata", "store", "service_tier", "safety_identifier"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "n", "best_of", "seed", "include"}
     | {"temperature", "top_p", "top_k", "min_p", "frequency_penalty", "presence_penalty", "logit_bias"}
-    | {
-        "stop",
-        "stop_sequences",
-        "stop_token_ids",
-        "bad_words",
-        "allowed_token_ids",
-        "logprobs",
-        "top_logprobs",
-    }
+    | {"stop", "stop_sequences", "stop_token_ids", "bad_words", "allowed_token_ids"}
+    | {"logprobs", "top_logprobs"}
     | {"grammar", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"}
     | {"json_schema", "regex", "ebnf", "encoding_format", "dimensions", "client_metadata"}
     | {"prompt_cache_key", "cache_salt", "kv_transfer_params", "context_management"}
@@ -58,7 +51,7 @@ def estimate_fields(body: JsonObject, names: Iterable[str], model: str = "") -> 
 
 
 def estimate_text(text: bytes) -> int:
-    """Four ASCII characters make a token, and so do two bytes beyond the first of other characters."""
+    """One token for every four characters, and one more for every two continuation bytes of UTF-8."""
     characters = len(text) if text.isascii() else len(text.decode(errors="replace"))
     return -(-characters // _BYTES_PER_TOKEN) + (len(text) - characters) // 2
 
@@ -71,10 +64,9 @@ def _estimate_field(body: JsonObject, name: str, model: str) -> int:
     if name in _WITH_MEDIA and raw.startswith(b"["):
         for part in _media_parts(body.get(name)):
             encoded = _encoded_size(part)
-            tokens += max(
-                estimate_media(part, model), 0 if is_image(part) else encoded // _ENCODED_BYTES_PER_TOKEN
-            )
-            tokens -= encoded // _BYTES_PER_TOKEN
+            by_size = 0 if is_image(part) else encoded // _ENCODED_BYTES_PER_TOKEN
+            tokens += max(estimate_media(part, model), by_size)
+            tokens -= encoded // _BYTES_PER_TOKEN  # Its base64 was counted as text above.
     return tokens
 
 

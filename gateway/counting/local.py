@@ -1,21 +1,16 @@
 """A token source in this process. Small inputs run on the event loop, and larger ones in threads."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gateway.core.tokens import ChatQuery, PromptQuery, Query, Tokenized
 from gateway.tokenization.base import TextTokenizer
 from gateway.tokenization.budget import OverBudgetError, run_with_budget
 from gateway.tokenization.chat.final_message import check_for_llamacpp
 from gateway.tokenization.offsets import Offsets
-from gateway.tokenization.source import TokenSource
-
-if TYPE_CHECKING:  # A local tokenizer has no need of the backends, and they are slow to import.
-    from gateway.backends.base import Headers
+from gateway.tokenization.source import Headers, TokenSource
 
 T = TypeVar("T")
 
@@ -61,7 +56,6 @@ class LocalSource(TokenSource):
         return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.pieces, tokens)
 
     async def text_size(self, tokens: list[int]) -> int:
-        """The bytes that `detokenize` would return, found without building the text."""
         return await _run(len(tokens) * _BYTES_PER_ID, self.tokenizer.text_size, tokens)
 
     async def info(self, model: str, headers: Headers) -> dict[str, Any]:

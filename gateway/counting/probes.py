@@ -3,13 +3,15 @@
 import base64
 import struct
 import zlib
-from collections.abc import Awaitable, Callable
 from functools import cache
 from itertools import zip_longest
 from typing import Any
 
 from gateway.core.errors import GatewayError
-from gateway.core.tokens import Tokenized
+from gateway.core.tokens import Query, Tokenized
+from gateway.protocols.openai.queries import chat_query
+from gateway.tokenization.source import TokenSource
+from gateway.wire.json_object import JsonObject
 
 IMAGE_PROBE = "an image"
 
@@ -24,6 +26,7 @@ def _black_png(width: int, height: int) -> str:
 
 
 def probes() -> dict[str, dict[str, Any]]:
+    """Bodies of chat requests, by the label that messages give them."""
     weather = {
         "name": "weather",
         "description": "Today's weather <in °C> & wind",
@@ -76,14 +79,22 @@ def probes() -> dict[str, dict[str, Any]]:
     }
 
 
+def probe_queries() -> dict[str, Query]:
+    return {label: chat_query(JsonObject(body)) for label, body in probes().items()}
+
+
+def text_probe_queries() -> dict[str, Query]:
+    return {label: query for label, query in probe_queries().items() if label != IMAGE_PROBE}
+
+
 async def describe_difference(
-    ours: Tokenized, theirs: Tokenized, detokenize: Callable[[list[int]], Awaitable[str]]
+    ours: Tokenized, theirs: Tokenized, source: TokenSource, model: str
 ) -> str | None:
-    """None if they are equal."""
+    """None if they are equal. `source` gives the text of the tokens that differ."""
 
     async def text(tokens: list[int]) -> str:
         try:
-            return repr(await detokenize(tokens))
+            return repr(await source.detokenize(tokens, False, model, {}))
         except GatewayError:
             return "?"
 

@@ -58,7 +58,8 @@ class CountTrust:
     def record(self, kind: PromptKind, counted: int, reported: int) -> None:
         is_match, was_disagreeing = counted == reported, kind in self._disagreeing
         self._matches[kind].append(is_match)
-        if is_match != was_disagreeing or _disagrees(self._matches[kind]) == was_disagreeing:
+        can_change = is_match == was_disagreeing  # Only a match ends distrust, and only a mismatch begins it.
+        if not can_change or _disagrees(self._matches[kind]) == was_disagreeing:
             return
         self._set_disagreeing(self._disagreeing ^ {kind})
         if is_match:
