@@ -49,12 +49,10 @@ class RemoteTokenizer(Tokenizer):
         if not isinstance(model, str) or not isinstance(api_key, str | None):
             raise ConfigurationError("model and api_key must be strings.")
         if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise ConfigurationError(
-                "api_key has a line break, or another character that no header can hold."
-            )
-        if not (
-            isinstance(timeout, int | float) and timeout > 0 and isinstance(attempts, int) and attempts > 0
-        ):
+            message = "api_key has a line break, or another character that no header can hold."
+            raise ConfigurationError(message)
+        are_numbers = isinstance(timeout, int | float) and isinstance(attempts, int)
+        if not (are_numbers and timeout > 0 and attempts > 0):
             raise ConfigurationError("timeout must be seconds above 0, and attempts at least 1.")
         try:
             self._settings = BackendSettings(

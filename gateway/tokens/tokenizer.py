@@ -15,6 +15,9 @@ from gateway.tokens.errors import InvalidInputError, UnsupportedError
 
 T = TypeVar("T")
 
+_INTERNAL_FIELDS = ("size", "is_stand_in")
+"""The fields of a `ChatQuery` that the gateway sets for itself."""
+
 
 @dataclass(frozen=True, slots=True)
 class TokenizeResult:
@@ -121,10 +124,9 @@ class Tokenizer(ABC):
 
 def _query(kind: type[Query], fields: dict[str, Any]) -> Query:
     for name in fields:
-        if name not in kind.__struct_fields__ or name == "size":
-            raise InvalidInputError(
-                f"{name} is not an option for a {'chat' if kind is ChatQuery else 'prompt'}."
-            )
+        if name not in kind.__struct_fields__ or name in _INTERNAL_FIELDS:
+            noun = "chat" if kind is ChatQuery else "prompt"
+            raise InvalidInputError(f"{name} is not an option for a {noun}.")
     data = _as_json(fields)
     query = _checked(data, kind)
     if isinstance(query, ChatQuery):

@@ -71,6 +71,8 @@ async def test_a_chat_is_rendered_as_the_named_engine_would(local):
         lambda tokenizer: tokenizer.tokenize("Hi", add_generation_prompt=False),
         lambda tokenizer: tokenizer.tokenize("Hi", add_special_tokens="no"),
         lambda tokenizer: tokenizer.tokenize(messages="Hi"),
+        lambda tokenizer: tokenizer.tokenize(messages=HI, size=1),
+        lambda tokenizer: tokenizer.tokenize(messages=HI, is_stand_in=True),
         lambda tokenizer: tokenizer.tokenize(messages=[{"role": "user", "content": object()}]),
         lambda tokenizer: tokenizer.detokenize([1.5]),
         lambda tokenizer: tokenizer.detokenize([[1], [-1]]),
