@@ -45,7 +45,7 @@ class ReserveRequest(Struct, gc=False):
 
 
 def to_reserve(quota: Quota, estimate: UsageEstimate) -> ReserveRequest:
-    """A guess may be too high, so its minimum is capped at the whole limit. Else it could never be served."""
+    """A guess may be too high, so its minimum is capped at the limit. Otherwise it could never be served."""
     prompt, output = estimate.prompt, estimate.max_output
     max_output = min((DEFAULT_OUTPUT if output is None else output) * estimate.choices, MAX_TOKENS)
     min_output = min(max_output, 1) if output is None else max_output

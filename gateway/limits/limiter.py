@@ -43,7 +43,7 @@ class Limiter:
         return reservation
 
     def record_spending(self, key: Key, usd: float) -> None:
-        """Count it where no budget does, so that a budget which is set later agrees with the ledger."""
+        """Charge the quotas that have no budget, so that one which is set later agrees with the ledger."""
         for access in key.access:
             if access.quota.budget is None:
                 self._store.record_spending(access.quota, min(usd, MAX_COST))

@@ -31,7 +31,7 @@ class Rates(NamedTuple):
 
     @classmethod
     def of(cls, price: Price) -> "Rates":
-        """The cache costs as much as other input where it has no price, and twice that for an hour."""
+        """A cache price that is not set is the input price, or twice that for a one-hour write."""
         input = price.input or 0.0
         return cls(
             input,

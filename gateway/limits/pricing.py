@@ -55,10 +55,8 @@ class Pricing:
             names = [name for name in (answered_by, payload.model) if name]
             if self._provider == "aws":
                 names.reverse()  # Only the requested id shows the region, whose price differs.
-            found = (
-                self.rates(name, usage.input or 0, _options(payload, usage.service_tier)) for name in names
-            )
-            rates = next(filter(None, found), None)
+            options = _options(payload, usage.service_tier)
+            rates = next(filter(None, (self.rates(name, usage.input or 0, options) for name in names)), None)
         if rates is None:
             return None
         if usage.cache_write and usage.cache_write_1h is None and _asks_for_an_hour(payload):

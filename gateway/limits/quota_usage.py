@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -74,6 +75,13 @@ def rate_limit_headers(statuses: Iterable[QuotaStatus]) -> dict[str, str]:
     return headers
 
 
+class ExceededLimit(NamedTuple):
+    wait: float
+    """Seconds until a retry could succeed."""
+    code: str
+    message: str
+
+
 class QuotaUsage:
     def __init__(self, requests: Iterable[Bucket] = (), tokens: Iterable[Bucket] = ()) -> None:
         self.requests = SlidingWindow(requests)
@@ -87,9 +95,9 @@ class QuotaUsage:
         offered = Amount(request.requests)
         self.requests.expire(now)
         self.tokens.expire(now)
-        fits = not request.requests or not (
-            self._at_request_limit(quota) or self._at_concurrency_limit(quota)
-        )
+        if request.requests and (self._at_request_limit(quota) or self._at_concurrency_limit(quota)):
+            return None
+        fits = True
         if request.min_tokens:
             offered.tokens = min(request.max_tokens, left := self._tokens_left(quota))
             fits &= request.min_tokens <= left
@@ -123,42 +131,30 @@ class QuotaUsage:
             reserved.usd,
         )
 
-    def exceeded_limits(
-        self, quota: Quota, request: ReserveRequest, now: float
-    ) -> Iterator[tuple[float, str, str]]:
-        """The wait, error code and message of each."""
+    def exceeded_limits(self, quota: Quota, request: ReserveRequest, now: float) -> Iterator[ExceededLimit]:
         code, limits, owner = "rate_limit_exceeded", quota.limits, quota.owner
         if request.requests and (limit := limits.requests_per_minute) and self._at_request_limit(quota):
             wait = self.requests.seconds_until(limit - 1, now)
-            yield (
-                wait,
-                code,
-                f"{owner} has reached its limit of {limit} requests per minute. {_retry_in(wait)}",
-            )
+            message = f"{owner} has reached its limit of {limit} requests per minute. {_retry_in(wait)}"
+            yield ExceededLimit(wait, code, message)
         if request.requests and self._at_concurrency_limit(quota):
             reached = f"{owner} has reached its limit of {limits.concurrent} concurrent requests."
-            yield _SHORT_WAIT, code, f"{reached} Try again when one has ended."
+            yield ExceededLimit(_SHORT_WAIT, code, f"{reached} Try again when one has ended.")
         if (limit := limits.tokens_per_minute) and request.min_tokens > (left := self._tokens_left(quota)):
             need = f", and the request needs {request.min_tokens}" if request.max_tokens else ""
             wait = max(self.tokens.seconds_until(limit - request.min_tokens, now), _SHORT_WAIT)
-            yield (
-                wait,
-                code,
-                f"{owner} has {left} of its {limit} tokens per minute left{need}. {_retry_in(wait)}",
-            )
+            message = f"{owner} has {left} of its {limit} tokens per minute left{need}. {_retry_in(wait)}"
+            yield ExceededLimit(wait, code, message)
         if (budget := quota.budget) is not None and request.min_usd:
             unspent, end = self._unspent(quota, now), period_end(budget.per, now)
             if request.min_usd > (usd_left := unspent - self.reserved.usd):
+                wait = end.timestamp() - now if request.min_usd > unspent else _SHORT_WAIT
                 message = (
                     f"{owner} has {_dollars(max(usd_left, 0))} of its budget of {_dollars(budget.usd)} per "
                     f"{budget.per} left, and the request may cost {_dollars(request.min_usd)}. "
                     f"The budget resets on {end.date()} at 00:00 UTC."
                 )
-                yield (
-                    end.timestamp() - now if request.min_usd > unspent else _SHORT_WAIT,
-                    "budget_exceeded",
-                    message,
-                )
+                yield ExceededLimit(wait, "budget_exceeded", message)
 
     def _at_request_limit(self, quota: Quota) -> bool:
         return (limit := quota.limits.requests_per_minute) is not None and self.requests.total >= limit

@@ -47,7 +47,7 @@ class Call(Struct):
     reports: list[Report]
     requests: list[list[Part]]
     expected_marker: str | None
-    """The id that the marker must have, or None to pass over it."""
+    """The id that the marker must have, or None to skip that check."""
     writer: str
     with_money: bool
     window: int = WINDOW
@@ -88,7 +88,8 @@ class ProcessTotals:
     def __init__(self, quota: Quota) -> None:
         self.owner = quota.owner
         self.reserved = Amount()
-        self.reported_at = 0.0
+        self.active_at = 0.0
+        """When it was last used or reported. Totals that have long been idle are dropped."""
         self._used = self._charged = Amount()
         self._uncharged_since = 0.0
         self._checkpoints: deque[tuple[int, float]] = deque()
@@ -116,7 +117,8 @@ class ProcessTotals:
 
     def report(self, now: float) -> Report:
         self._drop_old_tokens(now)
-        self._reports, self.reported_at = self._reports + 1, now
+        self._reports += 1
+        self.active_at = now
         return Report(self._process, self._reports, self.reserved, self._used, self._charged)
 
     def confirm(self, report: Report, now: float, with_money: bool) -> None:
@@ -150,8 +152,8 @@ def spent_key(usage_id: str, period: str) -> str:
 
 def limits_of(quota: Quota) -> dict[str, float | str]:
     # As floats, because MessagePack has no integers beyond 64 bits and a setting may.
-    rates = {name: float(limit) for name, limit in msgspec.structs.asdict(quota.limits).items() if limit}
-    budget: dict[str, float | str] = (
-        {"usd": quota.budget.usd + ROUNDING, "per": quota.budget.per} if quota.budget else {}
-    )
-    return {**rates, **budget}
+    rates = msgspec.structs.asdict(quota.limits)
+    limits: dict[str, float | str] = {name: float(limit) for name, limit in rates.items() if limit}
+    if quota.budget:
+        limits.update(usd=quota.budget.usd + ROUNDING, per=quota.budget.per)
+    return limits

@@ -83,13 +83,10 @@ async def _write(
     start, outcome = 0, b""
     while outcome != b"done":
         some = dict(sums[start : start + SUMS_AT_ONCE])
-        step |= {
-            "sums": list(some.values()),
-            "written": written if start + SUMS_AT_ONCE >= len(sums) else None,
-        }
-        outcome = await connection.run(
-            _SCRIPT, [MARKER, f"{MARKER}:claim", *some], msgspec.msgpack.encode(step)
-        )
+        is_last = start + SUMS_AT_ONCE >= len(sums)
+        step.update(sums=list(some.values()), written=written if is_last else None)
+        keys = [MARKER, f"{MARKER}:claim", *some]
+        outcome = await connection.run(_SCRIPT, keys, msgspec.msgpack.encode(step))
         if outcome == b"claimed":
             await asyncio.sleep(0.05)
         else:

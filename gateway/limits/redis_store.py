@@ -32,7 +32,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.periods import DAY
 from gateway.limits.quota_usage import Amount, QuotaUsage, reserve_together
 from gateway.limits.redis_connection import RedisConnection, StoreError
-from gateway.limits.redis_report import MARKER, Call, ProcessTotals, Reply, limits_of
+from gateway.limits.redis_report import MARKER, Call, Part, ProcessTotals, Reply, limits_of
 from gateway.limits.redis_restore import Restorer
 from gateway.limits.reservation import Charge, Requests, needs_spending
 from gateway.limits.spending import SpendingSource, spending_unknown
@@ -76,7 +76,7 @@ class RedisStore:
         self._ledger = ledger
         self._restorer = Restorer(self._connection, ledger) if ledger else None
         self._marker = ""
-        """The id of the last one that was seen."""
+        """The id of the last marker that was seen. `redis_restore.py` explains markers."""
         self._totals: dict[str, ProcessTotals] = {}
         self._batch = _Batch()
         self._overdue: set[str] = set()
@@ -130,7 +130,7 @@ class RedisStore:
     def _totals_of(self, quota: Quota) -> ProcessTotals:
         if (totals := self._totals.get(quota.usage_id)) is None:
             totals = self._totals[quota.usage_id] = ProcessTotals(quota)
-        totals.reported_at = time.monotonic()
+        totals.active_at = time.monotonic()
         return totals
 
     def _schedule_report(self, quota: Quota) -> ProcessTotals:
@@ -166,7 +166,7 @@ class RedisStore:
             for usage_id, totals in list(self._totals.items()):
                 if totals.reserved.requests or totals.owes_money or usage_id in self._unreadable:
                     self._overdue.add(usage_id)
-                elif totals.reported_at < forget_before and usage_id not in self._overdue:
+                elif totals.active_at < forget_before and usage_id not in self._overdue:
                     del self._totals[usage_id]
             if self._overdue or self._ledger is not None:
                 self._wake()
@@ -209,6 +209,7 @@ class RedisStore:
         raise StoreError("it rejects reports")
 
     def _adopt(self, marker: str, written: int) -> None:
+        """The store was restored, so report again the money that the ledger did not yet have."""
         self._marker = marker
         for usage_id, totals in self._totals.items():
             totals.rewind(written)
@@ -221,18 +222,11 @@ class RedisStore:
         now = time.monotonic()
         indexes = {usage_id: index for index, usage_id in enumerate(batch.usage_ids, 1)}
         totals = [self._totals[usage_id] for usage_id in indexes]
-        requests = [
-            [
-                (indexes[share.quota.usage_id], request, limits_of(share.quota))
-                for share, request in each.requests
-            ]
-            for each in batch.reserves
-        ]
+        requests = [_parts(pending, indexes) for pending in batch.reserves]
         reports = [each.report(now) for each in totals]
         marker = self._marker if self._ledger and with_money else None
-        call = Call(
-            self._day, reports, requests, marker, self._ledger.writer if self._ledger else "", with_money
-        )
+        writer = self._ledger.writer if self._ledger else ""
+        call = Call(self._day, reports, requests, marker, writer, with_money)
         keys = [MARKER, *(key for each in totals for key in each.redis_keys(self._day))]
         packed = await self._connection.sync(keys, msgspec.msgpack.encode(call))
         reply = msgspec.msgpack.decode(packed, type=Reply)
@@ -283,9 +277,8 @@ class RedisStore:
             self._is_down = True
             message = "The store at %s is unavailable (%s). Limited keys are %s until it is back."
             is_bug = not isinstance(error, StoreError | ConnectionError)
-            logger.error(
-                message, self._connection.address, error, _OUTCOMES[self._on_failure], exc_info=is_bug
-            )
+            outcome = _OUTCOMES[self._on_failure]
+            logger.error(message, self._connection.address, error, outcome, exc_info=is_bug)
         queued, self._batch = self._batch, _Batch()
         for batch in failed, queued:
             self._overdue |= batch.usage_ids  # The reports are still due, and serve as the probe.
@@ -302,14 +295,17 @@ class RedisStore:
             needs_store |= bool(counts_requests or request.min_tokens or request.min_usd)
             # It is reserved all the same, so that it counts as soon as the store is back.
             tokens = min(request.max_tokens, limits.tokens_per_minute or 0)
-            granted.append(
-                Amount(request.requests, tokens, min(request.max_usd, budget.usd) if budget else 0.0)
-            )
+            usd = min(request.max_usd, budget.usd) if budget else 0.0
+            granted.append(Amount(request.requests, tokens, usd))
         if self._on_failure == "deny" and needs_store:
             message = "The gateway cannot read this key's limits from its store."
             pending.refuse(GatewayError(503, message, code="store_unavailable", retry_after=1))
         else:
             self._grant(pending, granted)
+
+
+def _parts(pending: _PendingReserve, indexes: dict[str, int]) -> list[Part]:
+    return [(indexes[share.quota.usage_id], each, limits_of(share.quota)) for share, each in pending.requests]
 
 
 def _refuse_budgets(batch: _Batch) -> None:

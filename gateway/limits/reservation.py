@@ -20,7 +20,7 @@ class Share:
         self.quota = quota
         self.amount = Amount()
         self.status: QuotaStatus | None = None
-        """The quota's usage when this was last added to. None while the store is down."""
+        """The quota's usage just after this share last grew. None while the store is down."""
         self.admitted_at = 0.0
         self.is_settled = False
 
@@ -69,19 +69,19 @@ class Reservation:
     async def admit(
         self, quotas: Sequence[Quota], needs_tokens: bool = False, refund_request: bool = False
     ) -> None:
-        """Take one request and one concurrent slot of each of these quotas too.
+        """Add these quotas, and take one request and one concurrent slot of each.
 
         With `needs_tokens`, a quota that has no tokens left refuses now rather than after counting.
         With `refund_request`, a refused request no longer counts against the earlier `requests_per_minute`.
         """
-        requests = [(share, ReserveRequest(0, admitted_at=share.admitted_at)) for share in self.shares]
-        requests = requests if refund_request else []
+        requests = []
+        if refund_request:
+            requests = [(share, ReserveRequest(0, admitted_at=share.admitted_at)) for share in self.shares]
         for quota in quotas:
             self.shares.append(share := Share(quota))
             self.meters_tokens |= quota.meters_tokens
-            requests.append(
-                (share, ReserveRequest(1, int(needs_tokens and bool(quota.limits.tokens_per_minute))))
-            )
+            min_tokens = 1 if needs_tokens and quota.limits.tokens_per_minute else 0
+            requests.append((share, ReserveRequest(1, min_tokens)))
         if quotas and (decision := self._store.reserve(requests)):
             await decision
 
@@ -114,12 +114,12 @@ class Reservation:
         if self._is_settled:
             return None
         self._is_settled = True
-        tokens, cost = min(max(tokens, 0), MAX_TOKENS_USED), min(cost, MAX_COST) if cost > 0 else 0.0
+        tokens = min(max(tokens, 0), MAX_TOKENS_USED)
+        cost = min(cost, MAX_COST) if cost > 0 else 0.0
         charges = []
         for share in self.shares:
             share.is_settled, quota = True, share.quota
             if share.amount.requests:
-                charges.append(
-                    (share, tokens if quota.limits.tokens_per_minute else 0, cost if quota.budget else 0.0)
-                )
+                limited_tokens = tokens if quota.limits.tokens_per_minute else 0
+                charges.append((share, limited_tokens, cost if quota.budget else 0.0))
         return self._store.settle(charges) if charges else None
