@@ -104,8 +104,10 @@ class TextTokenizer:
         else:
             prompt = render_chat(query, self.renderer, self.vocabulary, self.style.engine)
             special, salt = self.style.chat_special_tokens, str(query.extra.get("cache_salt"))
-        for choice in (query.add_special_tokens, prompt.takes_special_tokens):
-            special = special if choice is None else choice
+        if prompt.takes_special_tokens is not None:
+            special = prompt.takes_special_tokens
+        elif query.add_special_tokens is not None:
+            special = query.add_special_tokens
         with_ids = with_ids and prompt.has_ids and not prompt.left_out
         encoded, is_exact = self._encode(prompt.parts, with_ids, None if with_ids else salt)
         if special:
@@ -130,11 +132,12 @@ class TextTokenizer:
     def _encode(
         self, parts: list[Part], with_ids: bool, salt: str | None = None
     ) -> tuple[list[Segment], bool]:
-        """The parts' tokens, and whether they are exact. Ids must be, so `with_ids` may raise.
+        """The parts' tokens, and whether they are exact. With `with_ids`, it raises if they would not be.
 
         With a `salt`, long texts share their tokens with the earlier ones that had the same salt.
         """
-        vocabulary, encoded, is_exact = self.vocabulary, list[Segment](), True
+        encoded: list[Segment] = []
+        vocabulary, is_exact = self.vocabulary, True
         boundary, limit = vocabulary.boundary, vocabulary.max_unbroken
         for part in filter(None, parts):
             encode = vocabulary.encode_literally if isinstance(part, LiteralText) else vocabulary.encode
@@ -151,10 +154,8 @@ class TextTokenizer:
                     encoded.append(Segment(encode(piece)))
             elif len(part) > segments.MIN_CHARACTERS and boundary and salt is not None and type(part) is str:
                 *earlier, last = segments.split(part, boundary)
-                encoded += [
-                    *(self._segments.encode(text, encode, salt) for text in earlier),
-                    Segment(encode(last)),
-                ]
+                encoded += [self._segments.encode(text, encode, salt) for text in earlier]
+                encoded.append(Segment(encode(last)))
             else:
                 encoded.append(Segment(encode(part)))
         return encoded, is_exact

@@ -9,7 +9,7 @@ T = TypeVar("T")
 SECONDS = 0.01
 CHARACTERS = 2**20
 
-has_budget = ContextVar("has_budget", default=False)
+_has_budget = ContextVar("has_budget", default=False)
 
 
 class OverBudgetError(Exception):
@@ -17,14 +17,14 @@ class OverBudgetError(Exception):
 
 
 def leave_event_loop() -> None:
-    """Call it before work that is known to be slow."""
-    if has_budget.get():
+    """On the event loop it raises, so that the work starts again in a thread. In a thread it does nothing."""
+    if _has_budget.get():
         raise OverBudgetError
 
 
 def run_with_budget(work: Callable[..., T], *arguments: object) -> T:
-    before = has_budget.set(True)
+    before = _has_budget.set(True)
     try:
         return work(*arguments)
     finally:
-        has_budget.reset(before)
+        _has_budget.reset(before)

@@ -64,9 +64,8 @@ def find_local(source: str) -> Path:
         raise SetupError("there is no such file or folder")
     file = _first(path, _VOCABULARY_FILES) if path.is_dir() else path
     if file is None or not file.is_file():
-        raise SetupError(
-            "it has no tokenizer.json" + (". Name its GGUF file" if any(path.glob("*.gguf")) else "")
-        )
+        advice = ". Name its GGUF file" if any(path.glob("*.gguf")) else ""
+        raise SetupError(f"it has no tokenizer.json{advice}")
     return file
 
 
@@ -89,15 +88,12 @@ def mistral_file(file: Path, engine: Engine, has_template: bool) -> Path | None:
     if engine == "sglang":
         return _first(folder, ["tekken.json"])
     # vLLM looks for Mistral's own weights. They are never downloaded, but always come with a params.json.
-    return (
-        _first(folder, _MISTRAL_FILES)
-        if _first(folder, ["consolidated*.safetensors", "params.json"])
-        else None
-    )
+    has_weights = _first(folder, ["consolidated*.safetensors", "params.json"])
+    return _first(folder, _MISTRAL_FILES) if has_weights else None
 
 
 def _first(folder: Path, patterns: list[str]) -> Path | None:
-    """Of several versions, the latest."""
+    """The file of the first pattern that has any. Of several versions, it is the latest."""
     return next((path for pattern in patterns for path in sorted(folder.glob(pattern), reverse=True)), None)
 
 

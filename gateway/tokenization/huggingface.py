@@ -55,9 +55,8 @@ class HuggingFaceVocabulary(Vocabulary):
         settings, spec = read_settings(file.parent), Tokenizer.from_file(file)
         saved = msgspec.json.decode(file.read_bytes(), type=_SavedParts)
         if chosen := effective_class(name, settings, (saved.pre_tokenizer or {}).get("type"), engine):
-            apply_class(
-                spec, chosen, settings.tokenizer, "ByteFallback" not in _component_types(spec.decoder)
-            )
+            is_byte_level = "ByteFallback" not in _component_types(spec.decoder)
+            apply_class(spec, chosen, settings.tokenizer, is_byte_level)
         if engine == "llamacpp":
             if _component_types(spec.normalizer) == ["NFC"]:
                 spec.normalizer = None
@@ -103,9 +102,8 @@ class HuggingFaceVocabulary(Vocabulary):
 
         decoder_types = _component_types(spec.decoder)
         space = self._compiled.token_to_id("Ġ")  # The library decodes bytes even if no decoder was saved.
-        self._is_byte_level = "ByteLevel" in decoder_types or (
-            space is not None and self.decode([space]) == " "
-        )
+        decodes_bytes = space is not None and self.decode([space]) == " "
+        self._is_byte_level = decodes_bytes or "ByteLevel" in decoder_types
         self._byte_tokens = self._find_byte_tokens() if "ByteFallback" in decoder_types else {}
 
     def encode(self, text: str) -> Encoded:
@@ -173,7 +171,7 @@ class HuggingFaceVocabulary(Vocabulary):
 
     @cached_property
     def _without_plain_added_tokens(self) -> CompiledTokenizer:
-        """The library can pass over special tokens, but not over other added ones, such as `<think>`."""
+        """The library can encode special tokens as text, but not other added ones, such as `<think>`."""
         if len(self.special_ids) == len(self._added):
             return self._compiled
         saved = msgspec.json.decode(self._file.read_bytes(), type=dict[str, msgspec.Raw])
@@ -191,9 +189,8 @@ class HuggingFaceVocabulary(Vocabulary):
         return text if self._is_byte_level else text.replace("▁", " ")
 
     def _infer_named_tokens(self) -> None:
-        special = {
-            token: added.content for token, added in self._compiled.added_tokens.items() if added.special
-        }
+        added_tokens = self._compiled.added_tokens
+        special = {token: added.content for token, added in added_tokens.items() if added.special}
         if bos := next((special[token] for token in self._affixes[0] if token in special), None):
             self.named_tokens.setdefault("bos_token", bos)
         self.guessed = {"bos_token", "eos_token", "pad_token", "unk_token"} - self.named_tokens.keys()
@@ -231,7 +228,8 @@ def _boundary(added: list[AddedToken]) -> re.Pattern[str] | None:
     texts = [text for text in texts if re.match(r"[^\w\s]", text)][:_MAX_BOUNDARIES]
     # Another token must not be able to cover the first character, nor to match there and look backwards.
     starts = {text[0] for text in texts}
-    rivals = {token.content for token in added if token.lstrip or token.single_word} | {
+    rivals = {token.content for token in added if token.lstrip or token.single_word}
+    rivals |= {
         token.content[at:]
         for token in added
         for at, letter in enumerate(token.content)

@@ -66,7 +66,8 @@ def _vocabulary(key: Hashable, source: str, file: Path, engine: Engine, has_temp
     # Clients are shown the name, so it leaves out the server's folders.
     name = source.rpartition("/")[2] if source[0] == "/" else source
     is_gguf, mistral_file = files.is_gguf(file), files.mistral_file(file, engine, has_template)
-    if (vocabulary := _vocabularies.get(key := (key, engine, mistral_file))) is not None:
+    key = (key, engine, mistral_file)
+    if (vocabulary := _vocabularies.get(key)) is not None:
         return vocabulary
     try:
         if is_gguf:
@@ -81,8 +82,9 @@ def _vocabulary(key: Hashable, source: str, file: Path, engine: Engine, has_temp
     except SetupError:
         raise
     except Exception as error:  # The libraries raise errors of every kind for a damaged file.
-        what = "a usable GGUF file" if is_gguf else "those of a Hugging Face tokenizer"
-        raise SetupError(f"{'it is' if is_gguf else 'its files are'} not {what} ({error})") from error
+        if is_gguf:
+            raise SetupError(f"it is not a usable GGUF file ({error})") from error
+        raise SetupError(f"its files are not those of a Hugging Face tokenizer ({error})") from error
     return _vocabularies.setdefault(key, vocabulary)
 
 

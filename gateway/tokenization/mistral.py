@@ -58,9 +58,9 @@ class MistralVocabulary(Vocabulary):
         return text.removeprefix(" ") if self._byte_tokens else text
 
     def token_decoder(self) -> TokenDecoder:
-        return (
-            ContextDecoder(self.decode, self._byte_tokens) if self._byte_tokens else ByteDecoder(self.piece)
-        )
+        if self._byte_tokens:
+            return ContextDecoder(self.decode, self._byte_tokens)
+        return ByteDecoder(self.piece)
 
     def offsets(self, text: str, tokens: list[int], affixes: tuple[list[int], list[int]]) -> Offsets:
         pieces = list(map(self.piece, tokens))

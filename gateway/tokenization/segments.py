@@ -30,19 +30,24 @@ def split(text: str, boundary: re.Pattern[str]) -> Iterator[str]:
 class SegmentCache:
     """Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int = MAX_CACHED_TOKENS) -> None:
         # An entry counts as at least this many tokens, so that the number of entries is bounded too.
-        self._encoded = LRUCache[int, Encoded](MAX_CACHED_TOKENS, lambda encoded: max(len(encoded), 1024))
+        self._encoded = LRUCache[int, Encoded](max_tokens, lambda encoded: max(len(encoded), 1024))
         self._lock = threading.Lock()
 
     def encode(self, text: str, encode: Callable[[str], Encoded], salt: str) -> Segment:
         """Texts share an entry only under one salt, so that timing shows no client what another has sent."""
         key = hash((text, salt, id(self)))
-        with self._lock:
-            encoded = self._encoded.get(key)
-        if encoded is None:
+        if (encoded := self.get(key)) is None:
             encoded = encode(text)
-            if len(encoded) <= MAX_CACHED_TOKENS:
-                with self._lock:
-                    self._encoded[key] = encoded
+            self.put(key, encoded)
         return Segment(encoded, key)
+
+    def get(self, key: int) -> Encoded | None:
+        with self._lock:
+            return self._encoded.get(key)
+
+    def put(self, key: int, encoded: Encoded) -> None:
+        if len(encoded) <= self._encoded.maxsize:
+            with self._lock:
+                self._encoded[key] = encoded

@@ -24,7 +24,7 @@ _TYPES_WITHOUT_CLASS = frozenset(
     persimmon phi3 phi3_v phimoe pixtral smolvlm stablelm step3_vl vipllava voxtral voxtral_realtime
     """.split()  # noqa: SIM905
 )
-"""The values of `model_type` for which tokenizer.json stands, whatever class the files declare."""
+"""The values of `model_type` for which tokenizer.json is used as saved, whatever class the files declare."""
 _VLLM_TYPES_WITHOUT_CLASS = ("deepseek_v32", "deepseek_v4", "deepseek_v41", "step3p7", "step5", "step5_vl")
 _REPOSITORIES_WITHOUT_CLASS = ("allenai/dolma2-tokenizer", "salesforce/blip2-opt-*", "stepfun-ai/step-3.7-*")
 _FORCED_CLASSES = {
@@ -67,7 +67,7 @@ def effective_class(
 
 
 def apply_class(spec: Tokenizer, name: str, config: dict[str, Any], is_byte_level: bool) -> None:
-    """A class for the other kind of vocabulary is a mistake in the files, which transformers passes over."""
+    """A class for the other kind of vocabulary is a mistake in the files, which transformers ignores."""
     if name == "LlamaTokenizer" and not is_byte_level:
         is_prefixed = config.get("add_prefix_space") is not False
         prepend = ("always" if config.get("legacy") else "first") if is_prefixed else "never"

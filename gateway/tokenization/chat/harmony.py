@@ -5,21 +5,20 @@ because vLLM departs from the library in a call's header, and because the librar
 """
 
 import re
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import openai_harmony as harmony
-from cachetools import LRUCache
 
 from gateway.core.errors import SetupError, invalid_request
-from gateway.core.tokens import ChatQuery, Segment
+from gateway.core.tokens import ChatQuery, Encoded, Segment
 from gateway.tokenization import budget
 from gateway.tokenization.chat import request, sandbox, vllm
 from gateway.tokenization.chat.escaping import BREAK, Escaper
 from gateway.tokenization.chat.request import Json, NotReproducedError, RenderedChat, Renderer
 from gateway.tokenization.huggingface import HuggingFaceVocabulary
+from gateway.tokenization.segments import SegmentCache
 from gateway.tokenization.vocabulary import IdArray, check_unicode
 
 _MAX_CACHED_TOKENS = 2**21
@@ -44,8 +43,7 @@ class HarmonyRenderer(Renderer):
         if self._library.encode(sample, allowed_special="all") != vocabulary.encode(sample).ids:
             raise SetupError("Its tokenizer.json is not Harmony's.")
         self._escaper = Escaper(vocabulary)
-        self._openings = LRUCache[int, IdArray](_MAX_CACHED_TOKENS, lambda ids: max(len(ids), 1024))
-        self._lock = threading.Lock()
+        self._openings = SegmentCache(_MAX_CACHED_TOKENS)
 
     def render(self, query: ChatQuery) -> RenderedChat:
         request.require_messages(query)
@@ -63,11 +61,8 @@ class HarmonyRenderer(Renderer):
             for text in self._message(message, names, index > answered)
         ]
         parts = self._escaper.parts("".join([*texts, "<|start|>assistant"]))
-        return RenderedChat(
-            [Segment(self._opening(instructions, query)), *parts],
-            takes_special_tokens=False,
-            may_be_truncated=False,
-        )
+        opening = Segment(self._opening(instructions, query))
+        return RenderedChat([opening, *parts], takes_special_tokens=False, may_be_truncated=False)
 
     def _message(self, message: Json, names: dict[str, str], keeps_reasoning: bool) -> Iterator[str]:
         role, escape = message["role"], self._escaper.escape
@@ -78,9 +73,8 @@ class HarmonyRenderer(Renderer):
                 yield _entry("developer", f"# Instructions\n\n{escape(text)}")
         elif role == "tool":
             name = escape(names.get(str(message.get("tool_call_id")), ""))
-            yield _entry(
-                f"functions.{name}<|channel|>commentary to=assistant", escape(_joined(message) or "")
-            )
+            header = f"functions.{name}<|channel|>commentary to=assistant"
+            yield _entry(header, escape(_joined(message) or ""))
         elif role == "assistant":
             yield from self._assistant(message, keeps_reasoning)
         else:
@@ -93,35 +87,24 @@ class HarmonyRenderer(Renderer):
         if keeps_reasoning and (reasoning := vllm.reasoning_of(message)):
             yield _entry("assistant<|channel|>analysis", escape(request.as_text(reasoning, "reasoning")))
         for call in calls:
-            name, arguments = (
-                call["function"]["name"],
-                request.as_text(call["function"].get("arguments"), "arguments"),
-            )
-            yield _entry(
-                f"assistant to=functions.{escape(name)}<|channel|>commentary json",
-                escape(arguments),
-                "<|call|>",
-            )
+            function = call["function"]
+            arguments = request.as_text(function.get("arguments"), "arguments")
+            header = f"assistant to=functions.{escape(function['name'])}<|channel|>commentary json"
+            yield _entry(header, escape(arguments), "<|call|>")
         if _is_answer(message):
             yield _entry("assistant<|channel|>final", BREAK.join(map(escape, _texts(message))))
 
-    def _opening(self, instructions: str | None, query: ChatQuery) -> IdArray:
+    def _opening(self, instructions: str | None, query: ChatQuery) -> Encoded:
         """The system and developer messages. Agents repeat theirs in every request, so they are cached."""
         if (effort := query.extra.get("reasoning_effort") or "medium") not in ("low", "medium", "high"):
-            raise invalid_request(
-                "For this model, reasoning_effort must be low, medium or high.", "reasoning_effort"
-            )
+            message = "For this model, reasoning_effort must be low, medium or high."
+            raise invalid_request(message, "reasoning_effort")
         functions = [vllm.shape_tool(tool)["function"] for tool in query.tools or ()]
-        inputs = (
-            instructions and check_unicode(instructions),
-            functions,
-            effort,
-            sandbox.strftime_now("%Y-%m-%d"),
-        )
+        today = sandbox.strftime_now("%Y-%m-%d")
+        inputs = (instructions and check_unicode(instructions), functions, effort, today)
         encoded = msgspec.json.encode([inputs, query.extra.get("cache_salt")])
-        with self._lock:
-            ids = self._openings.get(key := hash(encoded))
-        if ids is None:
+        key = hash(encoded)
+        if (ids := self._openings.get(key)) is None:
             if len(encoded) > _MAX_OPENING_BYTES:
                 raise NotReproducedError
             if len(encoded) > _QUICK_OPENING_BYTES:
@@ -129,8 +112,7 @@ class HarmonyRenderer(Renderer):
             if _has_long_runs(encoded.decode()):
                 raise NotReproducedError
             ids = IdArray("I", self._render_opening(*inputs))
-            with self._lock:
-                self._openings[key] = ids
+            self._openings.put(key, ids)
         return ids
 
     def _render_opening(
@@ -150,7 +132,7 @@ class HarmonyRenderer(Renderer):
         try:
             return list(self._library.render_conversation(harmony.Conversation.from_messages(messages)))
         except (harmony.HarmonyError, ValueError, RecursionError) as error:
-            raise invalid_request(f"Harmony refused this request: {str(error)[:500]}", "tools") from None
+            raise request.refused_by("Harmony", str(error), "tools") from None
 
 
 def _has_long_runs(text: str) -> bool:
@@ -168,11 +150,9 @@ def _is_answer(message: Json) -> bool:
 
 def _texts(message: Json) -> list[str]:
     content = message.get("content") or ""
-    return (
-        [content]
-        if isinstance(content, str)
-        else [request.as_text(part.get("text", ""), "text") for part in content]
-    )
+    if isinstance(content, str):
+        return [content]
+    return [request.as_text(part.get("text", ""), "text") for part in content]
 
 
 def _joined(message: Json) -> str | None:

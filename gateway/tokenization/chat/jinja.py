@@ -18,9 +18,8 @@ class JinjaRenderer(Renderer):
         """Without `is_exact`, the engine does not use this template, so it gives only estimates."""
         self.chat_template = sources if len(sources) > 1 else sources["default"]
         self.image_processor = find_processor(vocabulary.settings.model_type, vocabulary.settings.processor)
-        self.is_exact = is_exact and not any(
-            name in text for name in vocabulary.guessed for text in sources.values()
-        )
+        uses_guessed_token = any(name in text for name in vocabulary.guessed for text in sources.values())
+        self.is_exact = is_exact and not uses_guessed_token
         default = tool_use = ChatTemplate(sources["default"], vocabulary.named_tokens, vocabulary.adds_bos)
         if "tool_use" in sources:
             tool_use = ChatTemplate(sources["tool_use"], vocabulary.named_tokens, vocabulary.adds_bos)

@@ -7,7 +7,6 @@ import numpy
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.image import ImageEncoding
 
-from gateway.core.errors import invalid_request
 from gateway.core.tokens import ChatQuery, Segment
 from gateway.tokenization import budget
 from gateway.tokenization.chat import request, sglang, vllm
@@ -90,8 +89,7 @@ class MistralRenderer(Renderer):
             chat = ChatCompletionRequest.from_openai(messages, tools or None, **options)
             ids = self._library.encode_chat_completion(chat).tokens
         except Exception as error:  # It refuses a chat with errors of every kind, assertions among them.
-            cause = str(error)[:500].encode(errors="replace").decode()
-            raise invalid_request(f"Mistral's format refused this request: {cause}", "messages") from None
+            raise request.refused_by("Mistral's format", str(error)) from None
         parts: list[Part] = []
         while self.image_processor and self._image_token in ids:
             at = ids.index(self._image_token)

@@ -61,9 +61,8 @@ def _as_transcript(query: ChatQuery, media: list[Json]) -> RenderedChat:
 
 def _brings_own_prompt(query: ChatQuery) -> bool:
     transfer = query.extra.get("kv_transfer_params")
-    return bool(query.extra.get("chat_template")) or (
-        isinstance(transfer, dict) and "prompt_token_ids" in transfer
-    )
+    has_ids = isinstance(transfer, dict) and "prompt_token_ids" in transfer
+    return has_ids or bool(query.extra.get("chat_template"))
 
 
 def _can_be_placed(media: list[Json], query: ChatQuery) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from gateway.core.errors import invalid_request
+from gateway.core.errors import GatewayError, invalid_request
 from gateway.core.tokens import ChatQuery, Segment
 from gateway.tokenization.images.processors import ImageProcessor
 
@@ -23,8 +23,6 @@ Part: TypeAlias = str | Segment
 
 
 class RenderedChat(Struct):
-    """A rendered chat."""
-
     parts: list[Part]
     """Texts that the engine encodes separately, and ids."""
     exact: bool = True
@@ -71,6 +69,7 @@ def check_chat(query: ChatQuery) -> None:
 
 
 def require_generation_prompt_off(query: ChatQuery) -> None:
+    """Only for a chat whose final message is to be continued."""
     if query.continue_final_message and query.add_generation_prompt is not False:
         message = "continue_final_message needs add_generation_prompt: false."
         raise invalid_request(message, "continue_final_message")
@@ -79,6 +78,12 @@ def require_generation_prompt_off(query: ChatQuery) -> None:
 def require_messages(query: ChatQuery) -> None:
     if not query.messages:
         raise invalid_request("messages must hold at least one message.", "messages")
+
+
+def refused_by(renderer: str, cause: str, param: str = "messages") -> GatewayError:
+    """The cause may quote the request, so it is shortened and its lone surrogates are replaced."""
+    cause = cause[:500].encode(errors="replace").decode()
+    return invalid_request(f"{renderer} refused this request: {cause}", param)
 
 
 def text_of(part: Json, fields: dict[str, str]) -> str:

@@ -38,8 +38,8 @@ class _CpuLimit:
         self._next_check = time.monotonic() + _CHECK_INTERVAL
         self._started = self._started or time.thread_time()
         used = time.thread_time() - self._started
-        if used > budget.SECONDS and budget.has_budget.get():
-            raise budget.OverBudgetError
+        if used > budget.SECONDS:
+            budget.leave_event_loop()
         if used > self._seconds:
             raise TemplateError(f"it ran for more than {self._seconds:.1f} s")
 
@@ -74,8 +74,7 @@ def _concat(texts: Iterable[str]) -> str:
         kept.append(text)
         size += len(text)
         if size > budget.CHARACTERS:
-            if budget.has_budget.get():
-                raise budget.OverBudgetError
+            budget.leave_event_loop()
             _check_size(size)
     return "".join(kept)
 

@@ -40,9 +40,8 @@ def choose_renderer(vocabulary: Vocabulary, template: str | None, engine: Engine
         return None if engine == "llamacpp" else MistralRenderer(vocabulary, engine)
 
     settings = vocabulary.settings
-    is_exact = engine == "llamacpp" or not _NOT_REPRODUCED[engine].search(
-        f"{settings.architecture} {settings.model_type}"
-    )
+    family = f"{settings.architecture} {settings.model_type}"
+    is_exact = engine == "llamacpp" or not _NOT_REPRODUCED[engine].search(family)
     if engine == "vllm" and settings.model_type == "gpt_oss":
         if harmony := _harmony(vocabulary):
             return harmony

@@ -27,14 +27,14 @@ def render(templates: ChatTemplates, query: ChatQuery) -> RenderedChat:
     prefill = take_final_answer(messages, query)
     if options.get("reasoning_effort") == "low" and "truncate_history_thinking" in template.source:
         options.setdefault("low_effort", True)  # Nemotron's name for it.
+    opens_answer = bool(query.continue_final_message) or query.add_generation_prompt is not False
     variables = {
         **template.named_tokens,
         "documents": None,
         **options,
         "messages": messages,
         "tools": tools,
-        "add_generation_prompt": bool(query.continue_final_message)
-        or query.add_generation_prompt is not False,
+        "add_generation_prompt": opens_answer,
     }
     try:
         text = template.render(variables)
@@ -70,9 +70,8 @@ def is_reproduced(query: ChatQuery) -> bool:
     for tool in query.tools or ():
         schema = tool["function"].get("parameters")
         encoded = msgspec.json.encode(schema)
-        nested = (
-            name for name in ("$defs", "definitions") if not isinstance(schema, dict) or name not in schema
-        )
+        top_level = schema if isinstance(schema, dict) else {}
+        nested = (name for name in ("$defs", "definitions") if name not in top_level)
         if _OTHER_TYPE.search(encoded) or any(f'"{name}":'.encode() in encoded for name in nested):
             return False
     return query.extra.get("input_ids") is None
@@ -116,9 +115,8 @@ def _tool(tool: Json) -> Json:
     for name in ("strict", "defer_loading"):
         if function[name] is None:
             del function[name]
-    return {"type": "function", "function": function} | (
-        {} if is_deferred is None else {"defer_loading": is_deferred}
-    )
+    shaped = {"type": "function", "function": function}
+    return shaped if is_deferred is None else {**shaped, "defer_loading": is_deferred}
 
 
 def shape_message(given: Json, as_parts: bool) -> Json:
@@ -151,11 +149,9 @@ def _content(content: str | list[Json] | None, as_parts: bool) -> str | list[Jso
 
 
 def _reasoning_in(content: object) -> str | None:
-    parts = (
-        [part for part in content if part.get("type") in _REASONING_PARTS]
-        if isinstance(content, list)
-        else []
-    )
+    if not isinstance(content, list):
+        return None
+    parts = [part for part in content if part.get("type") in _REASONING_PARTS]
     texts = [request.as_text(_first(part.get("thinking"), part.get("text")), "thinking") for part in parts]
     return "".join(texts) if texts else None
 
@@ -177,7 +173,7 @@ def take_final_answer(messages: list[Json], query: ChatQuery) -> str:
     is_answer = final["role"] == "assistant" and isinstance(final["content"], str)
     if query.continue_final_message and is_answer:
         return str(messages.pop()["content"])
-    # Generation passes over the option, but a token route is not to ignore what it is asked.
+    # Generation ignores the option in this case, but a token route must refuse what it cannot honour.
     if query.continue_final_message and query.add_generation_prompt is not None:
         message = "SGLang can continue only an assistant's message whose content is a string."
         raise unsupported(message, "continue_final_message")

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError, TemplateSyntaxError
 
-from gateway.core.errors import SetupError, invalid_request
+from gateway.core.errors import SetupError
 from gateway.tokenization.budget import OverBudgetError
 from gateway.tokenization.chat import sandbox
+from gateway.tokenization.chat.request import refused_by
 
 _BASE_SECONDS = 0.5
 _SECONDS_PER_MESSAGE = 0.001
@@ -36,8 +37,7 @@ class ChatTemplate:
             raise
         except Exception as error:  # A template is a program, and can fail in any way that Python can.
             cause = str(error) if isinstance(error, TemplateError) else f"{type(error).__name__}: {error}"
-            cause = cause[:500].encode(errors="replace").decode()
-            raise invalid_request(f"The chat template refused this request: {cause}", "messages") from None
+            raise refused_by("The chat template", cause) from None
 
 
 class ChatTemplates(NamedTuple):

@@ -159,9 +159,8 @@ def _without_billing_header(parts: list[Json]) -> list[Json]:
 def _tool_call(call: Json) -> Json:
     """Keeps vLLM's order of keys, which matters when a template prints a call as JSON."""
     function = request.function_of(call, "messages")
-    if not all(
-        isinstance(value, str) for value in (call.get("id"), call.get("type"), function.get("arguments"))
-    ):
+    required = (call.get("id"), call.get("type"), function.get("arguments"))
+    if not all(isinstance(value, str) for value in required):
         raise invalid_request("A tool call needs an id, a type, and its arguments as a string.", "messages")
     arguments = arguments_of(function)
     shaped = {"arguments": None, "name": None, **function}

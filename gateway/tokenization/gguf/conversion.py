@@ -56,20 +56,7 @@ def convert(metadata: dict[str, Any]) -> tuple[Tokenizer, Settings]:
     if vocabulary.model not in ("gpt2", "llama"):
         raise SetupError(f"its kind of tokenizer, {vocabulary.model[:40]!r}, is not supported. {_INSTEAD}")
     spec = _byte_level(vocabulary) if vocabulary.model == "gpt2" else _sentencepiece(vocabulary)
-    # llama.cpp knows that Phi-3's special tokens swallow the spaces after them only from its name.
-    strips = any(name in str(metadata.get("general.name")).lower() for name in ("phi-3", "phi3"))
-    spec.add_tokens(
-        [
-            AddedToken(
-                text,
-                special=kind != _USER_DEFINED,
-                normalized=False,
-                rstrip=strips and text not in ("<unk>", "<s>", "<|endoftext|>"),
-            )
-            for text, kind in zip(vocabulary.tokens, vocabulary.token_type, strict=False)
-            if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED)
-        ]
-    )
+    spec.add_tokens(_added_tokens(vocabulary, str(metadata.get("general.name"))))
     add_end_of_sequence(spec)
     spec.post_processor = _affixes(vocabulary)
     return spec, _settings(vocabulary, metadata)
@@ -80,6 +67,17 @@ def add_end_of_sequence(spec: Tokenizer) -> None:
     compiled = spec.compile()
     if (token := compiled.token_to_id("</s>")) is not None and token not in compiled.added_tokens:
         spec.add_tokens([AddedToken("</s>", special=True, normalized=False)])
+
+
+def _added_tokens(vocabulary: _Vocabulary, model_name: str) -> list[AddedToken]:
+    # Phi-3's special tokens absorb the spaces after them, which llama.cpp knows only from the model's name.
+    is_phi3 = any(name in model_name.lower() for name in ("phi-3", "phi3"))
+    tokens = []
+    for text, kind in zip(vocabulary.tokens, vocabulary.token_type, strict=False):
+        if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED):
+            rstrip = is_phi3 and text not in ("<unk>", "<s>", "<|endoftext|>")
+            tokens.append(AddedToken(text, special=kind != _USER_DEFINED, normalized=False, rstrip=rstrip))
+    return tokens
 
 
 def _byte_level(vocabulary: _Vocabulary) -> Tokenizer:
@@ -113,13 +111,9 @@ def _affixes(vocabulary: _Vocabulary) -> processors.TemplateProcessing:
     adds_bos = vocabulary.add_bos_token
     if adds_bos is None:
         adds_bos = vocabulary.model == "llama" or vocabulary.pre in (*_LLAMA3, "tekken")
-    before, after = (
-        [{"ids": [token]}] if is_added and token is not None else []
-        for is_added, token in (
-            (adds_bos, vocabulary.bos_token_id),
-            (vocabulary.add_eos_token, vocabulary.eos_token_id),
-        )
-    )
+    bos, eos = vocabulary.bos_token_id, vocabulary.eos_token_id
+    before = [{"ids": [bos]}] if adds_bos and bos is not None else []
+    after = [{"ids": [eos]}] if vocabulary.add_eos_token and eos is not None else []
     return processors.TemplateProcessing([*before, {"seq": "A"}, *after])
 
 

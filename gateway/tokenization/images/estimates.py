@@ -64,7 +64,7 @@ def has_formula(model: str) -> bool:
 
 
 def estimate_image(part: dict[str, Any], model: str) -> int:
-    """`detail: low` is passed over, because not every model honours it."""
+    """`detail: low` is ignored, because not every model honours it."""
     formula = _formula_for(model)
     if size := size_of(part):
         return formula(size)

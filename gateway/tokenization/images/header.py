@@ -33,7 +33,7 @@ def is_inline(part: dict[str, Any]) -> bool:
 
 
 def size_of(part: dict[str, Any]) -> Size | None:
-    """A JPEG's is upright, as engines turn it. None for an image by URL, and for one that cannot be read."""
+    """After a JPEG's EXIF rotation, as engines apply it. None for an image by URL, or an unreadable one."""
     import imagesize
 
     if not _COMMON_FORMAT.match(header := _header(part)):
@@ -42,7 +42,7 @@ def size_of(part: dict[str, Any]) -> Size | None:
     return size if min(size) > 0 and size.width * size.height <= MAX_PIXELS else None
 
 
-def may_be_turned(part: dict[str, Any]) -> bool:
+def may_be_rotated(part: dict[str, Any]) -> bool:
     """Whether it may have an orientation that `size_of` does not read: in XMP, or in a PNG or WebP."""
     header = _header(part)
     if header[12:16] == b"VP8X":

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.core.tokens import Segment
 from gateway.tokenization.chat.request import NotReproducedError, Part, RenderedChat
-from gateway.tokenization.images.header import Size, may_be_turned, size_of, source_of
+from gateway.tokenization.images.header import Size, may_be_rotated, size_of, source_of
 from gateway.tokenization.images.processors import ImageProcessor, Run
 from gateway.tokenization.vocabulary import Vocabulary
 
@@ -34,7 +34,7 @@ def place_images(
     pieces = [piece for part in prompt.parts for piece in _split(part, processor.placeholder)]
     places = [position for position, piece in enumerate(pieces) if piece is None]
     if len(places) != len(images):
-        raise NotReproducedError  # The template passed over an image, or a text spells the placeholder.
+        raise NotReproducedError  # The template left out an image, or a text spells the placeholder.
     placed: list[list[Part]] = [[] if piece is None else [piece] for piece in pieces]
     for position, image in zip(places, images, strict=True):
         size = size_of(image)
@@ -43,10 +43,9 @@ def place_images(
         next(each for each in placed[position] if isinstance(each, Segment)).salt = source_of(image)
         prompt.has_ids &= size is not None
         if size and expansion != processor.expand(Size(size.height, size.width)):
-            prompt.exact &= not may_be_turned(image)
-        prompt.exact &= size is not None and processor.is_exact_between(
-            str(pieces[position - 1]), str(pieces[position + 1])
-        )
+            prompt.exact &= not may_be_rotated(image)
+        text_before, text_after = str(pieces[position - 1]), str(pieces[position + 1])
+        prompt.exact &= size is not None and processor.is_exact_between(text_before, text_after)
 
     prompt.parts = []
     for part in filter(None, chain.from_iterable(placed)):

@@ -105,11 +105,8 @@ class Gemma3(ImageProcessor):
     do_pan_and_scan: Literal[False] | None = None
 
     def expand(self, size: Size) -> Expansion:
-        return [
-            "\n\n<start_of_image>",
-            Run("<image_soft_token>", self.image_seq_length),
-            "<end_of_image>\n\n",
-        ]
+        tokens = Run("<image_soft_token>", self.image_seq_length)
+        return ["\n\n<start_of_image>", tokens, "<end_of_image>\n\n"]
 
     def is_exact_between(self, before: str, after: str) -> bool:
         """vLLM merges line ends into one token only up to four."""
@@ -158,9 +155,8 @@ class SmolVlm(ImageProcessor):
     def _tiles(self, size: Size) -> tuple[int, int]:
         long, aspect, is_wide = self.size.longest_edge, size.width / size.height, size.width >= size.height
         short = int(long / aspect if is_wide else long * aspect)
-        along, across = (
-            math.ceil(side / self.max_image_size.longest_edge) for side in (long, max(short + short % 2, 1))
-        )
+        tile = self.max_image_size.longest_edge
+        along, across = math.ceil(long / tile), math.ceil(max(short + short % 2, 1) / tile)
         return (along, across) if is_wide else (across, along)
 
 
@@ -177,13 +173,8 @@ class Llama4(ImageProcessor):
         columns, rows = self._tiles(size)
         column: Expansion = [tile, "<|tile_x_separator|>"]
         row: Expansion = [*column * (columns - 1), tile, "<|tile_y_separator|>"]
-        return [
-            "<|image_start|>",
-            *row * (rows if columns * rows > 1 else 0),
-            "<|image|>",
-            tile,
-            "<|image_end|>",
-        ]
+        grid = row * rows if columns * rows > 1 else []
+        return ["<|image_start|>", *grid, "<|image|>", tile, "<|image_end|>"]
 
     def _tiles(self, size: Size) -> tuple[int, int]:
         """The grid that enlarges the image least or, if none holds it, that shrinks it least."""
@@ -193,10 +184,8 @@ class Llama4(ImageProcessor):
             return scale < 1, abs(scale - 1), math.prod(grid)
 
         most = self.max_patches
-        return min(
-            ((across, down) for across in range(1, most + 1) for down in range(1, most // across + 1)),
-            key=misfit,
-        )
+        grids = ((across, down) for across in range(1, most + 1) for down in range(1, most // across + 1))
+        return min(grids, key=misfit)
 
 
 class Pixtral(ImageProcessor):
@@ -242,13 +231,10 @@ class Kimi(ImageProcessor):
 
     def expand(self, size: Size) -> Expansion:
         patches = math.prod(max(side // self.patch_size, 1) for side in size)
-        scale = min(
-            1, math.sqrt(self.max_patches / patches), self.size.max_height * self.patch_size / max(size)
-        )
-        cell = self.patch_size * self.merge_size
-        return [
-            Run(self.placeholder, math.prod(math.ceil(max(int(side * scale), 1) / cell) for side in size))
-        ]
+        longest_side, cell = self.size.max_height * self.patch_size, self.patch_size * self.merge_size
+        scale = min(1, math.sqrt(self.max_patches / patches), longest_side / max(size))
+        cells = math.prod(math.ceil(max(int(side * scale), 1) / cell) for side in size)
+        return [Run(self.placeholder, cells)]
 
 
 _BY_MODEL_TYPE: dict[object, type[ImageProcessor]] = {

@@ -25,9 +25,8 @@ class Dsml(NamedTuple):
         if not functions:
             return ""
         schemas = "\n".join(map(to_json, functions))
-        return "\n\n" + fixed_text(self.instructions).format(
-            schemas=schemas, prefix=self.prefix, calls=self.prefix + self.calls
-        )
+        text = fixed_text(self.instructions)
+        return "\n\n" + text.format(schemas=schemas, prefix=self.prefix, calls=self.prefix + self.calls)
 
     def tool_calls(self, functions: list[Json]) -> str:
         """Each function's `arguments` are an object. It is appended to a message's text."""
@@ -41,9 +40,8 @@ class Dsml(NamedTuple):
 
     def _parameter(self, name: str, value: Any) -> str:
         is_text = isinstance(value, str)
-        return self._element(
-            "parameter", f' name="{name}" string="{to_json(is_text)}"', value if is_text else to_json(value)
-        )
+        attributes = f' name="{name}" string="{to_json(is_text)}"'
+        return self._element("parameter", attributes, value if is_text else to_json(value))
 
     def _element(self, name: str, attributes: str, content: str) -> str:
         return f"<{self.prefix}{name}{attributes}>{content}</{self.prefix}{name}>"
@@ -55,7 +53,7 @@ def fixed_text(name: str) -> str:
 
 
 def functions_of(entries: list[Json] | None) -> list[Json]:
-    """Of tools or of tool calls."""
+    """The `function` of each tool, or of each tool call."""
     return [entry["function"] for entry in entries or ()]
 
 

@@ -36,9 +36,7 @@ class V4Renderer(Renderer):
         options = vllm.template_options(query)
         turns = _turns(list(map(_v4_message, query.messages)), dsml.functions_of(options["tools"]))
         thinks = _thinks(options)
-        turns, reasons_from = _reasoning(
-            turns, thinks, options, lambda _, turn: turn.role in ("user", "developer")
-        )
+        turns, reasons_from = _reasoning(turns, thinks, options, _is_v4_question)
         texts, effort = [BOS], options.get("reasoning_effort")
         if thinks and effort not in ("minimal", "low", "medium"):
             texts.append(dsml.fixed_text("v4_effort_max" if effort == "max" else "v4_effort_high") + "\n")
@@ -59,34 +57,27 @@ class V41Renderer(Renderer):
         if any("defer_loading" in function for function in functions):
             raise NotReproducedError
         tools = [{name: value for name, value in each.items() if value is not None} for each in functions]
-        turns, thinks = (
-            _turns(list(map(self._message, query.messages)), self._escape_all(tools)),
-            _thinks(options),
-        )
+        turns = _turns(list(map(self._message, query.messages)), self._escape_all(tools))
+        thinks = _thinks(options)
         turns, reasons_from = _reasoning(turns, thinks, options, _is_v41_question)
-        texts = [
-            BOS,
-            SYSTEM if thinks or turns[0].role == "system" else "",
-            _v41_effort(options) if thinks else "",
-        ]
+        texts = [BOS]
+        if thinks:
+            texts.append(SYSTEM + _v41_effort(options))
+        elif turns[0].role == "system":
+            texts.append(SYSTEM)
         for index, turn in enumerate(turns):
             is_last = index == len(turns) - 1
-            texts.append(
-                (SYSTEM if turn.role == "system" and index else "") + _body(turn, _V41, index > reasons_from)
-            )
+            marker = SYSTEM if turn.role == "system" and index else ""
+            texts.append(marker + _body(turn, _V41, index > reasons_from))
             if turn.role == "assistant":
                 if not (is_last and query.continue_final_message):
                     texts.append(EOS)
                 elif turn.reasoning and not (turn.text or turn.calls):
                     texts[-1] = texts[-1].removesuffix(END_THINK)
-            opens = (
-                turn.role != "assistant"
-                and (index > 0 or turn.role != "system")
-                and _is_answered_next(turns, index)
-            )
-            if is_last:
-                opens = (opens or turn.role == "assistant") and options["add_generation_prompt"]
-            if opens:
+                opens_answer = is_last
+            else:
+                opens_answer = (index > 0 or turn.role != "system") and _is_answered_next(turns, index)
+            if opens_answer and (options["add_generation_prompt"] or not is_last):
                 texts.append(ASSISTANT + (THINK if index >= reasons_from else END_THINK))
         return RenderedChat(self._escaper.parts("".join(texts)), takes_special_tokens=False)
 
@@ -102,9 +93,8 @@ class V41Renderer(Renderer):
         kept = _GROUNDING_TOKENS if given["role"] == "assistant" else ()
         message = {**given, "content": self._escaper.escape(content, kept)}
         if given.keys() - {"role", "content"}:
-            message["reasoning"] = self._escaper.escape(
-                request.as_text(vllm.reasoning_of(given) or "", "reasoning"), kept
-            )
+            reasoning = request.as_text(vllm.reasoning_of(given) or "", "reasoning")
+            message["reasoning"] = self._escaper.escape(reasoning, kept)
             message["tool_calls"] = list(map(self._call, request.tool_calls_of(given)))
         return message
 
@@ -112,10 +102,8 @@ class V41Renderer(Renderer):
         function = request.function_of(call, "messages")
         if not isinstance(arguments := vllm.arguments_of(function), dict):
             raise NotReproducedError
-        return {
-            "id": call.get("id"),
-            "function": self._escape_all({"name": function["name"], "arguments": arguments}),
-        }
+        escaped = self._escape_all({"name": function["name"], "arguments": arguments})
+        return {"id": call.get("id"), "function": escaped}
 
     def _escape_all(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -136,7 +124,9 @@ def _v4_message(given: Json) -> Json:
 
 def _turns(messages: list[Json], tools: list[Json]) -> list[_Turn]:
     """The tools go to the first system message."""
-    turns, pending, order = list[_Turn](), list[Json](), dict[str, int]()
+    turns: list[_Turn] = []
+    pending: list[Json] = []
+    order: dict[str, int] = {}
     for message in [*messages, None]:
         if message and message.get("task") is not None:
             raise NotReproducedError
@@ -145,9 +135,8 @@ def _turns(messages: list[Json], tools: list[Json]) -> list[_Turn]:
             continue
         if pending:
             is_only_results = all(each["role"] == "tool" for each in pending)
-            turns.append(
-                _Turn("user", "\n\n".join(_user_texts(pending, order)), is_only_results=is_only_results)
-            )
+            text = "\n\n".join(_user_texts(pending, order))
+            turns.append(_Turn("user", text, is_only_results=is_only_results))
             pending = []
         if message:
             calls = message.get("tool_calls") or []
@@ -166,11 +155,10 @@ def _user_texts(messages: list[Json], order: dict[str, int]) -> Iterator[str]:
     results = [message for message in messages if message["role"] == "tool"]
     in_order = iter(sorted(results, key=lambda result: order.get(str(result.get("tool_call_id")), 0)))
     for message in messages:
-        yield (
-            message["content"]
-            if message["role"] == "user"
-            else f"<tool_result>{next(in_order)['content']}</tool_result>"
-        )
+        if message["role"] == "user":
+            yield message["content"]
+        else:
+            yield f"<tool_result>{next(in_order)['content']}</tool_result>"
 
 
 def _thinks(options: Json) -> bool:
@@ -193,6 +181,10 @@ def _reasoning(
     last = last_question(turns)
     turns = [turn for index, turn in enumerate(turns) if index >= last or turn.role != "developer"]
     return turns, last_question(turns)
+
+
+def _is_v4_question(index: int, turn: _Turn) -> bool:
+    return turn.role in ("user", "developer")
 
 
 def _is_v41_question(index: int, turn: _Turn) -> bool:
