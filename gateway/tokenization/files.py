@@ -1,11 +1,11 @@
 """A model's files: finding its vocabulary, and reading the settings around that."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.config.tokenizer_names import looks_like_hub_id
 from gateway.core.errors import SetupError
 from gateway.tokenization.gguf.metadata import MAGIC
 from gateway.tokenization.styles import Engine
@@ -26,7 +26,6 @@ _FILES = [
     "chat_template.json",
     f"{_TEMPLATE_FOLDER}/*.jinja",
 ]
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +55,7 @@ class Settings:
 
 
 def is_hub_id(source: str) -> bool:
-    return (
-        bool(_HUB_ID.fullmatch(source))
-        and not source.endswith((".json", ".gguf"))
-        and not Path(source).exists()
-    )
+    return looks_like_hub_id(source) and not Path(source).exists()
 
 
 def find_local(source: str) -> Path:
@@ -69,9 +64,8 @@ def find_local(source: str) -> Path:
         raise SetupError("there is no such file or folder")
     file = _first(path, _VOCABULARY_FILES) if path.is_dir() else path
     if file is None or not file.is_file():
-        raise SetupError(
-            "it has no tokenizer.json" + (". Name its GGUF file" if any(path.glob("*.gguf")) else "")
-        )
+        advice = ". Name its GGUF file" if any(path.glob("*.gguf")) else ""
+        raise SetupError(f"it has no tokenizer.json{advice}")
     return file
 
 
@@ -94,15 +88,12 @@ def mistral_file(file: Path, engine: Engine, has_template: bool) -> Path | None:
     if engine == "sglang":
         return _first(folder, ["tekken.json"])
     # vLLM looks for Mistral's own weights. They are never downloaded, but always come with a params.json.
-    return (
-        _first(folder, _MISTRAL_FILES)
-        if _first(folder, ["consolidated*.safetensors", "params.json"])
-        else None
-    )
+    has_weights = _first(folder, ["consolidated*.safetensors", "params.json"])
+    return _first(folder, _MISTRAL_FILES) if has_weights else None
 
 
 def _first(folder: Path, patterns: list[str]) -> Path | None:
-    """Of several versions, the latest."""
+    """The file of the first pattern that has any. Of several versions, it is the latest."""
     return next((path for pattern in patterns for path in sorted(folder.glob(pattern), reverse=True)), None)
 
 
