@@ -1,6 +1,5 @@
-# Claude Code and Codex on your own engine. Needs AGENT_KEY.
-#   ANTHROPIC_BASE_URL=http://127.0.0.1:8080 ANTHROPIC_AUTH_TOKEN=$AGENT_KEY claude
-# For Codex, add a model provider whose base_url is http://127.0.0.1:8080/v1.
+# Claude Code and Codex on your own engine. See docs/coding-agents.md.
+# Needs AGENT_KEY: a secret of your choice.
 
 backends:
   gpu:

@@ -1,4 +1,4 @@
-# Teams with budgets, keys that are made at run time, and a ledger of who spent what. See docs/teams.md.
+# Teams with budgets, keys that are made at run time, and a ledger of who spent what. See docs/team-budgets.md.
 # Needs OPENAI_API_KEY, and MANAGER_KEY: a secret of your choice.
 
 backends:

@@ -1,5 +1,4 @@
-# One local engine, served on loopback only.
-#   gateway serve --config config/minimal.yaml
+# One local engine, served on loopback only. See docs/start.md.
 
 backends:
   local:

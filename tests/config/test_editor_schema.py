@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from gateway.config.loading import json_schema, load_config
+from tests.docs.guide import GUIDES
 from tests.support.needs import ROOT
 
 SCHEMA = json_schema()
@@ -17,6 +18,8 @@ def examples():
     for path in sorted(ROOT.glob("config/*.yaml")):
         yield pytest.param(path.read_text(), id=path.name)
     for page in sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")]):
+        if page.name in GUIDES:
+            continue  # Their blocks are additions to a file, and tests/docs runs them.
         blocks = re.findall(r"^ *```yaml\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL)
         for number, block in enumerate(map(textwrap.dedent, blocks)):
             if re.search(r"^models:", block, re.MULTILINE):
@@ -55,11 +58,3 @@ def test_example(text, tmp_path, monkeypatch):
 )
 def test_schema(text, valid):
     assert jsonschema.Draft202012Validator(SCHEMA).is_valid({"models": {}, **yaml.safe_load(text)}) == valid
-
-
-def test_every_setting_is_described_for_editors_and_in_the_manual():
-    manual = (ROOT / "docs/configuration.md").read_text()
-    for section in (SCHEMA, *SCHEMA["$defs"].values()):
-        for name, setting in section["properties"].items():
-            assert setting["description"].endswith(".")
-            assert re.search(rf"`{name}\b", manual), name

@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: [] # Names of Secrets.
 
-# gateway.yaml, as in docs/configuration.md. Running pods reload it; the few settings that cannot be
+# gateway.yaml, as in docs/settings.md. Running pods reload it; the few settings that cannot be
 # reloaded roll them. Write each secret as ${NAME}.
 #   - Without `backends` and `models`, the built-in model is served.
 #   - Without `keys`, `database`, `oidc` or server.allow_anonymous, there is one admin key: ${GATEWAY_KEY}.

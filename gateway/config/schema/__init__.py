@@ -1,6 +1,7 @@
 """The settings of the YAML file. A loaded `Config` is immutable, complete and consistent.
 
-The docstring under each setting is what editors show for it.
+The docstring under each setting is what editors and docs/settings.md show for it. After a change, run
+`python -m tests.docs.settings`.
 """
 
 from gateway.config.schema.access import (

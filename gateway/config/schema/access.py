@@ -32,41 +32,44 @@ class AccessSettings(Settings):
     """What keys and teams have in common. A key in a team is held to both."""
 
     models: list[Name] | None = None
-    """The names or patterns that it may use. The default is all."""
+    """The names or patterns that it may use. Each must match a model. The default is all, and `[]` is
+    none."""
     limits: LimitSettings | None = None
     """Rate limits, over all of its models."""
     model_limits: dict[Name, LimitSettings] = {}
-    """Further rate limits, by a model's name or a pattern."""
+    """Further rate limits, by a model's name or a pattern. The closest match applies."""
     budget: BudgetSettings | None = None
-    """A spending limit. It needs a store or a database, and rules out targets that have no price."""
+    """A spending limit. It needs a `store`, or with one worker a `database`. It rules out targets that have
+    no price."""
 
 
 class TeamSettings(AccessSettings):
     priority: values.Priority = 0
-    """When requests wait, a lower priority goes first."""
+    """When requests wait, a lower number goes first."""
     weight: Weight = 1
     """Its share of tokens among those that wait at its priority. Its keys and users divide it."""
     isolate_cache: bool = False
-    """Send its requests with a cache_salt of its own, so that no other team can hit their cache."""
+    """Send its requests with a `cache_salt` of its own, so that no other team can hit their cache."""
     guardrails: list[Name] = []
     """The guardrails that check its requests and answers, before those of the model."""
 
 
 class KeySettings(AccessSettings):
     key: values.Secrets | None = None
-    """The secret that the client sends, or a list of them during a rotation."""
+    """The secret that the client sends, or a list of them during a rotation. None may be empty, or shared
+    with another key."""
     key_sha256: values.Digests | None = None
-    """The secret's SHA-256 in hex, or a list of them, instead of key."""
+    """In place of `key`: the secret's SHA-256 in hex, or a list of them."""
     team: Name | None = None
-    """The team whose models, limits and budget also apply."""
+    """One of the file's teams, whose models, limits and budget also apply."""
     expires: values.Moment | None = None
     """When it stops working: a time, or the start of a date. UTC unless it has an offset."""
     admin: bool = False
-    """Whether it may read /metrics, /admin and the status in /ui."""
+    """Whether it may read `/metrics`, `/admin` and the status in `/ui`."""
     manage: bool = False
-    """Whether it may change keys and teams. It implies admin."""
+    """Whether it may change keys and teams. It implies `admin`."""
     priority: values.Priority | None = None
-    """When requests wait, a lower priority goes first. The default is its team's, or 0."""
+    """When requests wait, a lower number goes first. The default is its team's, or 0."""
     weight: Weight | None = None
     """Its own share of tokens when requests wait. The default is a part of its team's, or 1."""
 
@@ -80,14 +83,14 @@ class KeySettings(AccessSettings):
 
 class StoreSettings(Settings):
     url: values.StoreUrl
-    """The Redis or Valkey server, such as redis://valkey:6379/0."""
+    """The Redis or Valkey server, as a `redis://`, `rediss://` or `unix://` URL."""
     on_failure: Literal["allow", "deny"] = "allow"
-    """What happens to limited requests while the store is down."""
+    """What happens while the store is down to requests that have a limit, of their own or of a backend."""
 
 
 class DatabaseSettings(Settings):
     url: values.DatabaseUrl
-    """A SQLite file, or postgresql://USER:PASSWORD@HOST/NAME."""
+    """A SQLite file's path, or `postgresql://USER:PASSWORD@HOST/NAME`."""
     keep_requests: values.Duration = 30 * 86400.0
     """How long the ledger keeps each request's row. Daily totals are kept for good."""
     keep_responses: values.Duration | None = None
@@ -101,14 +104,15 @@ class DatabaseSettings(Settings):
 
 class OidcSettings(Settings):
     issuer: values.IssuerUrl
-    """The issuer's URL, as in the iss claim of its tokens."""
+    """The issuer's `https://` URL, as in the `iss` claim of its tokens."""
     audience: Name
-    """The aud claim that a token must have."""
+    """The `aud` claim that a token must have."""
     user_claim: Name = "sub"
     """The claim that names the user."""
     team_claim: Name = "groups"
-    """The claim that lists the user's groups. The first that is a team's name counts."""
+    """The claim that lists the user's groups. The first that is a team's name counts. Write a nested claim as
+    `realm_access.roles`."""
     admin_group: Name | None = None
-    """The group whose members have the admin right."""
+    """The group whose members have the `admin` right."""
     manage_group: Name | None = None
-    """The group whose members have the manage right."""
+    """The group whose members have the `manage` right."""

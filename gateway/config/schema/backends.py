@@ -17,7 +17,7 @@ def _lower(value: Any) -> Any:
 
 class TimeoutSettings(Settings):
     connect: Duration = 5.0
-    """How long opening a connection may take."""
+    """How long opening a connection may take, with its DNS look-up."""
     first_byte: Duration = 600.0
     """How long the backend may take to begin its answer."""
     idle: Duration = 300.0
@@ -42,25 +42,28 @@ class BackendSettings(Settings):
     type: str
     """The engine or provider."""
     url: values.HttpUrl | None = None
-    """The base URL. Engines and azure need one; other providers have a default."""
+    """The base URL, with no user or password. Engines and `azure` need one, other providers have a default,
+    and `embedded` takes none."""
     api_key: values.HeaderValue | None = None
-    """The gateway's own key for this backend."""
+    """The gateway's own key for this backend. An empty value means no key."""
     api_key_file: Path | None = None
-    """A file that is read into api_key."""
+    """A file that holds the key, in place of `api_key`. It is read at each load, without surrounding white
+    space."""
     headers: dict[values.SentHeaderName, values.HeaderValue] = {}
-    """Sent with every request to this backend."""
+    """Headers to send with every request. `Host`, `Content-Length`, `Transfer-Encoding` and `Connection`
+    cannot be set."""
     timeouts: TimeoutSettings = TimeoutSettings()
-    """Limits on waiting. There is none on total time."""
+    """Limits on waiting. The total time has no limit."""
     discover: Literal["dns"] | None = None
-    """With dns, every address of the URL's host is a replica."""
+    """With `dns`, every address of the URL's host is a replica."""
     max_concurrent: PositiveInt | None = None
     """The most requests that each replica runs at once. Further ones wait in the model's queue."""
     limits: QuotaSettings | None = None
     """The provider's quota. Requests beyond it wait in the model's queue."""
     drain: values.Drain = False
-    """With true, or a list of replicas' addresses, those replicas get no new requests."""
+    """With `true`, or a list of replicas' IP addresses, those replicas get no new requests."""
     kv_events: KvEventSettings | None = None
-    """Where each replica publishes the changes to its prefix cache, for balance: tokens."""
+    """Where each vLLM or SGLang replica publishes the changes to its prefix cache, for `balance: tokens`."""
 
 
 class PlainSettings(BackendSettings):
@@ -85,13 +88,13 @@ class AzureSettings(OpenAISettings):
 class VertexSettings(BackendSettings):
     type: Literal["vertex"]
     project: values.UrlComponent | None = None
-    """The Google Cloud project. It is required, unless there is a google_api_key."""
+    """The Google Cloud project. It is required, unless there is a `google_api_key`."""
     google_api_key: values.HeaderValue | None = None
-    """A Google API key, in place of a bearer token."""
+    """A Google API key, in place of the bearer token `api_key`."""
     region: values.UrlComponent = "global"
     """The location, such as us-central1."""
     api: Literal["anthropic"] | None = None
-    """With anthropic, speak Claude's own format instead of Gemini's."""
+    """With `anthropic`, speak Claude's own format instead of Gemini's."""
 
 
 class BedrockSettings(BackendSettings):
@@ -99,7 +102,7 @@ class BedrockSettings(BackendSettings):
     region: values.UrlComponent
     """The AWS region, such as us-east-1."""
     api: Literal["anthropic"] | None = None
-    """With anthropic, speak Claude's own format instead of Converse."""
+    """With `anthropic`, speak Claude's own format instead of Converse."""
 
 
 class EmbeddedSettings(BackendSettings):

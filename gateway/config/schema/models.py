@@ -53,10 +53,11 @@ class TokenSettings(Settings):
     """Settings that a target can set itself or inherit from its model."""
 
     tokenizer: Name | None = None
-    """auto, a Hugging Face model id, a folder, a tokenizer.json, a GGUF file, tiktoken:ENCODING, characters,
-    backend:NAME or grpc:ADDRESS. Without one, the engine or provider is asked."""
+    """`auto`, a Hugging Face model id, a folder, a `tokenizer.json`, a GGUF file, `tiktoken:ENCODING`,
+    `characters`, `backend:NAME` or `grpc:ADDRESS`. Without one, the engine or provider is asked."""
     chat_template: Path | None = None
-    """A Jinja file, for an engine that runs with another template than the tokenizer's."""
+    """A Jinja file, for an engine that runs with another template than the tokenizer's. It needs `auto`, a
+    Hugging Face or a GGUF `tokenizer`, and is not allowed on `embedded`."""
     context_window: PositiveInt | None = None
     """How many tokens fit. Without this, the engine is asked."""
     max_output_tokens: PositiveInt | None = None
@@ -67,16 +68,16 @@ class TokenSettings(Settings):
 
 class TargetSettings(TokenSettings):
     backend: Name
-    """One of the names under backends."""
+    """One of the names under `backends`."""
     model: Name | None = None
-    """The model's name at the backend. The default is the name that the client sent. Under a pattern,
-    * stands for the text that it matched."""
+    """The model's name at the backend. The default is the name that the client sent. Under a pattern, `*`
+    stands for the text that the pattern matched."""
     weight: Annotated[float, Field(ge=0, le=10**9)] = 1
     """Its share of the traffic at its priority. With 0, it serves only when no other can."""
     priority: int = 0
-    """Lower goes first; higher is a fallback."""
+    """Targets with a lower number are tried first. The others are fallbacks."""
     when: When | None = None
-    """Serve only matching requests. For those, it is tried before targets that have no condition."""
+    """Serve only requests that meet every given condition. They try it before targets that have none."""
     body: BodyEdits | None = None
     """Changes to the body that is sent to the backend."""
 
@@ -103,7 +104,7 @@ class QueueSettings(Settings):
     max_length: PositiveInt = 1024
     """How many requests may wait in each process."""
     spill_after: values.DurationOrZero | None = None
-    """A request that has waited this long moves to the targets of the next priority."""
+    """A request that has waited this long may also go to the targets of the next priority."""
 
 
 class ModelSettings(TokenSettings):
@@ -117,14 +118,15 @@ class ModelSettings(TokenSettings):
     guardrails: list[Name] = []
     """The guardrails that check its requests and answers, in this order."""
     clamp_max_tokens: bool = False
-    """Lower a request's token maximum to what fits the context window and max_output_tokens."""
+    """Lower a request's maximum output tokens to what fits the context window and `max_output_tokens`."""
     cache_prompts: bool = False
     """Add Claude's cache marks to requests that have none."""
     balance: Literal["weighted", "least_busy", "prefix", "tokens"] = "weighted"
-    """How to choose among targets of one priority. For a pool of replicas, use tokens."""
+    """How to choose among targets of one priority. For a pool of replicas, use `tokens`."""
     queue: QueueSettings = QueueSettings()
-    """Where requests wait, with balance: tokens or a backend's max_concurrent or limits."""
+    """Where requests wait, with `balance: tokens` or a backend's `max_concurrent` or `limits`."""
     attempts: PositiveInt = 3
-    """Backend calls per request, over all targets."""
+    """The most backend calls for one request, over all targets."""
     targets: list[TargetSettings] = []
-    """Where requests go. With none, the model serves only the token routes."""
+    """Where requests go. A backend's name alone is a target too. With none, the model needs a `tokenizer` and
+    serves only the token routes."""

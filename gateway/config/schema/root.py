@@ -20,21 +20,24 @@ from gateway.config.values import Name
 
 class Config(Settings):
     server: ServerSettings = ServerSettings()
-    """How the gateway listens."""
+    """How the gateway listens. The flags of `gateway serve` override it."""
     backends: dict[values.BackendName, AnyBackendSettings] = {}
-    """Engines and providers, under names of your choice."""
+    """Engines and providers, under names of your choice. A name must be ASCII, since it is sent in a
+    header."""
     models: dict[Name, ModelSettings]
-    """The names that clients send. In a pattern, * stands for any text."""
+    """The names that clients send. In a pattern, `*` stands for any text."""
     default_model: Name | None = None
-    """For requests that name none. Implied when there is one model."""
+    """The model for requests that name none. A file's only model is the default, unless it is a pattern."""
     teams: dict[Name, TeamSettings] = {}
     """Groups of keys and users that share models, limits and a budget."""
     keys: dict[Name, KeySettings] = {}
-    """Who may call, under names for logs and metrics. With no keys, teams, database or oidc, anyone may."""
+    """Who may call, under names for logs and metrics. With no `keys`, `teams`, `database` or `oidc`, anyone
+    may."""
     store: StoreSettings | None = None
-    """Where workers and gateways share limits and budgets. Without one, limits live in memory."""
+    """Where workers and gateways share limits, budgets and scheduling. Without one, each process keeps its
+    own in memory."""
     database: DatabaseSettings | None = None
-    """A SQLite file or a PostgreSQL URL, for the usage ledger and for keys and teams made at run time."""
+    """Holds the usage ledger, and keys and teams made at run time. Its `url` alone will do."""
     oidc: OidcSettings | None = None
     """Accept the bearer tokens of an OpenID Connect issuer as keys."""
     guardrails: dict[Name, GuardrailSettings] = {}
