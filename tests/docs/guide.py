@@ -47,6 +47,8 @@ class Guide:
         self.blocks = [(language, self._swapped(text)) for language, text in blocks_of(f"docs/{page}")]
         self.file.parent.mkdir()
         self.file.write_text(self._swapped((ROOT / "config" / file).read_text()))
+        for backend in yaml.safe_load(self.file.read_text())["backends"].values():
+            assert "url" in backend or backend["type"] == "embedded", "it would call a real provider"
         (folder / ".venv").symlink_to(sys.prefix)
 
     def variations(self):
@@ -77,6 +79,7 @@ class Guide:
     async def _run(self, script, env):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1", **env}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # Or else each command would compile the gateway again.
         shell = await asyncio.create_subprocess_exec(
             "bash", "-c", script, cwd=self.folder, env=env, start_new_session=True
         )

@@ -2,14 +2,12 @@
 
 import re
 
-import pytest
-
 from gateway.config.loading import json_schema
 from tests.docs import settings
 from tests.support.needs import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-NOT_WRITTEN_YET = {"page.md", "guardrails.md", "stored-responses.md"}
+NOT_WRITTEN_YET = {"page.md"}
 
 
 def prose_of(page):
@@ -27,18 +25,11 @@ def links_of(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    broken = [
-        f"{target.name}#{anchor}"
-        for target, anchor in links_of(page)
-        if (
-            anchor and anchor not in anchors_of(target)
-            if target.exists()
-            else target.name not in NOT_WRITTEN_YET
-        )
-    ]
-    assert not broken
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in links_of(page):
+            assert target.exists() or target.name in NOT_WRITTEN_YET, page.name
+            assert not anchor or anchor in anchors_of(target), f"{page.name}: {target.name}#{anchor}"
 
 
 def test_the_readme_lists_every_page_and_example_file():
