@@ -59,6 +59,8 @@ class _Endpoint(ABC, Generic[Content]):
 
     uses_tokens: ClassVar[bool] = False
     """Its tokens count against a key's token limit and budget."""
+    is_preview: ClassVar[bool] = False
+    """The page calls it while a person types. It has a limit of its own, and is not reported as traffic."""
 
     generates_text: ClassVar[bool] = False
     """Guardrails can check its answers."""

@@ -49,6 +49,8 @@ class Inspect(Tokenize):
 class Playground(Inspect):
     """Where nothing can tokenize, it gives a labelled estimate and the reason."""
 
+    is_preview = True
+
     def fall_back(self, content: Texts | Request, error: GatewayError) -> TokenAnswer:
         if not error.is_unsupported:
             raise error

@@ -28,9 +28,9 @@ class Limiter:
     async def start(self) -> None:
         await self._store.start()
 
-    def reservation(self) -> Reservation:
+    def reservation(self, is_free: bool = False) -> Reservation:
         """An empty one, which the caller must settle."""
-        return Reservation(self._store)
+        return Reservation(self._store, is_free)
 
     async def admit(self, quotas: Sequence[Quota], *, needs_tokens: bool = False) -> Reservation:
         """Raises a `GatewayError`, or returns a reservation that the caller must settle."""

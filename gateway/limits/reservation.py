@@ -56,10 +56,12 @@ class Store(Protocol):
 
 
 class Reservation:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, is_free: bool = False) -> None:
+        """One that `is_free` takes nothing, and only reads each quota's usage for the headers."""
         self.shares: list[Share] = []
         self.meters_tokens = False
         self._is_settled = False
+        self._is_free = is_free
         self._store = store
 
     @property
@@ -79,9 +81,8 @@ class Reservation:
         for quota in quotas:
             self.shares.append(share := Share(quota))
             self.meters_tokens |= quota.meters_tokens
-            requests.append(
-                (share, ReserveRequest(1, int(needs_tokens and bool(quota.limits.tokens_per_minute))))
-            )
+            min_tokens = int(needs_tokens and bool(quota.limits.tokens_per_minute))
+            requests.append((share, ReserveRequest(0 if self._is_free else 1, min_tokens)))
         if quotas and (decision := self._store.reserve(requests)):
             await decision
 

@@ -19,6 +19,7 @@ from gateway.core.offload import offload_if_large
 from gateway.endpoints.base import Endpoint, GenerationEndpoint, ParsedRequest, TokenEndpoint
 from gateway.endpoints.other_models import check_other_models
 from gateway.limits.buffers import BufferQuota, BufferUsage
+from gateway.limits.previews import PreviewLimit
 from gateway.limits.slots import RequestSlots
 from gateway.pipeline.context import RequestContext
 from gateway.pipeline.downstream import Downstream, InProcessDownstream, Response
@@ -44,6 +45,7 @@ class Pipeline:
         self.active: set[asyncio.Task[Any]] = set()
         self._buffers = BufferUsage()
         self._slots = RequestSlots(max_requests)
+        self._previews = PreviewLimit()
         self._interrupted = False
         self._loop = asyncio.get_running_loop()
 
@@ -73,7 +75,8 @@ class Pipeline:
             if context.has_slot:
                 self._slots.release(context.client)
             record = context.to_record(response)
-            self.telemetry.finish(record, context.trace)
+            if not endpoint.is_preview or record.status == 401:  # Guessing at keys must never go unseen.
+                self.telemetry.finish(record, context.trace)
             if record.cost and context.key is not None and context.snapshot.config.database is not None:
                 context.snapshot.limiter.record_spending(context.key, record.cost)
             if context.reservation is not None:
@@ -90,6 +93,8 @@ class Pipeline:
         key = context.key = (
             None if downstream.is_trusted else await snapshot.keyring.authenticate(downstream.secret)
         )
+        if endpoint.is_preview:
+            self._previews.admit(context.client)
         if key is not None:
             await self._admit(context, key)
 
@@ -121,7 +126,7 @@ class Pipeline:
         self._slots.acquire(key.client)
         context.has_slot = True
         if key.quotas or key.has_model_limits:
-            context.reservation = context.snapshot.limiter.reservation()
+            context.reservation = context.snapshot.limiter.reservation(context.endpoint.is_preview)
             await context.reservation.admit(key.quotas, context.endpoint.uses_tokens)
 
     async def call(self, endpoint: TokenEndpoint[Any], downstream: InProcessDownstream) -> Any:
