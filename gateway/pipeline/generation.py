@@ -139,6 +139,7 @@ class GenerationHandler(Handler[PreparedGeneration]):
         """Make the one usage value that metrics, limits and cost all read."""
         if attempt.reported is not None and attempt.reported.input:
             candidate.target.pool.windows.follow(candidate.model)
+            candidate.health.history.record_usage(attempt.reported)
             self._check_local_count(candidate, prepared, attempt.reported.input)
         if prepared.expected is not None:
             attempt.usage = usage.with_expected(attempt.usage, prepared.expected)

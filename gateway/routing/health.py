@@ -22,6 +22,8 @@ import asyncio
 from time import monotonic
 from typing import NamedTuple
 
+from gateway.routing.call_history import CallHistory
+
 FAILURE_THRESHOLD = 3
 LONGEST_COOL_DOWN = 300.0
 """Seconds. The cap bounds the harm of a wrong Retry-After."""
@@ -52,6 +54,7 @@ class Health:
         """By model, because providers limit each model separately."""
         self.refusals: dict[str, Refusal] = {}
         """By model, since its last success."""
+        self.history = CallHistory()
         self.suspect_failures = 0
         self._failures = 0
         self._failed_client: str | None = None
@@ -61,6 +64,7 @@ class Health:
         self._failures = self.suspect_failures = self.ejections = 0
         self._failed_client, self._failed_two_clients = None, False
         self.last_success = monotonic()
+        self.history.record_success()
         if self.ejected:
             self._set_ejected(False)
 

@@ -176,9 +176,13 @@ async def _changes_within(health: Health, seconds: float) -> None:
 
 
 async def _answers_probe(replica: Replica) -> bool:
+    failure = None
     try:
         async with asyncio.timeout(PROBE_TIMEOUT):
             await replica.backend.probe()
-    except (GatewayError, TimeoutError):
-        return False
-    return True
+    except GatewayError as error:
+        failure = replica.backend.redact(error)
+    except TimeoutError:
+        failure = GatewayError(504, f"A probe got no answer in {PROBE_TIMEOUT:g} s.", code="backend_timeout")
+    replica.health.history.record_probe(failure)
+    return failure is None

@@ -125,6 +125,7 @@ class RetryPlan:
 
     def record_failure(self, candidate: Candidate, error: GatewayError, can_retry: bool) -> None:
         """Note a failed call, and keep only the candidates that might do better."""
+        candidate.health.history.record_failure(error)
         if not can_retry:
             if error.fault == "broken":
                 candidate.health.record_unconfirmed_failure(self._client)
