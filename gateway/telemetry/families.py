@@ -136,7 +136,10 @@ FAMILIES = (
 
 TOTALS = "totals"
 """An internal series for each model and backend, which the status page reads."""
-TOTAL_FIELDS = ("requests", "errors", "input_tokens", "output_tokens", "cost_usd")
+TOTAL_FIELDS = (
+    *("requests", "errors", "input_tokens", "output_tokens", "cost_usd"),
+    *("unpriced_requests", "first_tokens", "first_token_seconds"),
+)
 
 SIZES = {family.name: len(family.bounds) + 2 for family in FAMILIES if family.bounds} | {
     TOTALS: len(TOTAL_FIELDS)

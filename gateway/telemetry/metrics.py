@@ -3,7 +3,6 @@
 import asyncio
 import os
 from bisect import bisect_left
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from operator import add
@@ -14,10 +13,11 @@ from prometheus_client.exposition import choose_encoder
 
 from gateway.telemetry import families
 from gateway.telemetry.exposition import GatewayCollector
-from gateway.telemetry.families import TOTAL_FIELDS, TOTALS, Family
+from gateway.telemetry.families import TOTALS, Family
 from gateway.telemetry.labels import UNKNOWN, CallerLabels, ModelLabels
 from gateway.telemetry.record import CLIENT_LEFT, Record
 from gateway.telemetry.series_store import Series, open_stores
+from gateway.telemetry.summary import summarize
 
 ANONYMOUS = "anonymous"
 
@@ -72,7 +72,11 @@ class Metrics:
             if team:
                 counters[families.TEAM_COST.name, team, model][0] += record.cost
         elif record.is_unpriced:
+            totals[5] += 1
             counters[families.UNPRICED.name, key, model][0] += 1
+        if record.stream and record.first_token is not None:
+            totals[6] += 1
+            totals[7] += record.first_token - record.started
         if record.queue_wait is not None:
             self._sample(families.QUEUE_WAIT, (model, str(record.priority)), record.queue_wait)
         if (miss := record.cache_miss) is not None:
@@ -135,22 +139,8 @@ class Metrics:
         return await asyncio.wrap_future(body), content_type
 
     def summary(self) -> dict[str, Any]:
-        """Totals since the start, under `models` (as configured) and `backends`."""
-        zeros: dict[str, Any] = dict.fromkeys(TOTAL_FIELDS, 0)
-        models: dict[str, dict[str, Any]] = defaultdict(zeros.copy)
-        backends: dict[str, dict[str, Any]] = defaultdict(lambda: zeros | {"in_flight": 0, "up": None})
-        for (name, *labels), values in self._merge_workers().items():
-            if name == TOTALS:
-                for totals in models[labels[0]], backends[labels[1]]:
-                    for field, value in zip(TOTAL_FIELDS, values, strict=True):
-                        totals[field] += value if field == "cost_usd" else int(value)
-            elif name == families.IN_FLIGHT.name:
-                backends[labels[0]]["in_flight"] = int(values[0])
-            elif name == families.BACKEND_UP.name:
-                backends[labels[0]]["up"] = bool(values[0])
-        models.pop("", None)
-        backends.pop("", None)
-        return {"models": dict(models), "backends": dict(backends)}
+        """What the page shows. Any thread may call this."""
+        return summarize(self._merge_workers())
 
     def close(self) -> None:
         self._scrape_thread.shutdown(wait=False)

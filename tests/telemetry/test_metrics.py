@@ -91,10 +91,11 @@ def test_counting_tokens_is_not_consuming_them(record):
     assert by(metrics, "gateway_cost_usd_total", "key") == {"team": 0.25}
     assert by(metrics, f"{DURATION}_count", "error_type") == {"": 2, "502": 1, "499": 1, "404": 1}
     totals = {"requests": 4, "errors": 1, "input_tokens": 9, "output_tokens": 2, "cost_usd": 0.25}
-    assert metrics.summary() == {
-        "models": {"m": totals},
-        "backends": {"b": totals | {"in_flight": 1, "up": None}},
-    }
+    summary = metrics.summary()
+    assert (list(summary["models"]), list(summary["backends"])) == (["m"], ["b"])
+    assert totals.items() <= summary["models"]["m"].items()
+    assert (totals | {"in_flight": 1, "up": None}).items() <= summary["backends"]["b"].items()
+    assert (totals | {"requests": 5, "errors": 2, "without_model": 1}).items() <= summary["all"].items()
 
 
 def test_names_that_only_fail_leave_room_for_real_ones(record):
