@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from gateway.auth.keys import Key
-from gateway.core.errors import forbidden, invalid_key, invalid_request
+from gateway.core.errors import forbidden, invalid_key
 from gateway.limits.buffers import BufferQuota, BufferUsage
 from gateway.pipeline.pipeline import Pipeline
 from gateway.server import ledger_queries
@@ -19,9 +18,11 @@ from gateway.server.connections import ConnectionLimiter
 from gateway.server.http_downstream import HttpDownstream, secret_of
 from gateway.server.info_routes import InfoRoute
 from gateway.server.responses import private_json
+from gateway.server.ui.listing import Listing
+from gateway.server.ui.usage import usage_report
 from gateway.storage.administration import Administration, Json, Kind, audit_page
 from gateway.storage.database import LOOK_UP, REPORT
-from gateway.storage.reports import REQUEST_FILTERS, to_csv
+from gateway.storage.reports import REQUEST_FILTERS
 from gateway.storage.storage import Storage
 from gateway.storage.tables import GROUPS
 from gateway.wire.json_object import JsonObject
@@ -40,10 +41,12 @@ class AdminRoutes:
             ("GET", "/admin/requests"): self._requests,
             ("GET", "/admin/audit"): self._audit,
             ("POST", "/admin/keys/{name:.+}/rotate"): self._rotate,
+            ("GET", "/ui/usage"): partial(usage_report, self._storage),
         }
         kinds: tuple[Kind, ...] = ("key", "team")
         for kind in kinds:
             routes["GET", f"/admin/{kind}s"] = partial(self._list, kind)
+            routes["GET", f"/ui/{kind}s"] = partial(self._search, kind)
             routes["POST", f"/admin/{kind}s"] = partial(self._create, kind)
             for method, route in ("GET", self._get), ("PATCH", self._update), ("DELETE", self._delete):
                 routes[method, f"/admin/{kind}s/{{name:.+}}"] = partial(route, kind)
@@ -54,6 +57,13 @@ class AdminRoutes:
         query = ledger_queries.parameters(request, "limit", "cursor")
         page = partial(admin.page, query.get("cursor"), ledger_queries.limit(query, default=1000))
         return private_json(await self._storage.read(LOOK_UP, page))
+
+    async def _search(self, kind: Kind, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
+        await _authorize(pipeline, request)
+        query = ledger_queries.parameters(request, "search", "page")
+        page = ledger_queries.number(query, "page", 2**31) or 1
+        listing = Listing(kind, pipeline.snapshot, self._storage.directory)
+        return private_json(await listing.page(query.get("search", ""), page))
 
     async def _get(self, kind: Kind, pipeline: Pipeline, request: web.BaseRequest, name: str) -> web.Response:
         admin = await _administration(kind, pipeline, request)
@@ -87,18 +97,11 @@ class AdminRoutes:
     async def _usage(self, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
         await _authorize(pipeline, request)
         query = ledger_queries.parameters(request, "from", "to", "by", "format", *GROUPS[1:])
-        if (format := query.get("format", "json").lower()) not in ("json", "csv"):
-            raise invalid_request("format: must be json or csv.", "format")
-        usage = ledger_queries.usage(query)
+        format, usage = ledger_queries.choice(query, "format", ("json", "csv")), ledger_queries.usage(query)
         rows = await self._storage.read(REPORT, usage.run)
-        if format == "json":
-            return private_json({"from": usage.first, "to": usage.last, "data": rows})
-        disposition = f'attachment; filename="usage-{usage.first}-to-{usage.last}.csv"'
-        return web.Response(
-            text=await asyncio.to_thread(to_csv, usage.columns, rows),
-            content_type="text/csv",
-            headers={"content-disposition": disposition, "cache-control": "no-store"},
-        )
+        if format == "csv":
+            return await ledger_queries.csv_response(usage, rows)
+        return private_json({"from": usage.first, "to": usage.last, "data": rows})
 
     async def _requests(self, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
         await _authorize(pipeline, request)

@@ -11,6 +11,7 @@ from gateway.pipeline.pipeline import Pipeline
 from gateway.server.http_downstream import secret_of
 from gateway.server.models import describe_model, list_models
 from gateway.server.responses import json_response, private_json
+from gateway.server.ui.cost import describe_cost
 from gateway.server.ui.files import file_routes
 from gateway.server.ui.session import describe_session
 from gateway.server.ui.status import describe_status
@@ -29,6 +30,7 @@ def info_routes(with_metrics: bool) -> dict[str, InfoRoute]:
     return {
         "/ui/session": _session,
         "/ui/status": _status,
+        "/ui/cost": _cost,
         **file_routes(),
         **({"/metrics": _metrics} if with_metrics else {}),
     }
@@ -61,7 +63,12 @@ async def _session(pipeline: Pipeline, request: web.BaseRequest) -> web.Response
 
 async def _status(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
     await _require_admin(pipeline, request)
-    return private_json(describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
+    return private_json(await describe_status(pipeline.snapshot, pipeline.telemetry.metrics))
+
+
+async def _cost(pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
+    key = await _authenticate(pipeline, request)
+    return private_json(describe_cost(pipeline.snapshot.catalog, key, request.query))
 
 
 async def _authenticate(pipeline: Pipeline, request: web.BaseRequest) -> Key | None:

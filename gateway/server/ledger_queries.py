@@ -1,16 +1,21 @@
 """Turns a URL's query into a reading of the ledger. Imported only with a database."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 from aiohttp import web
 from sqlalchemy import Connection
 
+from gateway.auth.keys import Key
 from gateway.config.errors import suggestion
 from gateway.core.errors import invalid_request
 from gateway.core.text import for_storage, printable
-from gateway.storage.reports import REQUEST_FILTERS, Json, UsageQuery, requests_page
+from gateway.storage.reports import REQUEST_FILTERS, Json, UsageQuery, requests_page, to_csv
 from gateway.storage.tables import GROUPS
+
+T = TypeVar("T", bound=str)
 
 MAX_LIMIT = 10_000
 MAX_PARAMETER = 256
@@ -43,19 +48,43 @@ def limit(query: Mapping[str, str], default: int = 100) -> int:
     return number(query, "limit", MAX_LIMIT) or default
 
 
+def choice(query: Mapping[str, str], name: str, choices: Sequence[T]) -> T:
+    """The first is the default."""
+    text = query.get(name, choices[0]).lower()
+    if (chosen := next((each for each in choices if each == text), None)) is None:
+        raise invalid_request(f"{name}: must be {' or '.join(choices)}.", name)
+    return chosen
+
+
+def identity(key: Key) -> dict[str, str]:
+    """The filters that select a caller's own rows."""
+    return {"key": key.name, "key_id": key.id} | ({} if key.user is None else {"user": key.user})
+
+
 def usage(query: Mapping[str, str]) -> UsageQuery:
     parsed = UsageQuery.parse(query.get("from"), query.get("to"), query.get("by"))
     parsed.filters = {name: query[name] for name in (*GROUPS, "key_id") if name in query}
     return parsed
 
 
+async def csv_response(usage: UsageQuery, rows: Sequence[Json]) -> web.Response:
+    disposition = f'attachment; filename="usage-{usage.first}-to-{usage.last}.csv"'
+    return web.Response(
+        text=await asyncio.to_thread(to_csv, usage.columns, rows),
+        content_type="text/csv",
+        headers={"content-disposition": disposition, "cache-control": "no-store"},
+    )
+
+
 def requests(query: Mapping[str, str]) -> Callable[[Connection], Json]:
     filters: dict[str, str | int] = {
         name: query[name] for name in (*REQUEST_FILTERS, "key_id") if name in query
     }
-    if status := number(query, "status", 999):
+    if only_failed := query.get("status") == "failed":
+        del filters["status"]
+    elif status := number(query, "status", 999):
         filters["status"] = status
-    return partial(requests_page, filters, _position(query.get("cursor")), limit(query))
+    return partial(requests_page, filters, only_failed, _position(query.get("cursor")), limit(query))
 
 
 def _position(cursor: str | None) -> tuple[float, int] | None:

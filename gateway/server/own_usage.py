@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 async def own_usage(storage: Storage | None, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    key = await _caller(pipeline, request)
+    key = await caller_of(pipeline, request)
     by_model = (quota for access in key.access for quota in access.model_quotas.values() if quota.is_limited)
     quotas = [*key.quotas, *by_model]
     statuses = list(zip(quotas, await pipeline.snapshot.limiter.statuses(quotas), strict=True))
@@ -33,14 +33,15 @@ async def own_usage(storage: Storage | None, pipeline: Pipeline, request: web.Ba
         "user": key.user,
         "expires": key.expires,
         "limits": [limit for each in statuses for limit in _limits(*each)],
-        "budgets": [_budget(quota, status) for quota, status in statuses if quota.budget],
+        "budgets": [describe_budget(quota, status) for quota, status in statuses if quota.budget],
         "data": None,
     }
     if storage is not None:
         from gateway.server import ledger_queries
         from gateway.storage.database import DatabaseError
 
-        query = ledger_queries.usage(ledger_queries.parameters(request, "from", "to", "by") | _identity(key))
+        asked = ledger_queries.parameters(request, "from", "to", "by")
+        query = ledger_queries.usage(asked | ledger_queries.identity(key))
         answer |= {"from": query.first, "to": query.last}
         with suppress(DatabaseError):  # What is left of its limits is known all the same.
             answer["data"] = await storage.read_own(key.client, query.run)
@@ -48,27 +49,24 @@ async def own_usage(storage: Storage | None, pipeline: Pipeline, request: web.Ba
 
 
 async def own_requests(storage: Storage | None, pipeline: Pipeline, request: web.BaseRequest) -> web.Response:
-    key = await _caller(pipeline, request)
+    key = await caller_of(pipeline, request)
     if storage is None:
         raise needs_database()
     from gateway.server import ledger_queries
 
     query = ledger_queries.parameters(request, "request_id", "user", "model", "status", "limit", "cursor")
-    return private_json(await storage.read_own(key.client, ledger_queries.requests(query | _identity(key))))
+    page = ledger_queries.requests(query | ledger_queries.identity(key))
+    return private_json(await storage.read_own(key.client, page))
 
 
 def needs_database() -> GatewayError:
     return GatewayError(404, "This route needs the `database` setting.", code="not_found")
 
 
-async def _caller(pipeline: Pipeline, request: web.BaseRequest) -> Key:
+async def caller_of(pipeline: Pipeline, request: web.BaseRequest) -> Key:
     if (key := await pipeline.snapshot.keyring.authenticate(secret_of(request.headers))) is None:
         raise invalid_key("An anonymous caller has no usage of its own.")
     return key
-
-
-def _identity(key: Key) -> dict[str, str]:
-    return {"key": key.name, "key_id": key.id} | ({} if key.user is None else {"user": key.user})
 
 
 def _limits(quota: Quota, status: QuotaStatus | None) -> list[dict[str, Any]]:
@@ -81,7 +79,7 @@ def _limits(quota: Quota, status: QuotaStatus | None) -> list[dict[str, Any]]:
     ]
 
 
-def _budget(quota: Quota, status: QuotaStatus | None) -> dict[str, Any]:
+def describe_budget(quota: Quota, status: QuotaStatus | None) -> dict[str, Any]:
     assert quota.budget is not None
     usd, per = quota.budget.usd, quota.budget.per
     return {

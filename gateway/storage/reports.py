@@ -8,10 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, TypeAlias
+from functools import reduce
+from operator import add
+from typing import Any, Literal, TypeAlias
 
 import msgspec
-from sqlalchemy import Connection, func, select, tuple_
+from sqlalchemy import Connection, Select, func, select, tuple_
 
 from gateway.config import values
 from gateway.config.errors import suggestion
@@ -21,10 +23,16 @@ from gateway.storage.tables import GROUPS, HAS_FAILED, SUMS, daily_team_usage, d
 from gateway.telemetry.access_log import LogEntry
 
 Json: TypeAlias = dict[str, Any]
+Measure: TypeAlias = Literal["cost", "tokens", "requests"]
 
 MAX_TOTALS = 200_000
 DEFAULT_GROUPS = "team,model"
 REQUEST_FILTERS = ("request_id", "key", "team", "user", "model", "status")
+MEASURES: dict[Measure, tuple[str, ...]] = {
+    "cost": ("cost_usd",),
+    "tokens": ("input_tokens", "output_tokens"),
+    "requests": ("requests",),
+}
 
 _SHOWN = [name for name in LogEntry.__struct_fields__ if name != "key_id"]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -51,28 +59,38 @@ class UsageQuery:
         return cls(start, end, groups)
 
     def run(self, connection: Connection) -> list[Json]:
-        is_coarse = all(name in daily_team_usage.c for name in (*self.groups, *self.filters))
-        table = daily_team_usage if is_coarse else daily_usage
-        groups = [table.c[name] for name in self.groups]
-        query = (
-            select(*groups, *(func.coalesce(func.sum(table.c[name]), 0) for name in SUMS))
-            .where(table.c.day.between(self.first.isoformat(), self.last.isoformat()))
-            .where(*(table.c[name] == value for name, value in self.filters.items()))
-            .group_by(*groups)
-            .order_by(*groups)
-        )
+        query = self._select().order_by(*self.groups)
         if len(rows := connection.execute(query.limit(MAX_TOTALS + 1)).all()) > MAX_TOTALS:
             raise invalid_request(
                 f"The report has over {MAX_TOTALS} rows. Choose fewer days or groups.", "by"
             )
-        return [
-            {name: _reported(name, value) for name, value in zip(self.columns, row, strict=True)}
-            for row in rows
-        ]
+        return [self._described(row) for row in rows]
+
+    def largest(self, measure: Measure, limit: int, connection: Connection) -> tuple[list[Json], int]:
+        """The rows that have the most of `measure`, and how many rows there are in all."""
+        totals = self._select().subquery()
+        size = reduce(add, (totals.c[name] for name in MEASURES[measure]))
+        order = (size.desc(), totals.c.requests.desc(), *(totals.c[name] for name in self.groups))
+        rows = connection.execute(select(totals, func.count().over()).order_by(*order).limit(limit)).all()
+        return [self._described(row[:-1]) for row in rows], rows[0][-1] if rows else 0
 
     @property
     def columns(self) -> list[str]:
         return [*self.groups, *SUMS]
+
+    def _select(self) -> Select[*tuple[Any, ...]]:
+        is_coarse = all(name in daily_team_usage.c for name in (*self.groups, *self.filters))
+        table = daily_team_usage if is_coarse else daily_usage
+        groups = [table.c[name] for name in self.groups]
+        return (
+            select(*groups, *(func.coalesce(func.sum(table.c[name]), 0).label(name) for name in SUMS))
+            .where(table.c.day.between(self.first.isoformat(), self.last.isoformat()))
+            .where(*(table.c[name] == value for name, value in self.filters.items()))
+            .group_by(*groups)
+        )
+
+    def _described(self, row: Sequence[Any]) -> Json:
+        return {name: _reported(name, value) for name, value in zip(self.columns, row, strict=True)}
 
 
 def to_csv(columns: Sequence[str], rows: Sequence[Json]) -> str:
@@ -87,6 +105,7 @@ def to_csv(columns: Sequence[str], rows: Sequence[Json]) -> str:
 
 def requests_page(
     filters: Mapping[str, str | int],
+    only_failed: bool,
     before: tuple[float, int] | None,
     limit: int,
     connection: Connection,
@@ -96,7 +115,7 @@ def requests_page(
     query = select(columns.time, columns.id, columns.fields).order_by(columns.time.desc(), columns.id.desc())
     query = query.where(*(columns[name] == value for name, value in filters.items()))
     # SQLite uses a partial index only for a query that repeats its condition.
-    if int(filters.get("status", 0)) >= 400:
+    if only_failed or int(filters.get("status", 0)) >= 400:
         query = query.where(HAS_FAILED)
     if before is not None:
         query = query.where(tuple_(columns.time, columns.id) < before)

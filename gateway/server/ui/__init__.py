@@ -1,1 +1,1 @@
-"""`/ui`: a token playground and the gateway's status. The page itself is in `static/`."""
+"""`/ui`: the routes behind the page. The page itself is in `static/`, and docs/page.md describes it."""

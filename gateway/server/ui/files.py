@@ -7,7 +7,13 @@ from pathlib import Path
 from aiohttp import web
 
 _STATIC = Path(__file__).with_name("static")
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -32,12 +38,17 @@ _HEADERS = {
 def file_routes() -> dict[str, Callable[[object, web.BaseRequest], Awaitable[web.Response]]]:
     """One fixed route for each file, so that a request's path is never used to open a file."""
     routes = {
-        f"/ui/{file.name}": partial(_serve, file.read_bytes(), _TYPES[file.suffix])
-        for file in _STATIC.iterdir()
+        f"/ui/{file.relative_to(_STATIC).as_posix()}": partial(_serve, _read(file), _TYPES[file.suffix])
+        for file in _STATIC.rglob("*")
         if file.suffix in _TYPES
     }
     routes["/ui"] = routes.pop("/ui/index.html")
     return {"/ui/": _redirect_to_page, **routes}
+
+
+def _read(file: Path) -> bytes:
+    # Preact's hooks import it by name. That takes an import map, which would be an inline script.
+    return file.read_bytes().replace(b'from"preact"', b'from"./preact.mjs"')
 
 
 async def _serve(body: bytes, content_type: str, pipeline: object, request: web.BaseRequest) -> web.Response:

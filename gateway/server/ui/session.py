@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gateway.auth.keys import Key
 from gateway.core.errors import GatewayError
 from gateway.core.patterns import is_pattern
 from gateway.pipeline.snapshot import Snapshot
@@ -20,20 +21,27 @@ async def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, 
             model = catalog.find(name, key)
         except GatewayError:
             continue
-        models.append(_describe_model(name, model))
+        models.append(_describe_model(name, model, key))
     return {
         "needs_key": False,
         "key": key.name if key else None,
+        "user": key.user if key else None,
         "admin": key is None or key.admin,
+        "manage": key is not None and key.manage,
+        "database": snapshot.config.database is not None,
         "models": models,
         "default_model": catalog.default if any(m["name"] == catalog.default for m in models) else None,
     }
 
 
-def _describe_model(name: str, model: Model) -> dict[str, Any]:
+def _describe_model(name: str, model: Model, key: Key | None) -> dict[str, Any]:
+    targets = [target for target in model.targets if target.accepts({}, key)]
     return {
         "name": name,
         "is_pattern": is_pattern(name),
         "generates": bool(model.targets),
         "window": model.window(name),
+        # Of the targets that the page's requests can reach. None is a window that is not known.
+        "windows": list(dict.fromkeys(target.window(name) for target in targets)),
+        "clamps_max_tokens": model.settings.clamp_max_tokens,
     }

@@ -1,0 +1,30 @@
+"""`/ui/cost`: what an answer cost, from the usage that came with it. It needs no database."""
+
+from collections.abc import Mapping
+
+from gateway.auth.keys import Key
+from gateway.core.errors import invalid_request
+from gateway.core.usage import Usage
+from gateway.routing.catalog import Catalog
+from gateway.server.ui.status import sample_payload
+
+_MAX_DIGITS = 10
+
+
+def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -> dict[str, float | None]:
+    """Null if there is no price, or if the model's targets on that backend have different ones."""
+    name = catalog.resolve(query.get("model", ""))
+    usage = Usage(*(_tokens(query, field) for field in ("input", "output", "cached_input", "cache_write")))
+    usage.service_tier = query.get("service_tier", "")[:32] or None
+    costs = {
+        target.pricing.cost(sample_payload(target, name), query.get("answered_by"), usage)
+        for target in catalog.find(name, key).targets_for({}, key)
+        if target.pool.backend.name == query.get("backend") and target.pricing.is_loaded
+    }
+    return {"cost_usd": costs.pop() if len(costs) == 1 else None}
+
+
+def _tokens(query: Mapping[str, str], name: str) -> int:
+    if not (text := query.get(name, "0")).isdecimal() or len(text) > _MAX_DIGITS:
+        raise invalid_request(f"{name}: must be a number of tokens.", name)
+    return int(text)
