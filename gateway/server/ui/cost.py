@@ -14,8 +14,13 @@ _MAX_DIGITS = 10
 def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -> dict[str, float | None]:
     """Null if there is no price, or if the model's targets on that backend have different ones."""
     name = catalog.resolve(query.get("model", ""))
-    usage = Usage(*(_tokens(query, field) for field in ("input", "output", "cached_input", "cache_write")))
-    usage.service_tier = query.get("service_tier", "")[:32] or None
+    usage = Usage(
+        input=_tokens(query, "input"),
+        output=_tokens(query, "output"),
+        cached_input=_tokens(query, "cached_input"),
+        cache_write=_tokens(query, "cache_write"),
+        service_tier=query.get("service_tier", "")[:32] or None,
+    )
     costs = {
         target.pricing.cost(sample_payload(target, name), query.get("answered_by"), usage)
         for target in catalog.find(name, key).targets_for({}, key)
