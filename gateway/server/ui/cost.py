@@ -12,7 +12,7 @@ _MAX_DIGITS = 10
 
 
 def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -> dict[str, float | None]:
-    """Null if there is no price, or if the model's targets on that backend have different ones."""
+    """The cost is null without a price, or if the model's targets on that backend have different ones."""
     name = catalog.resolve(query.get("model", ""))
     usage = Usage(
         input=_tokens(query, "input"),
@@ -26,7 +26,8 @@ def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -
         for target in catalog.find(name, key).targets_for({}, key)
         if target.pool.backend.name == query.get("backend") and target.pricing.is_loaded
     }
-    return {"cost_usd": costs.pop() if len(costs) == 1 else None}
+    has_price = costs != {None}
+    return {"cost_usd": costs.pop() if len(costs) == 1 else None, "has_price": has_price}
 
 
 def _tokens(query: Mapping[str, str], name: str) -> int:

@@ -1,0 +1,44 @@
+// Modal dialogs. The browser keeps the focus inside, and gives it back afterwards.
+
+import { html, useLayoutEffect, useRef, useState } from "../lib/preact.js";
+import { withFields } from "./controls.js";
+import { Problem } from "./states.js";
+
+export function Dialog({ title, onClose, children }) {
+  const dialog = useRef();
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element.showModal();
+    return () => element.close();
+  }, []);
+  return html`
+    <dialog ref=${dialog} class="card" aria-label=${title} onClose=${onClose}>
+      <h2>${title}</h2>
+      ${children}
+    </dialog>
+  `;
+}
+
+/** `onSubmit` takes the fields. If it fails, the dialog stays open and says why. */
+export function FormDialog({ title, action, isDangerous, onSubmit, onClose, children }) {
+  const [{ isBusy, error }, setState] = useState({});
+
+  async function submit(fields) {
+    if (isBusy) return;
+    setState({ isBusy: true });
+    await onSubmit(fields).then(onClose, (error) => setState({ error }));
+  }
+
+  return html`
+    <${Dialog} title=${title} onClose=${onClose}>
+      <form class="stack" onSubmit=${withFields(submit)}>
+        ${children}
+        <${Problem} error=${error} />
+        <div class="row end">
+          <button type="button" onClick=${onClose}>Cancel</button>
+          <button class=${isDangerous ? "primary danger" : "primary"} aria-disabled=${isBusy}>${action}</button>
+        </div>
+      </form>
+    <//>
+  `;
+}
