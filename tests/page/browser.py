@@ -1,9 +1,10 @@
-"""Chromium, with everything that would leave the machine switched off."""
+"""Chromium without its background traffic, and ways to find things on the page."""
 
 import shutil
 
 from tests.support.needs import missing
 
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 LAPTOP = {"viewport": {"width": 1366, "height": 768}}
 

@@ -1,65 +1,16 @@
-"""The page in a real Chromium, and the routes behind it."""
-
-import asyncio
-import json
-import shutil
+"""The routes behind the page."""
 
 import pytest
-from playwright.async_api import async_playwright, expect
 
-from tests.support.backend import free_port
+from gateway.limits import previews
+from tests.support.company import ENGINE, MANAGER, READER, chat, company, create_key
 from tests.support.engines import LLAMACPP_KEY
-from tests.support.gateway import eventually, one_backend, several_backends
-from tests.support.needs import SMOLLM2, missing
-from tests.support.openai_backend import DONE, HI, chunk, fails, says, usage
+from tests.support.gateway import eventually, one_backend
+from tests.support.openai_backend import fails, says
 
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
-LOCAL = {"tokenizer": SMOLLM2, "context_window": 100}
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 KEYS = {"ops": {"key": "ops-secret", "admin": True}, "team": {"key": "team-secret", "models": ["m"]}}
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def visit():
-    """Opens a gateway's page. Every test fails on a console error, or a request that goes elsewhere."""
-    if (chromium := shutil.which("chromium")) is None:
-        missing("chromium is not on PATH")
-    problems = []
-
-    async def open_page(running, refusals=(), **options):
-        expected = tuple(
-            f"Failed to load resource: the server responded with a status of {s}" for s in refusals
-        )
-
-        def on_console(message):
-            if message.type == "error" and not message.text.startswith(expected):
-                problems.append(message.text)
-
-        def on_request(request):
-            if not request.url.startswith(f"{running.url}/") or "?" in request.url:
-                problems.append(request.url)
-
-        page = await browser.new_page(**options)
-        page.on("console", on_console)
-        page.on("request", on_request)
-        page.on("pageerror", lambda error: problems.append(error))
-        await page.goto(f"{running.url}/ui")
-        return page
-
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield open_page
-        await browser.close()
-    assert problems == []
 
 
 async def test_the_page_needs_no_key_and_is_locked_down(gateway):
@@ -125,168 +76,94 @@ async def test_an_engine_is_asked_about_the_parts_of_a_character_together(gatewa
     assert [(span["text"], span["ids"]) for span in spans] == [("a", [97]), ("é", [195, 169]), ("b", [98])]
 
 
-async def test_typing_shows_tokens_ids_the_template_and_the_window(gateway, visit):
-    running = await gateway({"models": {"m": LOCAL}})
-    page = await visit(running, viewport={"width": 360, "height": 700})
-    await page.fill("#prompt", "Hello world")
-    await expect(page.locator(".token")).to_have_text(["Hello", " world"])
-    await expect(page.locator("#source")).to_have_text("local")
-    await expect(page.locator("#window")).to_have_text("2% of the 100-token window · 98 left")
-    await expect(page.locator("#send")).to_be_disabled()
-    await page.locator(".token").first.hover()
-    await expect(page.locator("#hovered")).to_contain_text("id 19556")
-    await page.get_by_label("Ids").check()
-    await expect(page.locator("#tokens")).to_have_text("19556, 905")
-
-    await page.get_by_label("Conversation").check()
-    await page.get_by_label("Message", exact=True).first.fill("Be brief. 🙂")
-    await page.get_by_label("Rendered").check()
-    await expect(page.locator("#tokens")).to_contain_text("Be brief.")
-    assert await page.text_content("#tokens") == (
-        "<|im_start|>system\nBe brief. 🙂<|im_end|>\n"
-        "<|im_start|>user\nHello world<|im_end|>\n<|im_start|>assistant\n"
-    )
-    await page.get_by_text("Tools").click()
-    await page.fill("#tools", "[{")
-    await expect(page.locator("#token-error")).to_contain_text("The tools are not valid JSON")
-
-    await page.get_by_role("radio", name="Prompt").check()
-    await page.fill("#prompt", " a" * 130)
-    await expect(page.locator("#window")).to_have_text("30 over the 100-token window")
-    assert await page.evaluate("document.documentElement.scrollWidth") == 360
+async def test_spans_can_be_asked_for_in_part(gateway):
+    running = await gateway({"models": {"m": {"tokenizer": "characters"}}})
+    answer = (await running.post("/ui/tokens", {"prompt": "abcdef", "span_offset": 2, "span_limit": 3})).json
+    assert (answer["count"], [span["text"] for span in answer["spans"]]) == (6, ["c", "d", "e"])
+    refused = await running.post("/ui/tokens", {"prompt": "abc", "span_offset": -1})
+    assert (refused.status, refused.error["param"]) == (400, "span_offset")
 
 
-async def test_a_slow_count_never_replaces_a_newer_one(gateway, backend, visit):
-    abandoned = asyncio.Event()
+async def test_counts_have_a_limit_of_their_own_for_each_key(gateway, monkeypatch):
+    monkeypatch.setattr(previews, "PREVIEWS_PER_MINUTE", 3)
+    running = await gateway({"models": {"m": {"tokenizer": "characters"}}, "keys": KEYS})
+    body = {"model": "m", "prompt": "Hi"}
+    answers = [await running.post("/ui/tokens", body, key="team-secret") for _ in range(4)]
+    assert [answer.status for answer in answers] == [200, 200, 200, 429]
+    assert "may count 3 times a minute" in answers[-1].error["message"]
+    assert (await running.post("/ui/tokens", body, key="ops-secret")).status == 200
+    assert (await running.post("/tokenize", body, key="team-secret")).status == 200
 
-    async def count(exchange):
-        if b"slow" in exchange.body:
-            await exchange.until_closed()
-            abandoned.set()
-        else:
-            await exchange.reply({"input_tokens": 7})
-
-    provider = await backend(count)
-    page = await visit(await gateway(one_backend(provider.url, "anthropic", {"api_key": "k"})))
-    await page.fill("#prompt", "slow")
-    await eventually(lambda: provider.requests)
-    await page.fill("#prompt", "quick")
-    await eventually(abandoned.is_set)
-    await expect(page.locator("#count")).to_have_text("7 tokens")
-    await expect(page.locator("#token-note")).to_contain_text("The provider gives a count")
-    await expect(page.locator("#models")).to_contain_text("provider")
+    assert (await running.post("/ui/tokens", body, key="wrong")).status == 401
+    assert await running.metric("gateway_requests_total", "ops-secret", status="401") == 1
+    assert await running.metric("gateway_requests_total", "ops-secret") == 2
 
 
-async def test_markup_stays_text_and_usage_is_compared(gateway, backend, visit):
-    fake = await backend(says(MARKUP, usage(prompt=31)))
-    config = one_backend(fake.url) | {"models": {MARKUP: {"targets": ["b"], **LOCAL}}}
-    page = await visit(await gateway(config))
-    await page.fill("#prompt", MARKUP)
-    await page.press("#prompt", "Control+Enter")
-    for place in ("#model option", "#models th", "#tokens", "#answer"):
-        await expect(page.locator(place)).to_have_text(MARKUP)
-    await expect(page.locator("#facts .warn")).to_contain_text("reported 31")
-    assert await page.locator("main img, main b").count() == 0
-    assert await page.title() == "Token Gateway"
-
-    await page.fill("#prompt", "Hi")
-    await page.click("#send")
-    await expect(page.locator("#facts .good")).to_have_text("counted 31, as reported")
-    await page.click("#keep")
-    await page.keyboard.type("More")
-    await page.keyboard.press("Control+Enter")
-    await eventually(lambda: len(fake.requests) == 3)
-    turns = [*HI, {"role": "assistant", "content": MARKUP}, {"role": "user", "content": "More"}]
-    assert fake.requests[-1].json["messages"] == turns
+async def test_the_status_keeps_the_fields_of_the_first_release(gateway, backend):
+    running = await gateway(one_backend((await backend(says())).url, model={"tokenizer": "characters"}))
+    await running.chat()
+    status = (await running.get("/ui/status")).json
+    (model,), (described,), totals = status["models"], status["backends"], status["totals"]
+    sums = "requests errors input_tokens output_tokens cost_usd"
+    for found, fields in (
+        (status, "workers"),
+        (model, "name balance window tokens"),
+        (model["targets"][0], "backend type model priority weight when_headers window"),
+        (model["targets"][0]["tokens"], "source tokenizer trusted distrusted"),
+        (described, "name type origin"),
+        (described["replicas"][0], "address up cool_downs"),
+        (totals["models"]["m"], sums),
+        (totals["backends"]["b"], f"{sums} in_flight up"),
+    ):
+        assert set(fields.split()) <= set(found)
 
 
-async def test_a_pattern_without_a_tokenizer_streams_stops_and_fails_clearly(gateway, backend, visit):
-    left = asyncio.Event()
+async def test_a_last_error_quotes_neither_a_secret_nor_a_prompt(gateway, backend):
+    fake = await backend(fails(500, "The key sk-backend-secret broke it"))
+    running = await gateway(one_backend(fake.url, backend={"api_key": "sk-backend-secret"}))
 
-    async def endless(exchange):
-        await exchange.start()
-        await exchange.send(chunk(content="Once upon"))
-        await exchange.until_closed()
-        left.set()
+    async def last_error():
+        await running.chat()
+        return (await running.get("/ui/status")).json["backends"][0]["replicas"][0]["last_error"]
 
-    fake = await backend(endless, {"/tokenize": fails(404)})
-    running = await gateway(one_backend(fake.url) | {"models": {"any-*": {"targets": ["b"]}}})
-    page = await visit(running, refusals=[400])
-    await page.fill("#prompt", "A story")
-    await expect(page.locator("#token-error")).to_have_text("Type a model name that matches any-*.")
-    await page.fill("#model-name", "any-thing")
-    await expect(page.locator("#source")).to_have_text("estimate")
-    await expect(page.locator("#token-note")).to_contain_text("`tokenizer`")
-
-    await page.click("#send")
-    await expect(page.locator("#answer")).to_have_text("Once upon")
-    await page.keyboard.press("Enter")  # The focus has moved to Stop.
-    await eventually(left.is_set)
-    await expect(page.locator("#facts")).to_contain_text("stopped by you")
-
-    fake.handler = fails(400, MARKUP)
-    await page.click("#send")
-    await expect(page.locator("#chat-error")).to_contain_text(MARKUP)
-    fake.handler = lambda exchange: exchange.stream([chunk(content="Half")])
-    await page.click("#send")
-    await expect(page.locator("#chat-error")).to_contain_text("bad_backend_response")
-    await expect(page.locator("#answer")).to_have_text("Half")
-
-    call = {"index": 0, "id": "1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
-    events = [chunk(reasoning_content="Hmm"), chunk(tool_calls=[call]), chunk("tool_calls"), DONE]
-    fake.handler = lambda exchange: exchange.stream(events)
-    tools = [{"type": "function", "function": {"name": "look"}}]
-    await page.get_by_role("radio", name="Conversation").check()
-    await page.get_by_text("Tools").click()
-    await page.fill("#tools", json.dumps(tools))
-    await page.click("#send")
-    await expect(page.locator("#calls")).to_have_text("look {}")
-    await expect(page.locator("#reasoning")).to_have_text("Hmm")
-    sent = [request.json for request in fake.requests if request.path != "/tokenize"][-1]
-    assert (sent["model"], sent["tools"]) == ("any-thing", tools)
+    message = (await last_error())["message"]
+    assert "broke it" in message and "sk-backend-secret" not in message
+    fake.handler = fails(403, "The prompt 'Hi' is forbidden")
+    assert (await last_error()).items() >= {"status": 403, "message": None}.items()
 
 
-async def test_it_asks_for_a_key_and_keeps_it_for_the_tab(gateway, visit):
-    models = {"m": {"tokenizer": "characters"}, "other": {"tokenizer": "characters"}}
-    page = await visit(await gateway({"models": models, "keys": KEYS}), refusals=[401])
+async def test_only_an_admin_reads_other_callers_usage_and_the_lists(gateway, backend, database):
+    running = await gateway(company((await backend(ENGINE)).url, database=database.url))
+    mine, theirs = [await create_key(running, name) for name in ("mine", "theirs")]
+    for key in mine, theirs, theirs:
+        await chat(running, key)
 
-    async def enter(key):
-        await expect(page.get_by_label("API key")).to_be_focused()
-        await page.keyboard.type(f"{key}\n")
+    async def spending(key, query="by=key"):
+        report = (await running.get(f"/ui/usage?{query}", key=key)).json
+        return [(row["key"], row["cost_usd"]) for row in report["rows"]]
 
-    await enter("wrong")
-    await expect(page.locator("#key-error")).to_contain_text("not valid")
-    await enter("team-secret")
-    await expect(page.locator("#key-name")).to_have_text("team")
-    await page.reload()
-    await expect(page.locator("#model option")).to_have_text(["m"])
-    await page.fill("#prompt", "abc")
-    await expect(page.locator("#count")).to_have_text("3 tokens")
-    await expect(page.locator("#status-locked")).to_be_visible()
-    assert await page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
+    async def is_written():
+        return await spending(READER) == [("theirs", 2), ("mine", 1)]
 
-    await page.click("#forget-key")
-    await enter("ops-secret")
-    await expect(page.locator("#models th")).to_have_text(["m", "other"])
+    await eventually(is_written)
+    assert await spending(mine) == await spending(mine, "by=key&key=theirs") == [("mine", 1)]
+    assert b"theirs" not in (await running.get("/ui/usage?by=key&format=csv", key=mine)).body
+    for path in "/ui/keys", "/ui/teams":
+        assert [(await running.get(path, key=key)).status for key in (None, mine, READER)] == [401, 403, 200]
+    assert b"secret" not in (await running.get("/ui/keys", key=READER)).body
 
 
-async def test_the_status_follows_traffic_health_and_trust(gateway, backend, visit):
-    busy = await backend(fails(429, headers={"retry-after": "600"}))
-    working = await backend(says(used=usage(prompt=1000, completion=500)))
-    fallback = {"priority": 1, "tokenizer": SMOLLM2, "price": {"input": 1000}}
-    targets = [(busy, {}), (f"http://127.0.0.1:{free_port()}", {}), (working, fallback)]
-    running = await gateway(several_backends(targets))
-    page = await visit(running)
-    await expect(page.locator("#models")).to_contain_text("local, trusted")
-    for _ in range(4):
-        assert (await running.chat()).status == 200
-
-    cost = page.locator("#traffic dd").last
-    await expect(cost.locator("strong")).to_have_text("$4.00")
-    await expect(cost.locator("span")).not_to_have_text("$0.00/h")
-    await expect(page.locator("#backends .badge")).to_have_text(["cooling down", "down", "up"])
-    await expect(page.locator("#backends")).to_contain_text("after a 429")
-    await expect(page.locator("#traffic")).to_contain_text("2 of 3")
-    await expect(page.locator("#models")).to_contain_text("local, not trusted")
-    await expect(page.locator("#models")).to_contain_text("for chats, chats with images, chats with tools")
-    await expect(page.locator("#models td[rowspan]")).to_have_text(["4", "0", "4,000", "2,000", "$4.00"])
+@pytest.mark.parametrize(
+    ("path", "param"),
+    [
+        ("usage?by=colour", "by"),
+        ("usage?measure=weight", "measure"),
+        ("usage?from=2020-01-01&to=2022-01-01", "from"),
+        ("keys?page=0", "page"),
+        ("cost?model=m&input=many", "input"),
+    ],
+)
+async def test_a_bad_parameter_is_named(gateway, backend, tmp_path, path, param):
+    running = await gateway(company((await backend(ENGINE)).url, database=str(tmp_path / "gateway.db")))
+    answer = await running.get(f"/ui/{path}", key=MANAGER)
+    assert (answer.status, answer.error["param"]) == (400, param)

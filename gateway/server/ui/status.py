@@ -21,7 +21,7 @@ from gateway.telemetry.metrics import Metrics
 from gateway.tokenization.source import TokenSource
 from gateway.wire.json_object import JsonObject
 
-State: TypeAlias = Literal["drained", "failing", "cooling down", "unstable", "up", "unknown"]
+State: TypeAlias = Literal["drained", "failing", "cooling down", "unstable", "up", "reachable", "unknown"]
 
 UNSTABLE_FAILURES = 2
 """Among its recent calls."""
@@ -149,4 +149,7 @@ def _state(replica: Replica, is_cooling: bool) -> State:
         return "failing"
     if history.recent.count(False) >= UNSTABLE_FAILURES:
         return "unstable"
-    return "up" if history.recent or history.answers_probes or replica.state.load else "unknown"
+    if history.recent:
+        return "up"
+    # A probe passes with a wrong API key too.
+    return "reachable" if history.answers_probes or replica.state.load else "unknown"

@@ -8,7 +8,7 @@ const NEARLY_SPENT = 0.8;
 const PERIODS = { day: "today", week: "this week", month: "this month" };
 
 export function Budget({ budget }) {
-  if (!budget) return html`<span class="muted">none</span>`;
+  if (!budget) return null;
   const { usd, per, spent_usd: spent, resets } = budget;
   const share = spent / usd;
   const tone = share >= 1 ? "bad" : share >= NEARLY_SPENT ? "warn" : "";

@@ -19,19 +19,26 @@ export function Dialog({ title, onClose, children }) {
   `;
 }
 
-/** `onSubmit` takes the fields. If it fails, the dialog stays open and says why. */
-export function FormDialog({ title, action, isDangerous, onSubmit, onClose, children }) {
+/** `onSubmit` takes the fields, and `onSuccess` its result. If it fails, the dialog stays open and says why. */
+export function FormDialog({ title, action, isDangerous, onSubmit, onSuccess, onClose, children }) {
+  const form = useRef();
   const [{ isBusy, error }, setState] = useState({});
 
   async function submit(fields) {
     if (isBusy) return;
     setState({ isBusy: true });
-    await onSubmit(fields).then(onClose, (error) => setState({ error }));
+    try {
+      const result = await onSubmit(fields);
+      form.current?.closest("dialog").close(); // First, so that the focus is back before another dialog opens.
+      onSuccess(result);
+    } catch (error) {
+      setState({ error });
+    }
   }
 
   return html`
     <${Dialog} title=${title} onClose=${onClose}>
-      <form class="stack" onSubmit=${withFields(submit)}>
+      <form class="stack" ref=${form} onSubmit=${withFields(submit)}>
         ${children}
         <${Problem} error=${error} />
         <div class="row end">

@@ -4,8 +4,10 @@ import { Table } from "../components/table.js";
 import { Badge, Detail, Facts, known, Tile } from "../components/values.js";
 import { duration, joined, plural, totalCost, whole } from "../lib/format.js";
 import { html } from "../lib/preact.js";
-import { Sparkline } from "./sparkline.js";
+import { peakOf, Sparkline } from "./sparkline.js";
 import { firstTokenOf, pointsOf } from "./status.js";
+
+const NO_QUEUE = html`<span class="muted">no queue</span>`;
 
 export function Model({ model, totals, samples, isStale }) {
   const { name, balance, targets } = model;
@@ -36,15 +38,17 @@ export function Model({ model, totals, samples, isStale }) {
 function Charts({ model: { name, has_queue }, totals, samples, isStale }) {
   const queued = pointsOf(samples, (_, sample) => sample.totals.models[name]?.queued ?? 0);
   const firstToken = firstTokenOf(name);
+  const firstTokens = pointsOf(samples, firstToken);
+  const peak = (points, format) => peakOf(points) > 0 && `peak ${format(peakOf(points))}`;
   const mean = isStale ? null : firstToken(samples[0], samples.at(-1));
   const waiting = known(isStale ? null : (totals?.queued ?? 0), (count) => `${whole(count)} waiting`);
   return html`
     <dl class="tiles">
-      <${Tile} label="Queue" value=${has_queue ? waiting : html`<span class="muted">no queue</span>`}>
+      <${Tile} label="Queue" value=${has_queue ? waiting : NO_QUEUE} detail=${peak(queued, whole)}>
         <${Sparkline} label="Waiting requests" points=${queued} format=${whole} />
       <//>
-      <${Tile} label="Time to first token" value=${known(mean, duration)}>
-        <${Sparkline} label="Time to first token" points=${pointsOf(samples, firstToken)} format=${duration} />
+      <${Tile} label="Time to first token" value=${known(mean, duration)} detail=${peak(firstTokens, duration)}>
+        <${Sparkline} label="Time to first token" points=${firstTokens} format=${duration} />
       <//>
     </dl>
   `;

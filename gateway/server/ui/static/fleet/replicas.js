@@ -6,7 +6,7 @@ import { ago, joined, moment, percent, whole } from "../lib/format.js";
 import { html, useState } from "../lib/preact.js";
 
 const FIRST_ROWS = 12;
-const TONES = { failing: "bad", unstable: "warn", "cooling down": "warn", unknown: "", drained: "", up: "good" };
+const TONES = { failing: "bad", unstable: "warn", "cooling down": "warn", unknown: "", drained: "", reachable: "", up: "good" };
 const rank = (replica) => Object.keys(TONES).indexOf(replica.state);
 const NOT_KNOWN = { state: "unknown", cool_downs: [], in_flight: null, load: null, cache_hit_rate: null };
 
@@ -48,7 +48,7 @@ const State = ({ state, cool_downs }) => html`
 
 const LastError = ({ time, status, code, message, now }) => html`
   <div class="last-error">
-    ${joined(status, code)}${" "}
+    ${joined(status, code)}${" · "}
     <time class="muted" datetime=${new Date(1000 * time).toISOString()} title=${moment(1000 * time)}>
       ${now ? ago(now - time) : moment(1000 * time)}
     </time>

@@ -3,9 +3,11 @@
 import { html } from "../lib/preact.js";
 import { HISTORY_SECONDS } from "./status.js";
 
+export const peakOf = (points) => Math.max(...points.map(({ value }) => value), 0);
+
 export function Sparkline({ label, points, format }) {
   const shown = points.filter(({ value }) => value > 0);
-  const peak = Math.max(...shown.map(({ value }) => value), 0);
+  const peak = peakOf(points);
   const now = points.at(-1)?.time;
   const bars = shown.map(({ time, value }) => `M${time - now - 1} 1v${-Math.max(value / peak, 0.04)}`);
   const summary = `${label} in the last two minutes: ${peak ? `at most ${format(peak)}` : "none"}`;

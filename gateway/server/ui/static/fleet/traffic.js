@@ -23,7 +23,7 @@ export function Traffic({ totals, replicas, samples, isStale }) {
     <dl class="card tiles" aria-label="Traffic">
       <${ReplicasUp} replicas=${replicas} isStale=${isStale} />
       ${tile("Requests", "requests")}
-      ${tile("Errors", "errors", { note: refused && `${whole(refused)} before a model` })}
+      ${tile("Errors", "errors", { note: refused && `${whole(refused)} reached no model` })}
       ${tile("Tokens in", "input_tokens")} ${tile("Tokens out", "output_tokens")}
       ${tile("Cost", "cost_usd", { value: totalCost(totals.all), format: cost ? eachHour : () => "", note: unpricedNote(totals.all) })}
     </dl>
@@ -32,7 +32,7 @@ export function Traffic({ totals, replicas, samples, isStale }) {
 
 function ReplicasUp({ replicas, isStale }) {
   if (isStale) return html`<${Tile} label="Replicas up" value="unknown" />`;
-  const { up = [], ...others } = Object.groupBy(replicas, (replica) => replica.state);
-  const detail = joined(...Object.entries(others).map(([state, { length }]) => `${length} ${state}`));
-  return html`<${Tile} label="Replicas up" value="${up.length} of ${replicas.length}" tone=${others.failing ? "bad" : ""} detail=${detail} />`;
+  const { up = [], reachable = [], ...others } = Object.groupBy(replicas, (replica) => replica.state);
+  const detail = joined(...Object.entries(others).map(([state, { length }]) => `${length} ${state}`), reachable.length && `${reachable.length} only probed`);
+  return html`<${Tile} label="Replicas up" value="${up.length + reachable.length} of ${replicas.length}" tone=${others.failing ? "bad" : ""} detail=${detail} />`;
 }

@@ -24,7 +24,7 @@ export function Fleet({ session }) {
   return html`
     <h1>Fleet</h1>
     ${isStale
-      ? html`<p class="notice warn" role="alert">The present state is unknown. The totals are from ${moment(1000 * time)}.</p>`
+      ? html`<p class="notice warn" role="alert">The present state is unknown, and the totals are from ${moment(1000 * time)}. ${error.status && error.message}</p>`
       : warningsOf(totals).map((text) => html`<p class="notice bad" role="alert">${text}</p>`)}
     <${Traffic} totals=${totals} replicas=${replicas} ...${live} />
     <h2>Replicas</h2>

@@ -57,7 +57,7 @@ const columnsOf = (kind, open) => [
   { label: "Name", cell: (entry) => html`<${Name} kind=${kind} ...${entry} />` },
   kind === "key" && { label: "Team", cell: ({ team }) => team },
   { label: "Models", cell: ({ models }) => (models ? models.join(", ") || "none" : "all") },
-  { label: "Limits", cell: ({ limits }) => limitsOf(limits ?? {}) || html`<span class="muted">none</span>` },
+  { label: "Limits", cell: ({ limits }) => limits && limitsOf(limits) },
   { label: "Budget", kind: "wide", cell: ({ spending }) => html`<${Budget} budget=${spending} />` },
   open && { label: "Change", kind: "wide", cell: (entry) => html`<${Buttons} kind=${kind} entry=${entry} open=${open} />` },
 ];

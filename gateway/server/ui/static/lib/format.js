@@ -31,4 +31,4 @@ export function totalCost(total) {
 
 /** What the cost of a total leaves out, if anything. */
 export const unpricedNote = (total) =>
-  total?.cost_usd && total.unpriced_requests ? `and ${plural(total.unpriced_requests, "unpriced request")}` : "";
+  total?.cost_usd && total.unpriced_requests ? `${plural(total.unpriced_requests, "request")} unpriced` : "";

@@ -17,7 +17,7 @@ export function useCount(model, draft, isChat, offset) {
     } catch (error) {
       return { error };
     }
-  }, [model.name, modelName, isChat, text, system, tools, turns, input]);
+  }, [model.name, model.window, modelName, isChat, text, system, tools, turns, input]);
 
   useEffect(() => {
     if (!prompt.body) return setResult({});

@@ -3,7 +3,7 @@
 import { Segments } from "../components/controls.js";
 import { Badge } from "../components/values.js";
 import { plural, whole } from "../lib/format.js";
-import { html, useMemo, useState } from "../lib/preact.js";
+import { html, useEffect, useMemo, useRef, useState } from "../lib/preact.js";
 import { PAGE_TOKENS } from "./counting.js";
 
 const SOURCES = {
@@ -27,6 +27,12 @@ export function TokenPane({ count: { answer, error, isStale, offset }, changedTo
     if (display === "ids") return spans.flatMap((span) => span.ids).join(", ");
     return html`<${Tokens} spans=${spans} offset=${offset} marked=${changedToken} />`;
   }, [spans, display, changedToken]);
+  const body = useRef();
+  useEffect(() => {
+    const mark = body.current.querySelector("mark");
+    // Not scrollIntoView, which on a phone would take the whole page away from the answer.
+    if (mark) body.current.scrollTo(0, mark.offsetTop - body.current.clientHeight / 2);
+  }, [offset, changedToken]);
   const point = ({ target }) => setPointedAt(target.closest(".token")?.title ?? "");
   const tone = answer?.source === "estimate" ? "warn" : "";
 
@@ -37,11 +43,11 @@ export function TokenPane({ count: { answer, error, isStale, offset }, changedTo
         ${answer && html`<${Badge} tone=${tone} title=${SOURCES[answer.source]}>${answer.source}<//>`}
         <${Segments} label="Show as" options=${DISPLAYS} value=${display} onChange=${setDisplay} />
       </header>
-      <div class="body" tabindex="0" role="group" aria-label="The prompt" aria-busy=${isStale} onPointerOver=${point}>
+      <div class="body" ref=${body} tabindex="0" role="group" aria-label="The prompt" aria-busy=${isStale} onPointerOver=${point}>
         ${content ? html`<div class="tokens">${content}</div>` : html`<p class="muted">${error?.message ?? whyNone(answer)}</p>`}
       </div>
       <footer class="row">
-        <code class="muted pointed-at">${spans && pointedAt}</code>
+        <code class="muted pointed-at">${spans && display === "tokens" && (pointedAt || "Point at a token for its id.")}</code>
         ${spans && answer.count > PAGE_TOKENS && html`<${Pages} count=${answer.count} offset=${offset} onOffset=${onOffset} />`}
       </footer>
     </section>

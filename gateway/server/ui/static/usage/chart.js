@@ -15,7 +15,7 @@ export function UsageChart({ report, nameOf }) {
   const measure = MEASURES[report.measure];
   const days = daysOf(report, measure);
   const peak = Math.max(...days.map((day) => day.total));
-  if (!peak) return html`<p class="card empty muted">There is no ${report.measure === "cost" ? "spend" : "token"} to chart.</p>`;
+  if (!peak) return html`<p class="card empty muted">There is nothing to chart by this measure.</p>`;
 
   const names = report.series.map((_, position) => nameOf(report.rows[position]));
   if (report.row_count > names.length) names.push("Others");
@@ -69,8 +69,8 @@ function daysOf({ from, to, days, series }, measure) {
   });
 }
 
-/** To a number whose half is round too. */
+/** To one significant digit that halves neatly. */
 function roundedUp(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * [2, 4, 6, 8, 10].find((factor) => factor * unit >= value);
+  return unit * [2, 3, 4, 6, 8, 10].find((factor) => factor * unit >= value);
 }
