@@ -57,10 +57,12 @@ class Store(Protocol):
 
 
 class Reservation:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, is_free: bool = False) -> None:
+        """One that `is_free` takes nothing, and only reads each quota's usage for the headers."""
         self.shares: list[Share] = []
         self.meters_tokens = False
         self._is_settled = False
+        self._is_free = is_free
         self._store = store
 
     @property
@@ -82,7 +84,7 @@ class Reservation:
             self.shares.append(share := Share(quota))
             self.meters_tokens |= quota.meters_tokens
             min_tokens = 1 if needs_tokens and quota.limits.tokens_per_minute else 0
-            requests.append((share, ReserveRequest(1, min_tokens)))
+            requests.append((share, ReserveRequest(0 if self._is_free else 1, min_tokens)))
         if quotas and (decision := self._store.reserve(requests)):
             await decision
 

@@ -4,7 +4,7 @@ import shutil
 
 from playwright.async_api import async_playwright
 
-from tests.server.test_ui import OFFLINE
+from tests.page.browser import OFFLINE
 from tests.support.gateway import one_backend
 from tests.support.needs import missing
 from tests.support.openai_backend import says
