@@ -28,7 +28,8 @@ _DAY = "date(time, 'unixepoch')"
 # The requests are spread over the last 28 days, the keys, 50 teams and 10 models. One in fifty failed.
 _FILL = f"""
 CREATE TEMP TABLE numbers AS
-    WITH RECURSIVE up(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM up WHERE n + 1 < {REQUESTS}) SELECT n FROM up;
+    WITH RECURSIVE up(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM up WHERE n + 1 < {REQUESTS})
+    SELECT n FROM up;
 INSERT INTO teams SELECT 'team-' || n, '{{"budget": {{"usd": 1000}}}}', 1 FROM numbers WHERE n < 50;
 INSERT INTO keys SELECT 'key-' || n, 'team-' || (n % 50),
     json_object('team', 'team-' || (n % 50), 'budget', json_object('usd', 10)),

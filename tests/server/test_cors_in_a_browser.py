@@ -1,12 +1,9 @@
 """A web application in a real Chromium, on another origin than the gateway's."""
 
-import shutil
-
 from playwright.async_api import async_playwright
 
-from tests.page.browser import OFFLINE
+from tests.page.browser import launch
 from tests.support.gateway import one_backend
-from tests.support.needs import missing
 from tests.support.openai_backend import says
 
 CALL = """async ([url, method, key, body]) => {
@@ -33,8 +30,7 @@ async def test_only_a_listed_origin_can_read_answers_streams_and_errors(backend,
         (404, "Nothing is stored"): [f"{url}/resp_1", "DELETE", "secret-of-web", None],
     }
     async with async_playwright() as playwright:
-        chromium = shutil.which("chromium") or missing("chromium is not on PATH")
-        page = await (await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)).new_page()
+        page = await (await launch(playwright)).new_page()
         await page.goto(listed.url)
         for (status, text), call in calls.items():
             answer = await page.evaluate(CALL, call)
