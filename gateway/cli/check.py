@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.cli.access_diagnostics import check_access
-from gateway.cli.config_notes import isolation_notes, scheduling_notes
+from gateway.cli.config_notes import isolation_notes, pattern_notes, scheduling_notes
 from gateway.cli.diagnostics import Finding, Report, examine
 from gateway.cli.local_pipeline import local_pipeline
 from gateway.config.loading import load_config
@@ -18,6 +18,7 @@ from gateway.config.schema import Config, FallbackTarget
 from gateway.core.batch import map_bounded
 from gateway.core.errors import SetupError
 from gateway.core.text import printable
+from gateway.server.tls import Certificate
 
 COLUMNS = ("Model", "Backend", "Reachable", "Key accepted", "Model present", "Window", "Local counts")
 _STYLES = {True: "green", False: "bold red", None: ""}
@@ -25,9 +26,11 @@ _STYLES = {True: "green", False: "bold red", None: ""}
 
 def run(arguments: Namespace) -> int:
     config = load_config(arguments.config)
+    if config.server.tls:
+        Certificate(config.server.tls)  # It raises if the server would refuse to start.
     sizes = (f"{name}: {len(getattr(config, name))}" for name in ("backends", "models", "keys"))
     print(f"{arguments.config} is valid ({', '.join(sizes)}).", flush=True)
-    for note in (*scheduling_notes(config), *isolation_notes(config, config.teams)):
+    for note in (*pattern_notes(config), *scheduling_notes(config), *isolation_notes(config, config.teams)):
         print(printable(note), flush=True)
     if arguments.offline:
         return 0

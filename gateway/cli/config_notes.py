@@ -4,11 +4,20 @@ from collections.abc import Iterator, Mapping
 
 from gateway.config.access_checks import allowed_models
 from gateway.config.defaults import first_priority
-from gateway.config.schema import Config, TargetSettings, TeamSettings
+from gateway.config.schema import Config, FallbackTarget, TargetSettings, TeamSettings
 from gateway.config.tokenizer_names import is_remote
+from gateway.core.patterns import is_pattern
 from gateway.pipeline.cache_salt import FIELD
 
 _HONOUR_SALT = ("vllm", "sglang")
+
+
+def pattern_notes(config: Config) -> Iterator[str]:
+    for name, model in config.models.items():
+        own = (target for target in model.targets if not isinstance(target, FallbackTarget))
+        for target in own:
+            if target.model and is_pattern(target.model) and not is_pattern(name):
+                yield f"{name} is no pattern, so {target.backend} is sent the name {target.model} with its *."
 
 
 def scheduling_notes(config: Config) -> Iterator[str]:

@@ -174,9 +174,10 @@ class _Checks:
     def _price(self, price: Price | None, loc: Location) -> None:
         if price is None:
             return
-        given = {name for name, value in price if self._is_set(value or None, (*loc, name))}
-        given |= {name for name in ("input", *_UNIT_PRICES) if getattr(price, name) == 0}
-        if "input" not in given and not (given and given.issubset(_UNIT_PRICES)):
+        not_default = price.model_dump(exclude_defaults=True)
+        given = {name for name, _ in price if self._is_set(not_default.get(name), (*loc, name))}
+        is_by_other_units = bool(given) and given.issubset(_UNIT_PRICES)
+        if "input" not in given and not is_by_other_units:
             self._add((*loc, "input"), f"is required, unless the price is only {' or '.join(_UNIT_PRICES)}")
 
     def _renders_chats(self, tokenizer: str | None, owner: Location) -> bool:

@@ -99,10 +99,8 @@ class Scheduler:
             at_once = self._place(choice, ticket)
             if await self._reserve(at_once, limiter):
                 return at_once
-        lane, tokens = (
-            frozenset(choice.state for choice in choices),
-            choices[0].prompt.tokens if choices else 0,
-        )
+        lane = frozenset(choice.state for choice in choices)
+        tokens = choices[0].prompt.tokens if choices else 0
         since, is_overdue = now - (ticket.waited or 0), False
         while True:
             waiter = _Waiter(request, ticket, tokens, lane, since, asyncio.get_running_loop().create_future())

@@ -152,6 +152,20 @@ async def test_check_reports_each_way_that_a_target_can_be_wrong(command, backen
     assert "counts 31 tokens and the backend 5" in output
 
 
+async def test_check_finds_a_useless_certificate_and_a_star_that_stands_for_nothing(command, tmp_path):
+    config = {
+        "backends": {"a": {"type": "vllm", "url": "http://127.0.0.1:9"}},
+        "models": {name: {"targets": [{"backend": "a", "model": "org/*"}]} for name in ("m", "org-*")},
+    }
+    status, output = await command("check", "--offline", config=config)
+    assert status == 0 and re.findall(r"(\S+) is no pattern", output) == ["m"]
+
+    (pem := tmp_path / "junk.pem").write_text("not a certificate")
+    config["server"] = {"tls": {"cert": str(pem), "key": str(pem)}}
+    status, output = await command("check", "--offline", config=config)
+    assert status != 0 and "needs a PEM certificate" in output and "is valid" not in output
+
+
 async def test_check_says_what_scheduling_has_to_do_without(command, backend):
     engine = await Engine().start(backend)
     config = pool([engine], {"kv_events": {"port": 5557}})
