@@ -65,7 +65,7 @@ class KeySettings(AccessSettings):
     expires: values.Moment | None = None
     """When it stops working: a time, or the start of a date. UTC unless it has an offset."""
     admin: bool = False
-    """Whether it may read `/metrics`, `/admin` and the status in `/ui`."""
+    """Whether it may read `/metrics` and `/admin`, and see the fleet and everyone's usage on the page."""
     manage: bool = False
     """Whether it may change keys and teams. It implies `admin`."""
     priority: values.Priority | None = None

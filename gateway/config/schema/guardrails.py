@@ -12,12 +12,14 @@ Side: TypeAlias = Literal["request", "response"]
 
 class GuardrailSettings(Settings):
     url: values.HttpUrl
-    """A service that speaks the Generic Guardrail API."""
+    """A service that speaks LiteLLM's Generic Guardrail API. `/beta/litellm_basic_guardrail_api` is added,
+    unless the URL ends with it."""
     api_key: values.HeaderValue | None = None
-    """It is sent as x-api-key."""
+    """The service's key, which is sent as `x-api-key`."""
     check: Annotated[list[Side], Field(min_length=1)] = ["request"]
-    """What it is shown: request, response or both. A checked answer is held until it is whole."""
+    """Whether it checks requests, answers or both. A checked answer is held until it is whole."""
     timeout: values.Duration = 2.0
     """How long one check may take."""
     on_failure: Literal["allow", "deny"] = "deny"
-    """What happens to a request when the service is slow, down or answers nonsense."""
+    """When the service is slow, down or gives an invalid answer, `deny` answers 503, and `allow` goes on
+    unchecked."""

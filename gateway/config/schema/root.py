@@ -37,7 +37,8 @@ class Config(Settings):
     """Where workers and gateways share limits, budgets and scheduling. Without one, each process keeps its
     own in memory."""
     database: DatabaseSettings | None = None
-    """Holds the usage ledger, and keys and teams made at run time. Its `url` alone will do."""
+    """Holds the usage ledger, and keys and teams made at run time. You can write just its URL in place of
+    the section."""
     oidc: OidcSettings | None = None
     """Accept the bearer tokens of an OpenID Connect issuer as keys."""
     guardrails: dict[Name, GuardrailSettings] = {}
