@@ -2,12 +2,16 @@
 
 import re
 
-from gateway.config.loading import json_schema
+import pytest
+import yaml
+
+from gateway.config.loading import json_schema, load_config
+from gateway.telemetry.families import FAMILIES
 from tests.docs import settings
+from tests.docs.guide import blocks_of
 from tests.support.needs import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-NOT_WRITTEN_YET = {"page.md"}
 
 
 def prose_of(page):
@@ -28,7 +32,7 @@ def links_of(page):
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for target, anchor in links_of(page):
-            assert target.exists() or target.name in NOT_WRITTEN_YET, page.name
+            assert target.exists(), f"{page.name}: {target.name}"
             assert not anchor or anchor in anchors_of(target), f"{page.name}: {target.name}#{anchor}"
 
 
@@ -47,3 +51,23 @@ def test_every_setting_is_described_for_editors_and_in_the_reference():
         for name, setting in section["properties"].items():
             assert setting["description"].endswith(".")
             assert re.search(rf"^\| `{name}` .*{re.escape(setting['description'])}", reference, re.MULTILINE)
+
+
+def test_every_metric_and_alert_is_listed():
+    (group,) = yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"]
+    page = (ROOT / "docs/observability.md").read_text()
+    assert [family.name for family in FAMILIES if f"`{family.name}`" not in page] == []
+    assert set(re.findall(r"^\| `(Gateway\w+)`", page, re.MULTILINE)) == {
+        rule["alert"] for rule in group["rules"]
+    }
+
+
+@pytest.mark.parametrize(
+    "page", ["backends", "configuration", "guardrails", "media", "scheduling", "stored-responses"]
+)
+def test_the_example_of_a_reference_page_is_valid(page, tmp_path, monkeypatch):
+    (example,) = (text for language, text in blocks_of(f"docs/{page}.md") if language == "yaml")
+    for name in re.findall(r"\$\{(\w+)\}", example):
+        monkeypatch.setenv(name, f"secret-of-{name}")
+    (file := tmp_path / "gateway.yaml").write_text(example)
+    assert load_config(file).models
