@@ -46,7 +46,7 @@ def _configuration(arguments: Namespace) -> tuple[Config, str]:
     if arguments.tokenizer is not None:
         if arguments.tokenizer.startswith("backend:"):
             raise SetupError("A backend: tokenizer needs its backend. Use --config FILE --model NAME.")
-        name = arguments.model or "tokenizer"
+        name = arguments.model or "default"
         return build_config({"models": {name: {"tokenizer": arguments.tokenizer}}}), name
     config = load_config(arguments.config)
     name = arguments.model or config.default_model

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.endpoints import generation
+from gateway.endpoints.base import GenerationEndpoint
+from gateway.endpoints.registry import ENDPOINTS
 from gateway.protocols.request import Api
 from gateway.scheduling.balance import by_prefix, least_busy, weighted
 from gateway.wire.json_object import JsonObject
@@ -17,6 +18,7 @@ from tests.support.needs import ROOT
 
 AFFINITIES = [number.to_bytes(4) for number in range(4000)]
 SYSTEM = "You are a careful assistant. " * 200
+BY_API = {each.api: each for each in ENDPOINTS.values() if isinstance(each, GenerationEndpoint)}
 MARK = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -30,7 +32,7 @@ def fleet(size=4):
 
 
 def of(api, **body):
-    return getattr(generation, api.name).affinity(JsonObject.parse(json.dumps(body).encode()))
+    return BY_API[api].affinity(JsonObject.parse(json.dumps(body).encode()))
 
 
 def say(role, content):
