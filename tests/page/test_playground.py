@@ -166,11 +166,33 @@ async def test_the_meter_knows_that_a_fallback_may_hold_more(gateway, backend, v
     config["models"]["open"] = {"tokenizer": SMOLLM2, "targets": unknown}
     page = await visit(await gateway(config))
     await field(page, "Message").fill(" a" * 100)
-    await expect(field(page, "Fit")).to_have_text("Fits 130 tokens of 500.")
+    await expect(field(page, "Fit")).to_contain_text("Needs a fallback 130 tokens of 500.")
     await field(page, "Model").select_option("open")
     await expect(field(page, "Fit")).to_contain_text("It goes to a target whose window is unknown.")
     await button(page, "Send").click()
     await expect(figure(page, "Served by")).to_have_text("b")
+
+
+async def test_the_meter_names_the_window_of_the_model_that_will_serve(gateway, backend, visit):
+    small, large = await backend(says()), await backend(says())
+    config = several_backends([(small, {}), (large, {})])
+    config["models"] = {
+        "m": LOCAL | {"targets": ["a"], "fallbacks": ["large"], "clamp_max_tokens": True},
+        "large": LOCAL | {"targets": ["b"], "context_window": 2000},
+    }
+    page = await visit(await gateway(config))
+    for maximum, shown, served_by in (
+        (100, "Fits 31 tokens of 1,000.", "a"),
+        (1500, "Needs a fallback 31 tokens of 2,000.", "b"),
+        (3000, "The gateway lowers Max tokens to 969.", "a"),
+    ):
+        await field(page, "Max tokens").fill(str(maximum))
+        await field(page, "Message").fill("Hi")
+        await expect(field(page, "Fit")).to_contain_text(shown)
+        await say(page, "Hi")
+        await expect(figure(page, "Served by")).to_have_text(served_by)
+        await button(page, "New chat").click()
+    assert small.requests[-1].json["max_tokens"] == 969
 
 
 async def test_the_latest_answer_or_error_is_in_view(gateway, backend, visit):

@@ -16,7 +16,7 @@ async def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, 
     # A key's own list can be narrower than a model's pattern, such as `gpt-4o` under `gpt-*`.
     granted = [name for access in key.access for name in access.models or ()] if key else []
     models = []
-    for name in dict.fromkeys([*snapshot.config.models, *granted]):
+    for name in dict.fromkeys([*snapshot.config.models, *map(catalog.resolve, granted)]):
         try:
             model = catalog.find(name, key)
         except GatewayError:
@@ -36,12 +36,14 @@ async def describe_session(snapshot: Snapshot, secret: str | None) -> dict[str, 
 
 def _describe_model(name: str, model: Model, key: Key | None) -> dict[str, Any]:
     targets = [target for target in model.targets if target.accepts({}, key)]
+    targets.sort(key=lambda target: (target.tier, -(target.window(name) or 0)))
     return {
         "name": name,
         "is_pattern": is_pattern(name),
         "generates": bool(model.targets),
         "window": model.window(name),
-        # Of the targets that the page's requests can reach. None is a window that is not known.
+        # Of the targets that the page's requests can reach, in the order that they are tried.
+        # None is a window that is not known.
         "windows": list(dict.fromkeys(target.window(name) for target in targets)),
         "clamps_max_tokens": model.settings.clamp_max_tokens,
     }

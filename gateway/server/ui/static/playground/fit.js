@@ -7,9 +7,8 @@ export function fitOf(answer, model, maxTokens) {
   const { count } = answer;
   const isEstimate = answer.source === "estimate";
   const tokens = `${isEstimate ? "About " : ""}${plural(count, "token")}`;
-  // A request goes to any target that it fits, so the largest window decides.
-  const windows = model.windows.length > 1 ? model.windows : [answer.max_model_len ?? model.window];
-  const window = Math.max(...windows.filter(Boolean), 0);
+  const windows = model.windows.length > 1 ? model.windows : [answer.max_model_len ?? model.windows[0] ?? model.window];
+  const window = windowFor(count, maxTokens, windows.filter(Boolean));
   if (!window) return { tone: "", verdict: "Window unknown", detail: `${tokens}. The backend decides whether it fits.` };
 
   const [share, room] = [count / window, window - count];
@@ -26,5 +25,14 @@ export function fitOf(answer, model, maxTokens) {
     }
     return { ...fit("warn", "Max tokens does not fit", "The backend may refuse it, or cut the answer short."), room };
   }
+  if (windows[0] && window > windows[0]) {
+    return fit("warn", "Needs a fallback", `The first choice holds ${whole(windows[0])} with the answer.`);
+  }
   return isEstimate ? fit("", "Probably fits") : fit("good", "Fits");
+}
+
+/** A request goes to the first target that holds its answer too, or else to the first that holds its prompt. */
+function windowFor(count, maxTokens, windows) {
+  const holding = (output) => windows.find((window) => count + output <= window);
+  return holding(maxTokens || 1) ?? holding(1) ?? Math.max(...windows, 0);
 }
