@@ -195,6 +195,23 @@ async def test_the_meter_names_the_window_of_the_model_that_will_serve(gateway, 
     assert small.requests[-1].json["max_tokens"] == 969
 
 
+async def test_a_count_passes_the_guardrails_and_is_tried_again(gateway, backend, visit):
+    guardrail = await backend({"action": "GUARDRAIL_INTERVENED", "texts": ["[NAME]"]})
+    model, guardrails = LOCAL | {"guardrails": ["g"]}, {"g": {"url": guardrail.url, "timeout": "30s"}}
+    running = await gateway(one_backend((await backend(says())).url, model=model, guardrails=guardrails))
+    page = await visit(running, failures=[400, 503])
+    await field(page, "Message").fill("Ann")
+    await expect(field(page, "Token view")).to_contain_text("[NAME]")
+
+    guardrail.handler = fails(500)
+    await field(page, "Message").fill("Bob")
+    await expect(field(page, "Fit")).to_contain_text("No count The guardrail 'g' is unavailable")
+    guardrail.handler = {"action": "BLOCKED", "blocked_reason": "No names."}
+    await expect(field(page, "Fit").locator(".badge.bad")).to_have_text("Blocked")
+    await button(page, "Send").click()
+    await expect(page.get_by_role("alert")).to_contain_text("No names.")
+
+
 async def test_the_latest_answer_or_error_is_in_view(gateway, backend, visit):
     fake = await backend()
     running = await gateway(one_backend(fake.url, model=LOCAL))

@@ -1,5 +1,6 @@
 // What a view shows in place of its data.
 
+import { isTransient } from "../lib/api.js";
 import { html } from "../lib/preact.js";
 import { askForKey } from "../session.js";
 
@@ -23,7 +24,7 @@ export const Problem = ({ error, onRetry, children }) =>
 
 /** `resource` comes from `useJson`, and the child is a function of its data. */
 export function Loaded({ resource: { data, error, isLoading, reload }, children }) {
-  if (error) return html`<${Problem} error=${error} onRetry=${reload} />`;
+  if (error) return html`<${Problem} error=${error} onRetry=${isTransient(error) && reload} />`;
   if (!data) return html`<${Loading} />`;
   return html`<div class="stack" aria-busy=${isLoading}>${children(data)}</div>`;
 }

@@ -16,8 +16,12 @@ export class GatewayError extends Error {
     const label = [status, code].filter(Boolean).join(" ");
     super(label ? `${message} (${label})` : message);
     this.status = status;
+    this.code = code;
   }
 }
+
+/** Whether the same request may succeed later. */
+export const isTransient = ({ status }) => !status || status === 429 || status >= 500;
 
 /** `path` with those of the parameters that have a value. */
 export function withQuery(path, parameters) {

@@ -1,11 +1,12 @@
 // Counts the draft's tokens as it is typed.
 
-import { requestJson } from "../lib/api.js";
+import { isTransient, requestJson } from "../lib/api.js";
 import { useEffect, useMemo, useState } from "../lib/preact.js";
 import { chatOf, textOf } from "./prompt.js";
 
 export const PAGE_TOKENS = 1024; // The most that /ui/tokens shows from an engine.
 const PAUSE_MS = 200;
+const RETRY_MS = 3000;
 
 /** `answer` is from /ui/tokens, with the spans from `offset` on. While `isStale`, it is for an earlier draft. */
 export function useCount(model, draft, isChat, offset) {
@@ -24,12 +25,15 @@ export function useCount(model, draft, isChat, offset) {
     const controller = new AbortController();
     const finish = (outcome) => controller.signal.aborted || setResult({ ...outcome, prompt, offset });
     const body = { ...prompt.body, span_offset: offset, span_limit: PAGE_TOKENS };
-    const count = () =>
-      requestJson("ui/tokens", { body, signal: controller.signal }).then(
-        (answer) => finish({ answer }),
-        (error) => finish({ error }),
-      );
-    const timer = setTimeout(count, PAUSE_MS);
+    async function count() {
+      try {
+        finish({ answer: await requestJson("ui/tokens", { body, signal: controller.signal }) });
+      } catch (error) {
+        finish({ error });
+        if (isTransient(error) && !controller.signal.aborted) timer = setTimeout(count, RETRY_MS);
+      }
+    }
+    let timer = setTimeout(count, PAUSE_MS);
     return () => {
       clearTimeout(timer);
       controller.abort();

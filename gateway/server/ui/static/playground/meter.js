@@ -8,7 +8,8 @@ import { fitOf } from "./fit.js";
 
 export function Meter({ count: { answer, error, isStale }, model, maxTokens }) {
   let fit = { detail: isStale ? "Counting…" : "Nothing to count yet." };
-  if (error) fit = { tone: "warn", verdict: "No count", detail: error.message };
+  if (error?.code === "blocked_by_guardrail") fit = { tone: "bad", verdict: "Blocked", detail: error.message };
+  else if (error) fit = { tone: "warn", verdict: "No count", detail: error.message };
   else if (answer) fit = fitOf(answer, model, maxTokens);
   const lower = () => draft.update({ maxTokens: String(fit.room) });
   return html`
