@@ -229,6 +229,18 @@ async def test_the_latest_answer_or_error_is_in_view(gateway, backend, visit):
         await expect(button(page, "Send")).to_be_in_viewport(ratio=1)
 
 
+async def test_an_answer_is_shown_whole_in_a_browser_without_field_sizing(gateway, backend, visit):
+    async def without_it(route):
+        response = await route.fetch()
+        await route.fulfill(response=response, body=(await response.text()).replace("field-sizing", "none"))
+
+    page = await visit(await gateway(one_backend((await backend(says("A line.\n" * 9))).url, model=LOCAL)))
+    await page.route(re.compile(r"/(base\.css|text\.js)$"), without_it)
+    await page.reload()
+    await say(page, "Hi")
+    assert await answers(page).evaluate("box => box.scrollHeight - box.clientHeight") <= 1
+
+
 async def test_typing_uses_up_no_key_and_is_no_traffic(gateway, backend, visit, sqlite):
     config = company(
         (await backend(says())).url, {"typist": {"limits": {"requests_per_minute": 2}}}, database=sqlite

@@ -9,7 +9,8 @@ import { commitInput, draft, editPrompt, undoRemoval } from "./draft.js";
 import { Meter } from "./meter.js";
 import { awaitsAnswer } from "./prompt.js";
 import { send, sending, stop } from "./sending.js";
-import { ArrivingTurn, Text, Turn } from "./turn.js";
+import { Text } from "./text.js";
+import { ArrivingTurn, Turn } from "./turn.js";
 
 const NEAR_END_PX = 40;
 const EXAMPLE_TOOLS = '[{"type": "function", "function": {"name": "get_weather", "parameters": {}}}]';

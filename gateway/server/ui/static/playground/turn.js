@@ -4,6 +4,7 @@ import { html } from "../lib/preact.js";
 import { AnswerFacts } from "./answer-facts.js";
 import { editMessage, removeTurn } from "./draft.js";
 import { hasOutput } from "./stream.js";
+import { Text } from "./text.js";
 
 const ROLES = ["user", "assistant", "system", "developer"];
 
@@ -66,7 +67,3 @@ export function ArrivingTurn({ turn }) {
     </li>
   `;
 }
-
-export const Text = ({ onEdit, ...attributes }) => html`
-  <textarea dir="auto" spellcheck=${false} ...${attributes} onInput=${(event) => onEdit(event.target.value)} />
-`;

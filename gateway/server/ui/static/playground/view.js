@@ -9,8 +9,8 @@ import { useCount } from "./counting.js";
 import { draft, editPrompt, removeAllTurns, saving } from "./draft.js";
 import { chosenModel } from "./prompt.js";
 import { sending } from "./sending.js";
+import { Text } from "./text.js";
 import { pageOf, TokenPane } from "./tokens.js";
-import { Text } from "./turn.js";
 
 const MODES = { chat: "Chat", text: "Text" };
 
