@@ -51,10 +51,14 @@ async def test_an_anonymous_caller_can_enter_a_key_for_the_ledger(gateway, backe
         "keys", "create", "ops", "--admin", "--config", write_config(tmp_path / "keys.yaml", config)
     )
     assert status == 0
-    page = await visit(running, "keys")
+    page = await visit(running, "keys", failures=[401])
     await button(page.get_by_role("main"), "Enter a key").click()
     await enter_key(page, secret.strip())
     await expect(link(page, "ops")).to_be_visible()
+
+    await command("keys", "revoke", "ops", "--config", tmp_path / "keys.yaml")
+    await expect(button(page, "Cancel")).to_be_visible()  # The page knows by now that it needs no key.
+    await expect(page.get_by_role("alert")).to_contain_text("not valid")
 
 
 async def test_a_key_is_made_by_keyboard_alone(gateway, backend, visit, sqlite):

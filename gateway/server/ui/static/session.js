@@ -12,12 +12,15 @@ export async function refreshSession(signal) {
   try {
     changes = { session: await requestJson("ui/session", { key, signal }), error: null };
   } catch (error) {
-    changes = error.status === 401 ? { session: { needs_key: true }, error: null, keyError: error } : { error };
+    changes = error.status === 401 ? keyRefused(error) : { error };
   }
   if (key !== storedKey()) return; // Another key was entered meanwhile.
   if (changes.keyError) forgetKey();
   sessionStore.update(changes);
 }
+
+/** The form stays even if the gateway serves anonymous callers, so that the loss of the key is seen. */
+const keyRefused = (keyError) => ({ session: { needs_key: true }, error: null, asksForKey: true, keyError });
 
 export async function enterKey(key) {
   try {
@@ -27,6 +30,12 @@ export async function enterKey(key) {
   } catch (error) {
     sessionStore.update({ keyError: error });
   }
+}
+
+/** For a key that was rotated. A request with its old secret may already have been refused. */
+export function replaceKey(key) {
+  storeKey(key);
+  return enterKey(key);
 }
 
 /** For a gateway that also serves anonymous callers. */

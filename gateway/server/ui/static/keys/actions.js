@@ -2,8 +2,9 @@
 
 import { Field } from "../components/controls.js";
 import { FormDialog } from "../components/dialog.js";
-import { requestJson, storeKey } from "../lib/api.js";
+import { requestJson } from "../lib/api.js";
 import { html } from "../lib/preact.js";
+import { replaceKey } from "../session.js";
 import { showSecret } from "./secret.js";
 import { changesOf, SettingsFields } from "./settings.js";
 
@@ -36,7 +37,7 @@ export function Edit({ kind, entry, onDone, onClose }) {
 export function Rotate({ kind, entry, session, onDone, onClose }) {
   const rotate = ({ grace }) => requestJson(`${pathOf(kind, entry)}/rotate`, { body: { grace } });
   function finish(rotated) {
-    if (entry.name === session.key) storeKey(rotated.key);
+    if (entry.name === session.key) replaceKey(rotated.key);
     showSecret(rotated);
     onDone();
   }
