@@ -1,6 +1,6 @@
 """The totals since the start that the page shows, taken from the series of all workers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from gateway.telemetry import families
@@ -16,6 +16,7 @@ def summarize(series: Series) -> dict[str, Any]:
     overall = zeros.copy()
     models: dict[str, dict[str, Any]] = defaultdict(lambda: zeros | {"queued": 0, "count_checks": {}})
     backends: dict[str, dict[str, Any]] = defaultdict(lambda: zeros | {"in_flight": 0, "up": None})
+    guardrails: dict[str, Counter[str]] = defaultdict(Counter)
     for (name, *labels), values in series.items():
         if name == TOTALS:
             for totals in overall, models[labels[0]], backends[labels[1]]:
@@ -26,6 +27,9 @@ def summarize(series: Series) -> dict[str, Any]:
         elif name == families.COUNT_CHECKS.name:
             model, backend, result = labels
             models[model]["count_checks"].setdefault(backend, {})[result] = int(values[0])
+        elif name == families.GUARDRAIL_CHECKS.name:
+            guardrail, _side, result = labels
+            guardrails[guardrail][result] += int(values[0])
         elif name == families.IN_FLIGHT.name:
             backends[labels[0]]["in_flight"] = int(values[0])
         elif name == families.BACKEND_UP.name:
@@ -40,6 +44,7 @@ def summarize(series: Series) -> dict[str, Any]:
         "all": overall | {"without_model": unmatched},
         "models": dict(models),
         "backends": dict(backends),
+        "guardrails": {name: dict(results) for name, results in guardrails.items()},
         "last_reload_successful": flag(families.RELOAD_SUCCESSFUL),
         "database_up": flag(families.DATABASE_UP),
         "ledger_rows_dropped": int(series.get((families.LEDGER_ROWS_DROPPED.name,), [0])[0]),

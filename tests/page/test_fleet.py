@@ -113,6 +113,24 @@ async def test_local_counts_agree_only_once_they_are_compared(gateway, backend, 
     )
 
 
+async def test_fallback_models_and_a_guardrail_that_fails_open_are_shown(gateway, backend, visit):
+    guardrails = {"pii": {"url": (await backend(fails(500))).url, "on_failure": "allow"}}
+    model = {"aliases": ["fast"], "fallbacks": ["large"], "guardrails": ["pii"]}
+    config = one_backend((await backend(says())).url, model=model, guardrails=guardrails)
+    config["models"]["large"] = {"targets": ["b"]}
+    running = await gateway(config)
+    assert (await running.chat(model="fast")).status == 200
+    page = await visit(running, "fleet")
+    await expect(field(page, "m").locator("header")).to_contain_text("aliases: fast · guardrails: pii")
+    await expect(rows(page, "Targets of m").last).to_contain_text("fallback to large")
+    for column, value in {
+        "Passed": "0",
+        "Failed": "1",
+        "If it fails": "The request goes on unchecked",
+    }.items():
+        await expect(cell(rows(page, "Guardrails"), column)).to_have_text(value)
+
+
 async def test_it_follows_reloads_and_a_stop(gateway_process, backend, visit):
     config = one_backend((await backend(says())).url, model={"tokenizer": "characters"})
     config["models"]["old"] = {"tokenizer": "characters"}

@@ -43,6 +43,10 @@ async def describe_status(snapshot: Snapshot, metrics: Metrics) -> dict[str, Any
         "workers": snapshot.config.server.workers,
         "models": [_model(model) for model in snapshot.catalog.models],
         "backends": [_backend(pool) for pool in snapshot.pools.values()],
+        "guardrails": [
+            {"name": name, "check": settings.check, "on_failure": settings.on_failure}
+            for name, settings in snapshot.config.guardrails.items()
+        ],
         "totals": totals,
     }
 
@@ -50,6 +54,8 @@ async def describe_status(snapshot: Snapshot, metrics: Metrics) -> dict[str, Any
 def _model(model: Model) -> dict[str, Any]:
     return {
         "name": model.name,
+        "aliases": model.settings.aliases,
+        "guardrails": model.settings.guardrails,
         "balance": model.settings.balance,
         "has_queue": model.is_scheduled,
         "window": model.window(model.name),
@@ -72,6 +78,7 @@ def _target(target: Target, requested: str) -> dict[str, Any]:
         "backend": backend.name,
         "type": backend.settings.type,
         "model": settings.model,
+        "fallback": target.fallback,
         "priority": settings.priority,
         "weight": settings.weight,
         # Names alone: a header's value may be what admits a client to this target.

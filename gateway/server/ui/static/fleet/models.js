@@ -10,7 +10,7 @@ import { firstTokenOf, pointsOf } from "./status.js";
 const NO_QUEUE = html`<span class="muted">no queue</span>`;
 
 export function Model({ model, totals, samples, isStale }) {
-  const { name, balance, targets } = model;
+  const { name, targets } = model;
   const sum = (field) => whole(totals?.[field] ?? 0);
   const figures = {
     Requests: sum("requests"),
@@ -23,7 +23,7 @@ export function Model({ model, totals, samples, isStale }) {
     <article class="card model" aria-label=${name}>
       <header>
         <h3>${name}</h3>
-        <span class="muted small">${targets.length ? `balance: ${balance}` : joined("Tokens only", model.tokens?.tokenizer)}</span>
+        <span class="muted small">${settingsOf(model)}</span>
         <${Facts} items=${figures} />
       </header>
       ${targets.length > 0 &&
@@ -33,6 +33,12 @@ export function Model({ model, totals, samples, isStale }) {
       `}
     </article>
   `;
+}
+
+function settingsOf({ balance, targets, tokens, aliases, guardrails }) {
+  const listed = (label, names) => names.length && `${label}: ${names.join(", ")}`;
+  const serving = targets.length ? `balance: ${balance}` : joined("Tokens only", tokens?.tokenizer);
+  return joined(serving, listed("aliases", aliases), listed("guardrails", guardrails));
 }
 
 function Charts({ model: { name, has_queue }, totals, samples, isStale }) {
@@ -45,7 +51,7 @@ function Charts({ model: { name, has_queue }, totals, samples, isStale }) {
   return html`
     <dl class="tiles">
       <${Tile} label="Queue" value=${has_queue ? waiting : NO_QUEUE} detail=${peak(queued, whole)}>
-        <${Sparkline} label="Waiting requests" points=${queued} format=${whole} />
+        ${has_queue && html`<${Sparkline} label="Waiting requests" points=${queued} format=${whole} />`}
       <//>
       <${Tile} label="Time to first token" value=${known(mean, duration)} detail=${peak(firstTokens, duration)}>
         <${Sparkline} label="Time to first token" points=${firstTokens} format=${duration} />
@@ -56,7 +62,7 @@ function Charts({ model: { name, has_queue }, totals, samples, isStale }) {
 
 function Targets({ model, checks }) {
   const columns = [
-    { label: "Target", cell: (target) => html`${target.backend}<${Detail}>${joined(target.model, conditionsOf(target))}<//>` },
+    { label: "Target", cell: (target) => html`${target.backend}<${Detail}>${describeTarget(target)}<//>` },
     { label: "Priority", kind: "number", cell: (target) => target.priority },
     { label: "Weight", kind: "number", cell: (target) => target.weight },
     { label: "Window", kind: "number", cell: (target) => known(target.window, whole) },
@@ -65,9 +71,9 @@ function Targets({ model, checks }) {
   return html`<${Table} label="Targets of ${model.name}" columns=${columns} rows=${model.targets} />`;
 }
 
-function conditionsOf({ when_headers, when_teams, when_keys }) {
+function describeTarget({ model, fallback, when_headers, when_teams, when_keys }) {
   const names = [...when_headers, ...when_teams, ...when_keys];
-  return names.length && `when ${names.join(", ")}`;
+  return joined(fallback && `fallback to ${fallback}`, model !== fallback && model, names.length && `when ${names.join(", ")}`);
 }
 
 /** Local counts are trusted from the start, but they agree only once they have been compared. */

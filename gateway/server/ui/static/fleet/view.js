@@ -1,10 +1,11 @@
-// The fleet: traffic, replicas, models and backends, as they are now.
+// The fleet: traffic, replicas, models, guardrails and backends, as they are now.
 
 import { Empty, Loading, Problem } from "../components/states.js";
 import { Table } from "../components/table.js";
 import { moment, plural, totalCost, whole } from "../lib/format.js";
 import { html } from "../lib/preact.js";
 import { useStore } from "../lib/store.js";
+import { Guardrails } from "./guardrails.js";
 import { Model } from "./models.js";
 import { Replicas, replicasOf } from "./replicas.js";
 import { statusStore } from "./status.js";
@@ -17,7 +18,7 @@ export function Fleet({ session }) {
   }
   if (!status) return error ? html`<${Problem} error=${error} />` : html`<${Loading} />`;
 
-  const { time, workers, models, backends, totals } = status;
+  const { time, workers, models, backends, guardrails, totals } = status;
   const isStale = Boolean(error);
   const replicas = replicasOf(backends, isStale);
   const live = { samples, isStale };
@@ -31,6 +32,7 @@ export function Fleet({ session }) {
     ${replicas.length ? html`<${Replicas} replicas=${replicas} now=${!isStale && time} />` : html`<${Empty} title="No backend is configured" />`}
     <h2>Models</h2>
     ${models.map((model) => html`<${Model} key=${model.name} model=${model} totals=${totals.models[model.name]} ...${live} />`)}
+    ${guardrails.length > 0 && html`<h2>Guardrails</h2><${Guardrails} guardrails=${guardrails} totals=${totals.guardrails} />`}
     ${backends.length > 0 && html`<h2>Backends</h2><${Backends} backends=${backends} totals=${totals.backends} />`}
     <p class="muted small">
       Totals run from the gateway’s start, and charts cover the last two minutes that this tab was open. An error is a
