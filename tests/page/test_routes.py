@@ -167,3 +167,14 @@ async def test_a_bad_parameter_is_named(gateway, backend, tmp_path, path, param)
     running = await gateway(company((await backend(ENGINE)).url, database=str(tmp_path / "gateway.db")))
     answer = await running.get(f"/ui/{path}", key=MANAGER)
     assert (answer.status, answer.error["param"]) == (400, param)
+
+
+async def test_a_fallback_on_the_same_backend_has_its_own_cost(gateway, backend):
+    config = one_backend(
+        (await backend()).url, model={"price": {"input": 9, "output": 0}, "fallbacks": ["mini"]}
+    )
+    config["models"]["mini"] = {"targets": ["b"], "price": {"input": 1, "output": 0}}
+    running = await gateway(config)
+    for answered_by, cost in {"m": 9, "mini": 1, "other": None}.items():
+        answer = await running.get(f"/ui/cost?model=m&backend=b&input=1000000&answered_by={answered_by}")
+        assert answer.json == {"cost_usd": cost, "has_price": True}

@@ -12,7 +12,7 @@ _MAX_DIGITS = 10
 
 
 def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -> dict[str, float | None]:
-    """The cost is null without a price, or if the model's targets on that backend have different ones."""
+    """The cost is null without a price, or if the targets that may have answered have different ones."""
     name = catalog.resolve(query.get("model", ""))
     usage = Usage(
         input=_tokens(query, "input"),
@@ -21,11 +21,15 @@ def describe_cost(catalog: Catalog, key: Key | None, query: Mapping[str, str]) -
         cache_write=_tokens(query, "cache_write"),
         service_tier=query.get("service_tier", "")[:32] or None,
     )
-    costs = {
-        target.pricing.cost(sample_payload(target, name), query.get("answered_by"), usage)
+    answered_by = query.get("answered_by")
+    targets = [
+        target
         for target in catalog.find(name, key).targets_for({}, key)
         if target.pool.backend.name == query.get("backend") and target.pricing.is_loaded
-    }
+    ]
+    # A model and its fallback can share a backend.
+    targets = [target for target in targets if target.model_for(name) == answered_by] or targets
+    costs = {target.pricing.cost(sample_payload(target, name), answered_by, usage) for target in targets}
     has_price = costs != {None}
     return {"cost_usd": costs.pop() if len(costs) == 1 else None, "has_price": has_price}
 
