@@ -80,10 +80,13 @@ def requests(query: Mapping[str, str]) -> Callable[[Connection], Json]:
     filters: dict[str, str | int] = {
         name: query[name] for name in (*REQUEST_FILTERS, "key_id") if name in query
     }
-    if only_failed := query.get("status") == "failed":
+    status = query.get("status", "").lower()
+    if only_failed := status == "failed":
         del filters["status"]
-    elif status := number(query, "status", 999):
-        filters["status"] = status
+    elif status.isdecimal() and 0 < int(status) < 1000:
+        filters["status"] = int(status)
+    elif status:
+        raise invalid_request("status: must be a number, such as 429, or `failed`.", "status")
     return partial(requests_page, filters, only_failed, _position(query.get("cursor")), limit(query))
 
 

@@ -4,6 +4,10 @@ import { Field } from "../components/controls.js";
 import { html } from "../lib/preact.js";
 
 const LIMITS = { requests_per_minute: "Requests a minute", tokens_per_minute: "Tokens a minute", concurrent: "Requests at once" };
+const MODELS_HINTS = {
+  key: "Names or patterns, with commas between them. A key in a team gets no more than the team has.",
+  team: "Names or patterns, with commas between them.",
+};
 const RIGHTS = { "": "Use models", admin: "Admin: also see everything", manage: "Manage: also change keys and teams" };
 
 /** The text of each field. `entry` is a row of /ui/keys or /ui/teams, or empty for a new one. */
@@ -49,7 +53,7 @@ export function SettingsFields({ kind, entry }) {
   return html`
     ${!entry.name && input("Name", "name", { required: true })}
     ${kind === "key" && html`<div class="filters">${input("Team", "team", { placeholder: "None" })}${input("Expires (UTC)", "expires", { type: "date" })}</div>`}
-    ${input("Models", "models", { placeholder: entry.models?.length === 0 ? "None" : "All", hint: "Names or patterns, with commas between them." })}
+    ${input("Models", "models", { placeholder: entry.models?.length === 0 ? "None" : "All", hint: MODELS_HINTS[kind] })}
     <div class="filters">
       ${input("Budget in USD", "usd", { type: "number", min: 0, step: "any", placeholder: "None" })}
       ${select("Period", "per", { day: "a day", week: "a week", month: "a month" })}

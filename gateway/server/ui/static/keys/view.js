@@ -56,8 +56,8 @@ function Listing({ kind, session, parameters }) {
 const columnsOf = (kind, open) => [
   { label: "Name", cell: (entry) => html`<${Name} kind=${kind} ...${entry} />` },
   kind === "key" && { label: "Team", cell: ({ team }) => team },
-  { label: "Models", cell: ({ models }) => (models ? models.join(", ") || "none" : "all") },
-  { label: "Limits", cell: ({ limits }) => limits && limitsOf(limits) },
+  { label: "Models", cell: modelsOf },
+  { label: "Limits", kind: "wide", cell: ({ limits }) => limits && limitsOf(limits) },
   { label: "Budget", kind: "wide", cell: ({ spending }) => html`<${Budget} budget=${spending} />` },
   open && { label: "Change", kind: "wide", cell: (entry) => html`<${Buttons} kind=${kind} entry=${entry} open=${open} />` },
 ];
@@ -69,6 +69,11 @@ function Name({ kind, name, admin, manage, expires }) {
     ${(admin || manage) && html`<${Badge}>${manage ? "manage" : "admin"}<//> `} ${hasExpired && html`<${Badge} tone="bad">expired<//>`}
     <${Detail}>${expires && `Until ${moment(expires)}`}<//>
   `;
+}
+
+function modelsOf({ models, team }) {
+  if (models) return models.join(", ") || "none";
+  return team ? "its team’s" : "all";
 }
 
 const limitsOf = ({ requests_per_minute: requests, tokens_per_minute: tokens, concurrent }) =>

@@ -12,6 +12,7 @@ import { html } from "../lib/preact.js";
 import { costOf, RequestDetail, Status } from "./detail.js";
 
 const PAGE_SIZE = 50;
+const CHAT_ROUTE = "/v1/chat/completions"; // The list names only the other routes.
 
 export const Requests = (props) => html`<${NeedsDatabase} session=${props.session}><${Search} ...${props} /><//>`;
 
@@ -46,12 +47,13 @@ function Results({ page: { data, next }, parameters, admin }) {
 
 const columnsFor = (admin) => [
   { label: "Time", cell: ({ time, request_id }) => html`<a class="nowrap" href=${linkTo("requests", { request_id })}>${moment(time)}</a>` },
-  { label: "Status", cell: ({ status, error }) => html`<${Status} status=${status} /><${Detail}>${error}<//>` },
+  { label: "Status", cell: ({ status }) => html`<${Status} status=${status} />` },
   admin && { label: "Key", cell: ({ key, team }) => key && html`${key}<${Detail}>${team}<//>` },
-  { label: "Model", cell: ({ model }) => model },
+  { label: "Model", cell: ({ model, route }) => html`${model}<${Detail}>${route !== CHAT_ROUTE && route}<//>` },
   { label: "Backend", cell: ({ backend, attempts }) => backend && html`${backend}<${Detail}>${attempts > 1 && `${attempts} attempts`}<//>` },
   { label: "Duration", kind: "number", cell: ({ duration_ms }) => duration(duration_ms) },
   { label: "Tokens in", kind: "number", cell: ({ input_tokens }) => input_tokens !== null && whole(input_tokens) },
   { label: "Tokens out", kind: "number", cell: ({ output_tokens }) => output_tokens !== null && whole(output_tokens) },
   { label: "Cost", kind: "number", cell: costOf },
+  { label: "Error", kind: "wide", cell: ({ error }) => error },
 ];

@@ -10,12 +10,15 @@ const MEASURES = {
   requests: { of: (total) => total.requests, exact: whole, short: compact },
 };
 
-export function UsageChart({ report, nameOf }) {
+export function UsageChart({ report, nameOf, tokensLink }) {
   const [chosen, setChosen] = useState(null);
   const measure = MEASURES[report.measure];
   const days = daysOf(report, measure);
   const peak = Math.max(...days.map((day) => day.total));
-  if (!peak) return html`<p class="card empty muted">There is nothing to chart by this measure.</p>`;
+  if (!peak && report.measure === "cost") {
+    return html`<p class="card empty muted">There is no spend to chart. <a href=${tokensLink}>Chart the tokens</a></p>`;
+  }
+  if (!peak) return html`<p class="card empty muted">There are no tokens to chart.</p>`;
 
   const names = report.series.map((_, position) => nameOf(report.rows[position]));
   if (report.row_count > names.length) names.push("Others");

@@ -74,7 +74,7 @@ function Report({ report, session, parameters }) {
   ];
   return html`
     <${Totals} days=${days} />
-    <${UsageChart} report=${report} nameOf=${nameOf} />
+    <${UsageChart} report=${report} nameOf=${nameOf} tokensLink=${linkTo("usage", { ...parameters, measure: "tokens" })} />
     <div class="card">
       <${Table} label="Usage by ${by}" columns=${columns} rows=${rows} />
       ${count > rows.length && html`<footer class="muted">The largest ${rows.length} of ${whole(count)}. The CSV has them all.</footer>`}
