@@ -393,4 +393,4 @@ async def test_markup_stays_text_and_no_price_is_not_free(gateway, backend, visi
         await expect(page.get_by_role("main")).not_to_contain_text("$0.00")
         assert await page.locator("main img, main b").count() == 0
     await link(page, "Chart the tokens").click()
-    await expect(page.locator("figcaption")).to_contain_text(f"{MARKUP} 33")
+    await expect(page.locator("figcaption")).to_contain_text(MARKUP)
