@@ -106,6 +106,8 @@ class Pipeline:
 
         # Decode the body, and check that the key may use each model that it names.
         request = context.request = await _decode(context)
+        if endpoint.is_preview:
+            self._previews.admit_body(context.client, request.body.size)
         model = context.model = snapshot.catalog.find(request.model, key)
         if key is not None and key.is_restricted:
             await _admit_to_models(context, key, request)

@@ -99,6 +99,14 @@ async def test_counts_have_a_limit_of_their_own_for_each_key(gateway, monkeypatc
     assert await running.metric("gateway_requests_total", "ops-secret") == 2
 
 
+async def test_a_long_prompt_takes_more_of_that_limit(gateway, monkeypatch):
+    monkeypatch.setattr(previews, "PREVIEWS_PER_MINUTE", 10)
+    monkeypatch.setattr(previews, "PREVIEW_BYTES", 1000)
+    running = await gateway({"models": {"m": {"tokenizer": "characters"}}})
+    answers = [await running.post("/ui/tokens", {"prompt": "a" * 4000}) for _ in range(3)]
+    assert [answer.status for answer in answers] == [200, 200, 429]
+
+
 async def test_the_status_keeps_the_fields_of_the_first_release(gateway, backend):
     running = await gateway(one_backend((await backend(says())).url, model={"tokenizer": "characters"}))
     await running.chat()
