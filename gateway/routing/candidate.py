@@ -55,7 +55,7 @@ class Candidate:
 
     @property
     def window(self) -> int | None:
-        return self.target.window(self.model)
+        return self.target.window_of(self.model)
 
     def ready_at(self) -> float:
         pause = self.health.cooling.get(self.model)

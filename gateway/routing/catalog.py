@@ -67,7 +67,11 @@ class Target:
         return substitute(self.settings.model, self.pattern, requested) if self.settings.model else requested
 
     def window(self, requested: str) -> int | None:
-        return self.settings.context_window or self.pool.windows.get(self.model_for(requested))
+        return self.window_of(self.model_for(requested))
+
+    def window_of(self, model: str) -> int | None:
+        """`model` is the backend's name for it."""
+        return self.settings.context_window or self.pool.windows.get(model)
 
     def accepts(self, headers: Mapping[str, str], key: Key | None) -> bool:
         if self.fallback and key is not None and not key.may_use(self.fallback):

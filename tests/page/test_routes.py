@@ -186,3 +186,15 @@ async def test_a_fallback_on_the_same_backend_has_its_own_cost(gateway, backend)
     for answered_by, cost in {"m": 9, "mini": 1, "other": None}.items():
         answer = await running.get(f"/ui/cost?model=m&backend=b&input=1000000&answered_by={answered_by}")
         assert answer.json == {"cost_usd": cost, "has_price": True}
+
+
+async def test_a_pattern_has_the_window_that_its_engine_reports(gateway, backend):
+    fake = await backend(says(), {"/v1/models": {"data": [{"id": "llama", "max_model_len": 99}]}})
+    model = {"tokenizer": "characters", "targets": [{"backend": "b", "model": "*"}]}
+    running = await gateway(one_backend(fake.url, "vllm") | {"models": {"gpu/*": model}})
+    assert (await running.chat(model="gpu/llama")).status == 200
+
+    async def window():
+        return (await running.post("/ui/tokens", {"model": "gpu/llama", "prompt": "Hi"})).json["max_model_len"]
+
+    assert await eventually(window) == 99
