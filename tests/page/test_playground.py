@@ -297,6 +297,21 @@ async def test_an_answer_shows_its_wait_cost_and_cache_miss(gateway, backend, vi
     await expect(figure(page, "Cache miss")).to_contain_text("prompt_changed")
 
 
+@pytest.mark.parametrize(("tokenizer", "marked"), [(SMOLLM2, " dog"), ("characters", "d")])
+async def test_a_cache_miss_is_marked_in_an_estimate_too(gateway, backend, visit, tokenizer, marked):
+    engine = await Engine().start(backend)
+    engine.prompt_tokens = 9000
+    running = await gateway(pool([engine], model={"tokenizer": tokenizer}))
+    for _ in range(3):  # The engine's usage shows that the local counts are wrong.
+        await running.chat()
+    page = await visit(running)
+    for animal in "cat", "dog":
+        await field(page, "System prompt").fill(f"A {animal}{text('after', 1500)}")
+        await say(page, "Hi")
+    await expect(field(page, "Token view").locator(".badge")).to_have_text("estimate")
+    await expect(page.locator(".cache-miss mark")).to_have_text(marked)
+
+
 async def test_text_is_shown_as_tokens_ids_and_in_its_template(gateway, visit):
     page = await visit(await gateway({"models": {"m": LOCAL}}))
     pane = field(page, "Token view")

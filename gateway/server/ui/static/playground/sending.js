@@ -74,10 +74,11 @@ async function keep(chat, answer) {
   const results = calls.map(({ id, function: { name } }) => newTurn({ role: "tool", tool_call_id: id, content: "" }, { name }));
   draft.update({ turns: [...draft.state.turns, answer, ...results] });
 
-  const { turns } = draft.state;
+  const asked = draft.state;
   const [count, cost] = await Promise.all([countOf(chat, answer.facts), costOf(chat, answer.facts)]);
   const completed = (turn) => (turn.id === answer.id ? { ...turn, facts: { ...turn.facts, ...count, cost } } : turn);
-  const changedToken = count.excerpt && turns === draft.state.turns ? Number(answer.facts.miss.token) : null;
+  const isUnchanged = ["model", "system", "tools", "turns"].every((part) => asked[part] === draft.state[part]);
+  const changedToken = count.excerpt && isUnchanged ? Number(answer.facts.miss.token) : null;
   draft.update({ turns: draft.state.turns.map(completed), changedToken });
 }
 
@@ -87,8 +88,8 @@ async function countOf(chat, { miss }) {
   const offset = hasChanged ? Math.max(miss.token - EXCERPT_TOKENS, 0) : 0;
   const body = { ...chat, span_offset: offset, span_limit: hasChanged ? 2 * EXCERPT_TOKENS : 1 };
   const { count, source, spans } = await requestJson("ui/tokens", { body }).catch(() => ({}));
-  // Without a local tokenizer the header's position is only a rough one.
-  return { count, source, excerpt: hasChanged && source === "local" && spans ? { offset, spans } : null };
+  // The header's position is among the local tokenizer's ids, even where those are only an estimate.
+  return { count, source, excerpt: hasChanged && source !== "engine" && spans ? { offset, spans } : null };
 }
 
 async function costOf(chat, { usage, backend, model, serviceTier }) {
