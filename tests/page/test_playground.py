@@ -304,12 +304,13 @@ async def test_a_cache_miss_is_marked_in_an_estimate_too(gateway, backend, visit
     running = await gateway(pool([engine], model={"tokenizer": tokenizer}))
     for _ in range(3):  # The engine's usage shows that the local counts are wrong.
         await running.chat()
-    page = await visit(running)
+    page = await visit(running, screen=PHONE | {"viewport": {"width": 360, "height": 600}})
     for animal in "cat", "dog":
         await field(page, "System prompt").fill(f"A {animal}{text('after', 1500)}")
         await say(page, "Hi")
     await expect(field(page, "Token view").locator(".badge")).to_have_text("estimate")
     await expect(page.locator(".cache-miss mark")).to_have_text(marked)
+    await expect(answers(page).last).to_be_in_viewport(ratio=0.9)  # The notice has not pushed it away.
 
 
 async def test_text_is_shown_as_tokens_ids_and_in_its_template(gateway, visit):

@@ -195,6 +195,8 @@ async def test_a_pattern_has_the_window_that_its_engine_reports(gateway, backend
     assert (await running.chat(model="gpu/llama")).status == 200
 
     async def window():
-        return (await running.post("/ui/tokens", {"model": "gpu/llama", "prompt": "Hi"})).json["max_model_len"]
+        return (await running.post("/ui/tokens", {"model": "gpu/llama", "prompt": "Hi"})).json[
+            "max_model_len"
+        ]
 
     assert await eventually(window) == 99

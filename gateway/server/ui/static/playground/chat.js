@@ -13,6 +13,7 @@ import { Text } from "./text.js";
 import { ArrivingTurn, Turn } from "./turn.js";
 
 const NEAR_END_PX = 40;
+const ANSWER_END_PX = 80;
 const EXAMPLE_TOOLS = '[{"type": "function", "function": {"name": "get_weather", "parameters": {}}}]';
 
 export function Chat({ session, model, count }) {
@@ -86,11 +87,18 @@ const Removed = ({ count }) => html`
   </p>
 `;
 
+/** On a phone the facts of an answer can fill the pane, so it stops while the answer's last lines are in view. */
+function scrollDown(transcript) {
+  const facts = transcript.querySelector(".turns:last-child > :last-child .answer-facts");
+  const end = facts ? facts.offsetTop - ANSWER_END_PX : transcript.scrollHeight;
+  if (end > transcript.scrollTop) transcript.scrollTo(0, end);
+}
+
 /** Keeps an element scrolled to its end, until the reader scrolls up or edits in it. `follow` resumes that. */
 function useScrollToEnd() {
   const ref = useRef();
   const isFollowing = useRef(true);
-  const scroll = () => isFollowing.current && ref.current?.scrollTo(0, ref.current.scrollHeight);
+  const scroll = () => isFollowing.current && ref.current && scrollDown(ref.current);
 
   useLayoutEffect(() => {
     const element = ref.current;

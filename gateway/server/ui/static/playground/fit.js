@@ -26,7 +26,7 @@ export function fitOf(answer, model, maxTokens) {
     return { ...fit("warn", "Max tokens does not fit", "The backend may refuse it, or cut the answer short."), room };
   }
   if (windows[0] && window > windows[0]) {
-    return fit("warn", "Needs a fallback", `The first choice holds ${whole(windows[0])} with the answer.`);
+    return fit("warn", "Needs a fallback", `With its answer, that is over the first target’s ${whole(windows[0])}.`);
   }
   return isEstimate ? fit("", "Probably fits") : fit("good", "Fits");
 }
