@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.page.browser import PHONE, button, enter_key, field, link
-from tests.support.company import ENGINE, MANAGER, READER, chat, command, company, create_key, rows
+from tests.support.company import ENGINE, MANAGER, chat, command, company, create_key, rows
 from tests.support.gateway import eventually, one_backend, write_config
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -94,9 +94,12 @@ async def test_no_view_is_wider_than_a_phone(gateway, backend, visit, sqlite):
     running = await gateway(config)
     await chat(running, await create_key(running, f"{long}-key", team=long), model=long)
     await eventually(lambda: rows(running, "requests"))
-    page = await visit(running, key=READER, screen=PHONE)
+    page = await visit(running, key=MANAGER, screen=PHONE)
     for view in VIEWS:
         await link(page, view).click()
         await expect(page.get_by_role("heading", level=1)).to_have_text(view)
         await expect(page.get_by_role("main")).to_contain_text(long)
         assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"], view
+    await link(page, "Keys").click()
+    await button(page, "New key").click()
+    await expect(button(page, "Create")).to_be_in_viewport(ratio=1)

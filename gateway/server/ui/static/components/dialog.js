@@ -40,10 +40,12 @@ export function FormDialog({ title, action, isDangerous, onSubmit, onSuccess, on
     <${Dialog} title=${title} onClose=${onClose}>
       <form class="stack" ref=${form} onSubmit=${withFields(submit)}>
         ${children}
-        <${Problem} error=${error} />
-        <div class="row end">
-          <button type="button" onClick=${onClose}>Cancel</button>
-          <button class=${isDangerous ? "primary danger" : "primary"} aria-disabled=${isBusy}>${action}</button>
+        <div class="stack dialog-end">
+          <${Problem} error=${error} />
+          <div class="row end">
+            <button type="button" onClick=${onClose}>Cancel</button>
+            <button class=${isDangerous ? "primary danger" : "primary"} aria-disabled=${isBusy}>${action}</button>
+          </div>
         </div>
       </form>
     <//>

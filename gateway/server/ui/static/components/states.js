@@ -35,6 +35,7 @@ export function NeedsDatabase({ session, children }) {
     return html`
       <${Empty} title="This view needs a database">
         To turn it on, add <code>database: gateway.db</code> to the configuration file and restart the gateway.
+        Callers then need a key, and <code>gateway keys create ops --manage</code> makes the first.
       <//>
     `;
   }
