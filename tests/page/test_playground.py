@@ -166,11 +166,50 @@ async def test_the_meter_knows_that_a_fallback_may_hold_more(gateway, backend, v
     config["models"]["open"] = {"tokenizer": SMOLLM2, "targets": unknown}
     page = await visit(await gateway(config))
     await field(page, "Message").fill(" a" * 100)
-    await expect(field(page, "Fit")).to_have_text("Fits 130 tokens of 500.")
+    await expect(field(page, "Fit")).to_contain_text("Needs a fallback 130 tokens of 500.")
     await field(page, "Model").select_option("open")
     await expect(field(page, "Fit")).to_contain_text("It goes to a target whose window is unknown.")
     await button(page, "Send").click()
     await expect(figure(page, "Served by")).to_have_text("b")
+
+
+async def test_the_meter_names_the_window_of_the_model_that_will_serve(gateway, backend, visit):
+    small, large = await backend(says()), await backend(says())
+    config = several_backends([(small, {}), (large, {})])
+    config["models"] = {
+        "m": LOCAL | {"targets": ["a"], "fallbacks": ["large"], "clamp_max_tokens": True},
+        "large": LOCAL | {"targets": ["b"], "context_window": 2000},
+    }
+    page = await visit(await gateway(config))
+    for maximum, shown, served_by in (
+        (100, "Fits 31 tokens of 1,000.", "a"),
+        (1500, "Needs a fallback 31 tokens of 2,000.", "b"),
+        (3000, "The gateway lowers Max tokens to 969.", "a"),
+    ):
+        await field(page, "Max tokens").fill(str(maximum))
+        await field(page, "Message").fill("Hi")
+        await expect(field(page, "Fit")).to_contain_text(shown)
+        await say(page, "Hi")
+        await expect(figure(page, "Served by")).to_have_text(served_by)
+        await button(page, "New chat").click()
+    assert small.requests[-1].json["max_tokens"] == 969
+
+
+async def test_a_count_passes_the_guardrails_and_is_tried_again(gateway, backend, visit):
+    guardrail = await backend({"action": "GUARDRAIL_INTERVENED", "texts": ["[NAME]"]})
+    model, guardrails = LOCAL | {"guardrails": ["g"]}, {"g": {"url": guardrail.url, "timeout": "30s"}}
+    running = await gateway(one_backend((await backend(says())).url, model=model, guardrails=guardrails))
+    page = await visit(running, failures=[400, 503])
+    await field(page, "Message").fill("Ann")
+    await expect(field(page, "Token view")).to_contain_text("[NAME]")
+
+    guardrail.handler = fails(500)
+    await field(page, "Message").fill("Bob")
+    await expect(field(page, "Fit")).to_contain_text("No count The guardrail 'g' is unavailable")
+    guardrail.handler = {"action": "BLOCKED", "blocked_reason": "No names."}
+    await expect(field(page, "Fit").locator(".badge.bad")).to_have_text("Blocked")
+    await button(page, "Send").click()
+    await expect(page.get_by_role("alert")).to_contain_text("No names.")
 
 
 async def test_the_latest_answer_or_error_is_in_view(gateway, backend, visit):
@@ -188,6 +227,18 @@ async def test_the_latest_answer_or_error_is_in_view(gateway, backend, visit):
         await button(page, "Send").click()
         await expect(page.get_by_role("alert")).to_be_in_viewport(ratio=0.9)
         await expect(button(page, "Send")).to_be_in_viewport(ratio=1)
+
+
+async def test_an_answer_is_shown_whole_in_a_browser_without_field_sizing(gateway, backend, visit):
+    async def without_it(route):
+        response = await route.fetch()
+        await route.fulfill(response=response, body=(await response.text()).replace("field-sizing", "none"))
+
+    page = await visit(await gateway(one_backend((await backend(says("A line.\n" * 9))).url, model=LOCAL)))
+    await page.route(re.compile(r"/(base\.css|text\.js)$"), without_it)
+    await page.reload()
+    await say(page, "Hi")
+    assert await answers(page).evaluate("box => box.scrollHeight - box.clientHeight") <= 1
 
 
 async def test_typing_uses_up_no_key_and_is_no_traffic(gateway, backend, visit, sqlite):
@@ -244,6 +295,22 @@ async def test_an_answer_shows_its_wait_cost_and_cache_miss(gateway, backend, vi
 
     await link(page, "See the request").last.click()
     await expect(figure(page, "Cache miss")).to_contain_text("prompt_changed")
+
+
+@pytest.mark.parametrize(("tokenizer", "marked"), [(SMOLLM2, " dog"), ("characters", "d")])
+async def test_a_cache_miss_is_marked_in_an_estimate_too(gateway, backend, visit, tokenizer, marked):
+    engine = await Engine().start(backend)
+    engine.prompt_tokens = 9000
+    running = await gateway(pool([engine], model={"tokenizer": tokenizer}))
+    for _ in range(3):  # The engine's usage shows that the local counts are wrong.
+        await running.chat()
+    page = await visit(running, screen=PHONE | {"viewport": {"width": 360, "height": 600}})
+    for animal in "cat", "dog":
+        await field(page, "System prompt").fill(f"A {animal}{text('after', 1500)}")
+        await say(page, "Hi")
+    await expect(field(page, "Token view").locator(".badge")).to_have_text("estimate")
+    await expect(page.locator(".cache-miss mark")).to_have_text(marked)
+    await expect(answers(page).last).to_be_in_viewport(ratio=0.9)  # The notice has not pushed it away.
 
 
 async def test_text_is_shown_as_tokens_ids_and_in_its_template(gateway, visit):
@@ -341,3 +408,5 @@ async def test_markup_stays_text_and_no_price_is_not_free(gateway, backend, visi
         await expect(page.get_by_role("main")).to_contain_text("no price")
         await expect(page.get_by_role("main")).not_to_contain_text("$0.00")
         assert await page.locator("main img, main b").count() == 0
+    await link(page, "Chart the tokens").click()
+    await expect(page.locator("figcaption")).to_contain_text(MARKUP)

@@ -99,6 +99,14 @@ async def test_counts_have_a_limit_of_their_own_for_each_key(gateway, monkeypatc
     assert await running.metric("gateway_requests_total", "ops-secret") == 2
 
 
+async def test_a_long_prompt_takes_more_of_that_limit(gateway, monkeypatch):
+    monkeypatch.setattr(previews, "PREVIEWS_PER_MINUTE", 10)
+    monkeypatch.setattr(previews, "PREVIEW_BYTES", 1000)
+    running = await gateway({"models": {"m": {"tokenizer": "characters"}}})
+    answers = [await running.post("/ui/tokens", {"prompt": "a" * 4000}) for _ in range(3)]
+    assert [answer.status for answer in answers] == [200, 200, 429]
+
+
 async def test_the_status_keeps_the_fields_of_the_first_release(gateway, backend):
     running = await gateway(one_backend((await backend(says())).url, model={"tokenizer": "characters"}))
     await running.chat()
@@ -167,3 +175,28 @@ async def test_a_bad_parameter_is_named(gateway, backend, tmp_path, path, param)
     running = await gateway(company((await backend(ENGINE)).url, database=str(tmp_path / "gateway.db")))
     answer = await running.get(f"/ui/{path}", key=MANAGER)
     assert (answer.status, answer.error["param"]) == (400, param)
+
+
+async def test_a_fallback_on_the_same_backend_has_its_own_cost(gateway, backend):
+    config = one_backend(
+        (await backend()).url, model={"price": {"input": 9, "output": 0}, "fallbacks": ["mini"]}
+    )
+    config["models"]["mini"] = {"targets": ["b"], "price": {"input": 1, "output": 0}}
+    running = await gateway(config)
+    for answered_by, cost in {"m": 9, "mini": 1, "other": None}.items():
+        answer = await running.get(f"/ui/cost?model=m&backend=b&input=1000000&answered_by={answered_by}")
+        assert answer.json == {"cost_usd": cost, "has_price": True}
+
+
+async def test_a_pattern_has_the_window_that_its_engine_reports(gateway, backend):
+    fake = await backend(says(), {"/v1/models": {"data": [{"id": "llama", "max_model_len": 99}]}})
+    model = {"tokenizer": "characters", "targets": [{"backend": "b", "model": "*"}]}
+    running = await gateway(one_backend(fake.url, "vllm") | {"models": {"gpu/*": model}})
+    assert (await running.chat(model="gpu/llama")).status == 200
+
+    async def window():
+        return (await running.post("/ui/tokens", {"model": "gpu/llama", "prompt": "Hi"})).json[
+            "max_model_len"
+        ]
+
+    assert await eventually(window) == 99

@@ -1,5 +1,6 @@
 // What a view shows in place of its data.
 
+import { isTransient } from "../lib/api.js";
 import { html } from "../lib/preact.js";
 import { askForKey } from "../session.js";
 
@@ -23,7 +24,7 @@ export const Problem = ({ error, onRetry, children }) =>
 
 /** `resource` comes from `useJson`, and the child is a function of its data. */
 export function Loaded({ resource: { data, error, isLoading, reload }, children }) {
-  if (error) return html`<${Problem} error=${error} onRetry=${reload} />`;
+  if (error) return html`<${Problem} error=${error} onRetry=${isTransient(error) && reload} />`;
   if (!data) return html`<${Loading} />`;
   return html`<div class="stack" aria-busy=${isLoading}>${children(data)}</div>`;
 }
@@ -34,6 +35,7 @@ export function NeedsDatabase({ session, children }) {
     return html`
       <${Empty} title="This view needs a database">
         To turn it on, add <code>database: gateway.db</code> to the configuration file and restart the gateway.
+        Callers then need a key, and <code>gateway keys create ops --manage</code> makes the first.
       <//>
     `;
   }
