@@ -82,7 +82,8 @@ class HttpHandler:
             ("GET", "/v1/requests"): partial(own_requests, storage),
         }
         if storage is None:
-            return own | {("*", "/admin/{path:.*}"): _without_database}
+            paths = ("/admin/{path:.*}", "/ui/usage", "/ui/keys", "/ui/teams")
+            return own | {("*", path): _without_database for path in paths}
         from gateway.server.admin_routes import AdminRoutes
 
         return own | AdminRoutes(storage, self._limiter).routes()

@@ -27,6 +27,13 @@ async def test_the_page_needs_no_key_and_is_locked_down(gateway):
         assert (await running.get(path)).status == 404
 
 
+async def test_a_route_that_needs_a_database_names_the_setting(gateway, backend):
+    running = await gateway(one_backend((await backend(says())).url))
+    for path in "/ui/usage", "/ui/keys", "/ui/teams":
+        answer = await running.get(path)
+        assert answer.status == 404 and "`database`" in answer.json["error"]["message"]
+
+
 async def test_a_key_is_offered_only_its_own_part_of_the_models(gateway):
     models = {name: {"tokenizer": "characters"} for name in ("m", "other", "claude-*", "gpt-*")}
     keys = {"team": {"key": "team-secret", "models": ["m", "claude-haiku", "gpt-4*"]}}
