@@ -175,7 +175,7 @@ class HttpHandler:
             check_origin(request.headers, self._on_loopback, allowed)
 
 
-async def _without_database(pipeline: Pipeline, request: web.BaseRequest, path: str) -> web.Response:
+async def _without_database(pipeline: Pipeline, request: web.BaseRequest, **path: str) -> web.Response:
     raise needs_database()
 
 
