@@ -15,7 +15,7 @@ from gateway.limits.quota_usage import Amount, QuotaStatus, exceeds_token_limit,
 class Share:
     """What one request has reserved of one quota."""
 
-    __slots__ = ("admitted_at", "amount", "is_settled", "quota", "status")
+    __slots__ = ("admitted_at", "amount", "is_settled", "quota", "status", "used_tokens")
 
     def __init__(self, quota: Quota) -> None:
         self.quota = quota
@@ -24,6 +24,8 @@ class Share:
         """The quota's usage just after this share last grew. None while the store is down."""
         self.admitted_at = 0.0
         self.is_settled = False
+        self.used_tokens = 0
+        """For the limits on a fallback model: what that model's calls have used."""
 
     def record(self, status: QuotaStatus) -> None:
         self.status, self.admitted_at = status, self.admitted_at or status.now
@@ -60,6 +62,9 @@ class Reservation:
     def __init__(self, store: Store, is_free: bool = False) -> None:
         """One that `is_free` takes nothing, and only reads each quota's usage for the headers."""
         self.shares: list[Share] = []
+        """Those that apply to the target whose turn it is."""
+        self.fallback_shares: tuple[Share, ...] = ()
+        """Of the limits on each fallback model that has had a turn. All are held until the request ends."""
         self.meters_tokens = False
         self._is_settled = False
         self._is_free = is_free
@@ -88,8 +93,9 @@ class Reservation:
         if quotas and (decision := self._store.reserve(requests)):
             await decision
 
-    async def admit_further(self, quotas: Sequence[Quota]) -> None:
-        """For a fallback model. After a refusal the request can go on without these quotas."""
+    async def admit_to_fallback(self, quotas: Sequence[Quota]) -> None:
+        """Give a fallback model its turn. After a refusal the request can go on without these quotas."""
+        self.turn_to(quotas)
         shares, meters_tokens = list(self.shares), self.meters_tokens
         admitted = {share.quota.usage_id for share in shares}
         try:
@@ -97,6 +103,19 @@ class Reservation:
         except GatewayError:
             self.shares, self.meters_tokens = shares, meters_tokens
             raise
+        self.fallback_shares += tuple(self.shares[len(shares) :])
+
+    def turn_to(self, quotas: Sequence[Quota]) -> None:
+        """Of the limits on fallback models, only these apply from now on."""
+        wanted = {quota.usage_id for quota in quotas}
+        self.shares = [share for share in self.shares if share not in self.fallback_shares]
+        self.shares += [share for share in self.fallback_shares if share.quota.usage_id in wanted]
+
+    def record_fallback_usage(self, tokens: int) -> None:
+        """The model whose turn it is pays for these, even if another one answers in the end."""
+        for share in self.fallback_shares:
+            if share in self.shares:
+                share.used_tokens += tokens
 
     async def reserve(self, estimate: UsageEstimate, refund_request: bool = False) -> None:
         """Reserve what `estimate` needs beyond the present amounts. A refusal leaves those as they are."""
@@ -127,12 +146,14 @@ class Reservation:
         if self._is_settled:
             return None
         self._is_settled = True
-        tokens = min(max(tokens, 0), MAX_TOKENS_USED)
         cost = min(cost, MAX_COST) if cost > 0 else 0.0
-        charges = []
-        for share in self.shares:
+        charges, shares = [], self.shares
+        if self.fallback_shares:
+            shares = [*shares, *(share for share in self.fallback_shares if share not in shares)]
+        for share in shares:
             share.is_settled, quota = True, share.quota
             if share.amount.requests:
-                limited_tokens = tokens if quota.limits.tokens_per_minute else 0
+                used = share.used_tokens if share in self.fallback_shares else tokens
+                limited_tokens = min(max(used, 0), MAX_TOKENS_USED) if quota.limits.tokens_per_minute else 0
                 charges.append((share, limited_tokens, cost if quota.budget else 0.0))
         return self._store.settle(charges) if charges else None

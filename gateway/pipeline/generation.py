@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from gateway.auth.quota import Quota
 from gateway.core.errors import GatewayError, drained, unsupported
 from gateway.core.offload import offload_if_large
 from gateway.core.usage import Usage
@@ -61,9 +62,9 @@ class GenerationHandler(Handler[PreparedGeneration]):
         return RetryPlan(candidates, attempts, self._balancer(), context.client)
 
     async def prepare(self, candidate: Candidate) -> PreparedGeneration:
-        key, reservation, fallback = self._context.key, self._context.reservation, candidate.target.fallback
-        if fallback and key is not None and reservation is not None:
-            await reservation.admit_further(key.quotas_on(fallback))
+        reservation = self._context.reservation
+        if reservation is not None and (candidate.target.fallback or reservation.fallback_shares):
+            await reservation.admit_to_fallback(self._fallback_quotas(candidate))
         return await self._preparer.prepare(candidate)
 
     async def send(self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt) -> bytes:
@@ -147,7 +148,13 @@ class GenerationHandler(Handler[PreparedGeneration]):
             attempt.usage = usage.with_expected(attempt.usage, prepared.expected)
         elif attempt.usage is None or attempt.usage.input is None:
             attempt.usage = usage.with_prompt(attempt.usage, await self._preparer.prompt_tokens(prepared))
+        if candidate.target.fallback and self._context.reservation is not None:
+            self._context.reservation.record_fallback_usage(attempt.usage.total)
         attempt.cost = candidate.target.pricing.cost(prepared.payload, attempt.response_model, attempt.usage)
+
+    def _fallback_quotas(self, candidate: Candidate) -> list[Quota]:
+        key, fallback = self._context.key, candidate.target.fallback
+        return key.quotas_on(fallback) if key is not None and fallback else []
 
     def _check_local_count(self, candidate: Candidate, prepared: PreparedGeneration, reported: int) -> None:
         if prepared.count is not None and (kind := prepared.count.checkable_as) is not None:

@@ -196,6 +196,8 @@ async def _try_targets(
 
             # Reserve tokens and money. A refusal fails the request, or else skips a further target.
             is_first, context.has_reserved = not context.has_reserved, True
+            if context.reservation is not None and context.reservation.fallback_shares:
+                is_first = False  # The refusal may come from the limits on this one fallback.
             try:
                 if context.reservation is not None:
                     await context.reservation.reserve(prepared.estimate, is_first and not prepared.was_costly)

@@ -43,6 +43,9 @@ class ScheduledGenerationHandler(GenerationHandler):
                 raise TargetsChangedError
             return None
         plan.move_to(placement.choice)
+        # After a spill, the replica may be another model's than the one that was prepared for last.
+        if (reservation := self._context.reservation) is not None and reservation.fallback_shares:
+            reservation.turn_to(self._fallback_quotas(placement.choice))
         return placement.choice, self._prepared[placement.choice]
 
     async def send(self, candidate: Candidate, prepared: PreparedGeneration, attempt: Attempt) -> bytes:

@@ -16,12 +16,16 @@ from gateway.core.errors import SetupError
 from gateway.server import tls
 from gateway.server.forwarded import client_address
 from tests.support.gateway import eventually, one_backend
-from tests.support.openai_backend import HI, fails, says, usage
+from tests.support.openai_backend import HI, completion, fails, says, usage
 from tests.support.providers import openai_server
 from tests.support.serving import logged
 
 KEY, PAGE = "a-clients-secret", "https://app.example"
 KEYS = {"app": {"key": KEY}}
+
+
+def generations(fake):
+    return [each for each in fake.requests if each.path.endswith("/completions")]
 
 
 @pytest.mark.parametrize("prefix", ["", "/openai/v1"])
@@ -92,9 +96,85 @@ async def test_a_fallback_is_held_to_the_callers_limits_on_it(backend, gateway, 
     config["keys"] = {"k": {"key": KEY, "model_limits": {"next": limit, "*": {"concurrent": 1}}}}
     running = await gateway(config)
     assert [(await running.chat(KEY, max_tokens=2)).status for _ in range(3)] == [200] * 3
-    called = [each.json["model"] for each in fake.requests if each.path.endswith("/completions")]
-    assert called == ["m", "next", "m", "last", "m", "last"]
+    assert [each.json["model"] for each in generations(fake)] == ["m", "next", "m", "last", "m", "last"]
     assert "max_model_len" not in (await running.get("/v1/models/m", key=KEY)).json
+
+
+def with_two_fallbacks(url, limits, **backend):
+    config = one_backend(url, backend=backend, model={"fallbacks": ["next", "last"]})
+    config["models"] |= {"next": {"targets": ["b"]}, "last": {"targets": ["b"]}}
+    return config | {"keys": {"k": {"key": KEY, "model_limits": limits}}}
+
+
+def serves_only(model):
+    return lambda exchange: (says() if exchange.json["model"] == model else fails(500))(exchange)
+
+
+@pytest.mark.parametrize("queued", [{}, {"max_concurrent": 1}])
+@pytest.mark.parametrize("max_tokens", [100, 5000], ids=["it fails", "the request exceeds its limit"])
+async def test_the_limits_on_a_fallback_that_did_not_answer_are_left_alone(
+    backend, gateway, queued, max_tokens
+):
+    limits = {"next": {"tokens_per_minute": 1000, "concurrent": 1}, "last": {"tokens_per_minute": 9000}}
+    running = await gateway(with_two_fallbacks((await backend(serves_only("last"))).url, limits, **queued))
+    answer = await running.chat(KEY, max_tokens=max_tokens)
+    assert (answer.status, answer.headers["x-ratelimit-limit-tokens"]) == (200, "9000")
+    left = [each["remaining"] for each in (await running.get("/v1/usage", key=KEY)).json["limits"]]
+    assert left == [1000, 1, 9000 - 11]
+
+
+async def test_a_fallback_that_goes_first_is_skipped_when_its_limit_is_too_small(backend, gateway):
+    fake = await backend(says())
+    config = with_two_fallbacks(fake.url, {"next": {"tokens_per_minute": 1000}})
+    config["backends"]["drained"] = config["backends"]["b"] | {"drain": True}
+    config["models"]["m"]["targets"] = ["drained"]
+    assert (await (await gateway(config)).chat(KEY, max_tokens=5000)).status == 200
+    assert [each.json["model"] for each in generations(fake)] == ["last"]
+
+
+async def test_a_request_that_spilled_and_came_back_leaves_the_fallbacks_limits_alone(backend, gateway):
+    released = {"m": asyncio.Event(), "next": asyncio.Event()}
+
+    async def handler(exchange):
+        if exchange in generations(fake):
+            await released[exchange.json["model"]].wait()
+        await says()(exchange)
+
+    fake = await backend(handler)
+    config = with_two_fallbacks(fake.url, {"next": {"tokens_per_minute": 1000}}, max_concurrent=1)
+    config["backends"]["own"] = dict(config["backends"]["b"])
+    config["models"]["m"] = {"targets": ["own"], "fallbacks": ["next"], "queue": {"spill_after": 0}}
+    config["keys"]["other"] = {"key": "other"}
+    running = await gateway(config)
+
+    async def tokens_left():
+        return (await running.get("/v1/usage", key=KEY)).json["limits"][0]["remaining"]
+
+    async def has_spilled():
+        return await tokens_left() < 1000
+
+    busy = [asyncio.create_task(running.chat("other", model=name)) for name in released]
+    await eventually(lambda: len(generations(fake)) == 2)
+    waiting = asyncio.create_task(running.chat(KEY, max_tokens=100))
+    await eventually(has_spilled)
+    released["m"].set()
+    assert ((await waiting).headers["x-gateway-backend"], await tokens_left()) == ("own", 1000)
+    released["next"].set()
+    await asyncio.gather(*busy)
+
+
+async def test_a_fallback_that_ran_and_failed_is_charged_its_own_tokens(backend, gateway):
+    broken = completion(used=usage(30, 2))
+    broken["choices"][0]["finish_reason"] = "network_error"
+
+    def handler(exchange):
+        return exchange.reply(broken) if exchange.json["model"] == "next" else serves_only("last")(exchange)
+
+    limits = {"next": {"tokens_per_minute": 1000}}
+    running = await gateway(with_two_fallbacks((await backend(handler)).url, limits))
+    body = {"model": "m", "messages": HI, "max_tokens": 100}
+    assert (await running.post("/v1/messages", body, key=KEY)).status == 200
+    assert (await running.get("/v1/usage", key=KEY)).json["limits"][0]["remaining"] == 1000 - 32
 
 
 async def test_a_star_in_a_targets_model_is_what_the_pattern_matched(backend, gateway):
