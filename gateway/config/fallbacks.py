@@ -8,6 +8,8 @@ from gateway.core.patterns import best_match, is_pattern, substitute
 
 Models = Mapping[str, ModelSettings]
 
+_CARRIED_OVER = ("guardrails", "clamp_max_tokens", "cache_prompts")
+
 
 def check_names(models: Models, errors: ErrorCollector) -> None:
     owners = {name: name for name in models}
@@ -48,7 +50,8 @@ def with_fallback_targets(models: Models) -> dict[str, ModelSettings]:
         for depth, (fallback, found) in enumerate(_reachable(name, models, aliases), 1):
             own = models[found].targets
             shift = max(each.priority for each in targets) + 1 - min(each.priority for each in own)
-            origin = {"fallback": fallback, "depth": depth, "guardrails": models[found].guardrails}
+            origin = {"fallback": fallback, "depth": depth}
+            origin |= {setting: getattr(models[found], setting) for setting in _CARRIED_OVER}
             for each in own:
                 moved = {
                     "model": substitute(each.model or fallback, found, fallback),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from msgspec import field
+from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError, context_length_exceeded, unsupported
 from gateway.core.offload import offload_if_large
@@ -71,6 +72,8 @@ class Preparer:
             raise _unpriced(candidate)
         if (payload := self._payloads.get(payload_key := target.payload_key)) is None:
             sent = self._salted if candidate.backend.takes_cache_salt else request
+            if target.fallback:
+                sent = _for_fallback(sent, target)
             arguments = (sent, candidate.model, target.settings.body)
             payload = await offload_if_large(request.body.size, candidate.backend.encode, *arguments)
             self._payloads[payload_key] = payload
@@ -86,7 +89,7 @@ class Preparer:
         if count is not None:
             prepared.headers = {"x-gateway-prompt-tokens": str(count.total), SOURCE_HEADER: count.origin}
         if window is not None:
-            _fit(prepared, window, self._model.settings.clamp_max_tokens)
+            _fit(prepared, window, payload.request.clamps_max_tokens)
         if (cap := target.settings.max_output_tokens) is not None:
             _cap(prepared, cap)
         if self._endpoint.has_media_usage:
@@ -141,6 +144,15 @@ class Preparer:
                 max_output += sum(maximum or max_output for maximum in others)
         other_usd = cost(price, prepared.expected or Usage()) if price else 0.0
         return UsageEstimate(prompt, is_exact, max_output, choices or 1, price, exact_part, other_usd)
+
+
+def _for_fallback(request: Request, target: Target) -> Request:
+    """What the fallback model asks for is added to what the first one does."""
+    return replace(
+        request,
+        clamps_max_tokens=request.clamps_max_tokens or target.clamps_max_tokens,
+        caches_prompts=request.caches_prompts or target.caches_prompts,
+    )
 
 
 def _unpriced(candidate: Candidate) -> GatewayError:

@@ -32,6 +32,9 @@ class Target:
 
     fallback: str | None = field(init=False)
     """The fallback model that it comes from, if it is not its model's own."""
+    clamps_max_tokens: bool = field(init=False)
+    caches_prompts: bool = field(init=False)
+    """This and `clamps_max_tokens` are set where its fallback model asks for them."""
     pricing: Pricing = field(init=False)
     tokenizer_name: str | None = field(init=False)
     """With `tokenizer: auto`, the one that was learned."""
@@ -40,8 +43,10 @@ class Target:
     def __post_init__(self) -> None:
         settings = self.settings
         self.fallback, depth = None, 0
+        self.clamps_max_tokens = self.caches_prompts = False
         if isinstance(settings, FallbackTarget):
             self.fallback, depth = settings.fallback, settings.depth
+            self.clamps_max_tokens, self.caches_prompts = settings.clamp_max_tokens, settings.cache_prompts
         self.tier = (depth, settings.when is None, settings.priority, settings.weight == 0)
         self.pricing = Pricing(settings.price, self.pool.backend.settings)
         name = None if settings.tokenizer == AUTO else settings.tokenizer
@@ -53,9 +58,8 @@ class Target:
         # Without a tokenizer of its own, a fallback may have another vocabulary under the same name.
         counting = settings.priority if tokenizer is None else tokenizer.identity
         codecs = [id(codec) for codec in backend.codecs.values()]
-        self._payload_key = repr(
-            (backend.settings.type, codecs, settings.model, settings.body, name, counting)
-        )
+        changes = (settings.body, self.clamps_max_tokens, self.caches_prompts)
+        self._payload_key = repr((backend.settings.type, codecs, settings.model, changes, name, counting))
 
     @property
     def payload_key(self) -> str:

@@ -15,6 +15,7 @@ from gateway.config.loading import ConfigError, build_config
 from gateway.core.errors import SetupError
 from gateway.server import tls
 from gateway.server.forwarded import client_address
+from tests.support import anthropic_backend as claude
 from tests.support.gateway import eventually, one_backend
 from tests.support.openai_backend import HI, completion, fails, says, usage
 from tests.support.providers import openai_server
@@ -175,6 +176,26 @@ async def test_a_fallback_that_ran_and_failed_is_charged_its_own_tokens(backend,
     body = {"model": "m", "messages": HI, "max_tokens": 100}
     assert (await running.post("/v1/messages", body, key=KEY)).status == 200
     assert (await running.get("/v1/usage", key=KEY)).json["limits"][0]["remaining"] == 1000 - 32
+
+
+@pytest.mark.parametrize("model", ["m", "next"], ids=["on the first model", "on the fallback"])
+async def test_a_fallback_is_clamped_and_cached_if_either_model_asks(backend, gateway, model):
+    failing, fake = await backend(fails(500)), await backend(claude.message())
+    config = one_backend(failing.url, model={"fallbacks": ["next"]})
+    config["backends"]["claude"] = {"type": "anthropic", "url": fake.url}
+    config["models"]["next"] = {"targets": ["claude"], "max_output_tokens": 100}
+    config["models"][model] |= {"clamp_max_tokens": True, "cache_prompts": True}
+    assert (await (await gateway(config)).chat(max_tokens=32_000)).headers["x-gateway-max-tokens"] == "100"
+    assert fake.requests[-1].json["max_tokens"] == 100 and b"cache_control" in fake.requests[-1].body
+    assert failing.requests[-1].json["max_tokens"] == 32_000
+
+
+async def test_a_fallback_is_clamped_to_its_own_window(backend, gateway):
+    fake = await backend(serves_only("next"), {"/tokenize": {"count": 4, "tokens": [1, 2, 3, 4]}})
+    config = one_backend(fake.url, "vllm", model={"fallbacks": ["next"]})
+    config["models"]["next"] = {"targets": ["b"], "context_window": 100, "clamp_max_tokens": True}
+    assert (await (await gateway(config)).chat(max_tokens=500)).status == 200
+    assert [each.json["max_tokens"] for each in generations(fake)] == [500, 96]
 
 
 async def test_a_star_in_a_targets_model_is_what_the_pattern_matched(backend, gateway):

@@ -95,7 +95,9 @@ class FallbackTarget(TargetSettings):
     depth: int
     """Its place among the fallbacks, from 1."""
     guardrails: list[str]
-    """That model's."""
+    clamp_max_tokens: bool
+    cache_prompts: bool
+    """These three are that model's."""
 
 
 class QueueSettings(Settings):
