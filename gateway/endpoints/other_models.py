@@ -1,6 +1,6 @@
 """The models that a body names besides its `model`, which a backend may call on the client's behalf."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,9 @@ class _OtherModel:
     max_tokens: int | None = None
 
 
-def check_other_models(body: JsonObject, own_model: str, key: Key) -> list[int | None]:
+def check_other_models(
+    body: JsonObject, own_model: str, key: Key, resolve: Callable[[str], str]
+) -> list[int | None]:
     """Refuse any that the key may not use. Returns the token maximum of each that would generate."""
     maximums: list[int | None] = []
     if _ALL_FIELDS.isdisjoint(body.names()):
@@ -35,18 +37,23 @@ def check_other_models(body: JsonObject, own_model: str, key: Key) -> list[int |
         if position == MAX_OTHER_MODELS:
             message = f"The request names more than {MAX_OTHER_MODELS} other models."
             raise invalid_request(message, other.field)
-        if other.name != own_model and not key.may_use(other.name):
-            raise model_not_found(other.name, other.field)
-        if other.name != own_model and key.has_budget:
-            message = f"This key has a budget, and the gateway has no price for the model in {other.field}."
-            raise unsupported(message, other.field)
-        if other.name != own_model and not set(key.quotas_on(other.name)) <= set(key.quotas_on(own_model)):
-            raise unsupported(
-                f"The model in {other.field} has limits of its own. Call it directly.", other.field
-            )
+        # The backend reads the name as it was written, so an alias must pass under both of its names.
+        for name in (other.name, resolve(other.name)):
+            if name != own_model:
+                _check(other, name, own_model, key)
         if other.field != _ADAPTER_FIELD:
             maximums.append(other.max_tokens)
     return maximums
+
+
+def _check(other: _OtherModel, name: str, own_model: str, key: Key) -> None:
+    if not key.may_use(name):
+        raise model_not_found(other.name, other.field)
+    if key.has_budget:
+        message = f"This key has a budget, and the gateway has no price for the model in {other.field}."
+        raise unsupported(message, other.field)
+    if not set(key.quotas_on(name)) <= set(key.quotas_on(own_model)):
+        raise unsupported(f"The model in {other.field} has limits of its own. Call it directly.", other.field)
 
 
 def _find(body: JsonObject) -> Iterator[_OtherModel]:

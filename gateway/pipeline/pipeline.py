@@ -252,7 +252,7 @@ async def _admit_to_models(context: RequestContext, key: Key, request: ParsedReq
     if key.has_model_limits and context.reservation is not None:
         await context.reservation.admit(key.quotas_on(request.model), uses_tokens, size < COSTLY_BODY)
     if uses_tokens:
-        arguments = (request.body, request.model, key)
+        arguments = (request.body, request.model, key, context.snapshot.catalog.resolve)
         context.other_max_tokens = await offload_if_large(size, check_other_models, *arguments)
 
 

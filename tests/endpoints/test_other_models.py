@@ -24,7 +24,8 @@ def serve(backend, gateway):
         settings = one_backend(
             fake.url, "anthropic", model=model, keys={"k": {"key": "k", **key}}, store=store
         )
-        settings["models"]["allowed"] = settings["models"]["other"] = settings["models"]["m"]
+        settings["models"]["allowed"] = settings["models"]["m"]
+        settings["models"]["other"] = settings["models"]["m"] | {"aliases": ["allowed-alias"]}
         running = await gateway(settings)
         body = {"model": "m", "messages": HI, "max_tokens": 100}
         return fake, lambda fields: running.post("/v1/messages", body | fields, key="k")
@@ -39,6 +40,15 @@ async def test_it_must_be_one_of_the_keys_models(serve, place):
     assert (refused.status, fake.requests) == (404, [])
     assert "'other'" in refused.error["message"]
     assert (await post(PLACES[place]("allowed"))).status == 200
+
+
+@pytest.mark.parametrize(
+    ("key", "status"),
+    [({"models": ["m", "allowed*"]}, 404), ({"model_limits": {"other": {"concurrent": 1}}}, 400)],
+)
+async def test_an_alias_is_held_to_the_rules_of_its_model(serve, key, status):
+    fake, post = await serve(**key)
+    assert ((await post(PLACES["fallbacks"]("allowed-alias"))).status, fake.requests) == (status, [])
 
 
 async def test_its_tokens_are_reserved_too(serve):

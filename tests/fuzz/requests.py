@@ -38,7 +38,7 @@ def check(api, body, random):
     with may_be_refused(api):
         request = request_of(api, body)
         ENDPOINTS[api].affinity(request.body)
-        check_other_models(request.body, "m", _LIMITED_KEY)
+        check_other_models(request.body, "m", _LIMITED_KEY, str)
         for name in BACKENDS:
             with may_be_refused(api):
                 check_payload(name, payload := payload_of(name, request))
