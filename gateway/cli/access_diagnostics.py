@@ -60,10 +60,12 @@ async def _check_database(settings: DatabaseSettings, config: Config) -> list[st
 def _stored_problems(directory: Directory, config: Config) -> list[str]:
     """The keys and teams in the database that no longer agree with the file."""
     errors = ErrorCollector("The database")
+    checks = AccessChecks(config, errors)
     for section in "teams", "keys":
         for name, stored in getattr(directory, section).items():
             settings, loc = stored.parsed(), (section, name)
-            AccessChecks(config, errors).store(settings, loc)
+            checks.store(settings, loc)
+            checks.no_aliases(settings, loc)
             if name in getattr(config, section):
                 errors.add(loc, "is hidden by the file's entry of that name")
             team = getattr(settings, "team", None)

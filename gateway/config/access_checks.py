@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
+from gateway.config.fallbacks import aliases_of
 from gateway.config.schema import (
     AccessSettings,
     Config,
@@ -28,6 +29,7 @@ class AccessChecks:
         self._config = config
         self._errors = errors
         self._add = errors.add
+        self._aliases = aliases_of(config.models)
 
     def check_file(self) -> None:
         config = self._config
@@ -88,8 +90,23 @@ class AccessChecks:
 
     def model_named(self, name: str, loc: Location) -> None:
         models = self._config.models
-        if not matching(name, models) and not self._errors.has_removed_entries("models", models):
+        if name in self._aliases:
+            self._alias(name, loc)
+        elif not matching(name, models) and not self._errors.has_removed_entries("models", models):
             self._add(loc, f"{self._errors.quote(loc, name)} matches no model{suggestion(name, models)}")
+
+    def no_aliases(self, settings: AccessSettings, loc: Location) -> None:
+        """A model can get a new name after its old one was stored."""
+        named: dict[Location, str] = {("models", at): name for at, name in enumerate(settings.models or ())}
+        named |= {("model_limits", name): name for name in settings.model_limits}
+        for place, name in named.items():
+            if name in self._aliases:
+                self._alias(name, (*loc, *place))
+
+    def _alias(self, name: str, loc: Location) -> None:
+        """No request is checked under an alias, so the setting would have no effect."""
+        shown = self._errors.quote(loc, name)
+        self._add(loc, f"{shown} is an alias. Write {self._aliases[name]!r}, the model's own name")
 
     def guardrails(self, names: list[str], owner: Location) -> None:
         for index, name in enumerate(names):

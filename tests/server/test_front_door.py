@@ -213,6 +213,8 @@ async def test_a_star_in_a_targets_model_is_what_the_pattern_matched(backend, ga
         ({"model": {"fallbacks": ["n"]}}, "matches no model"),
         ({"model": {"aliases": ["m"]}}, "already names"),
         ({"model": {"aliases": ["m*"]}}, "pattern"),
+        ({"model": {"aliases": ["n"]}, "teams": {"t": {"models": ["n"]}}}, "'n' is an alias. Write 'm'"),
+        ({"model": {"aliases": ["n"]}, "teams": {"t": {"model_limits": {"n": {}}}}}, "is an alias"),
         ({"server": {"cors_origins": ["*"]}}, "needs `keys`"),
         ({"server": {"cors_origins": ["app.example"]}}, "an origin"),
         ({"server": {"trusted_proxies": ["proxy"]}}, "IP address"),

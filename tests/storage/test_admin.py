@@ -215,6 +215,16 @@ async def test_a_key_that_the_file_has_overtaken_is_refused_and_named_by_check(
     )
 
 
+async def test_check_names_a_stored_model_name_that_has_become_an_alias(serve, database, engine, tmp_path):
+    await create_key(await serve(), "early", models=["m"], model_limits={"m": {"concurrent": 1}})
+    config = company(engine.url, database=database.url)
+    config["models"]["new"] = config["models"].pop("m") | {"aliases": ["m"]}
+    status, output, _ = await command("check", "--config", write_config(tmp_path / "check.yaml", config))
+    assert status == 1
+    for place in "models[0]", "model_limits.m":
+        assert f"keys.early.{place}: 'm' is an alias. Write 'new'" in output
+
+
 async def test_anonymous_callers_need_allow_anonymous_and_never_reach_admin(gateway, engine, database):
     closed = await gateway(one_backend(engine.url, database=database.url))
     assert [(await closed.chat(key)).status for key in (None, "any")] == [401, 401]
