@@ -198,6 +198,8 @@ async def _try_targets(
 
             # Reserve tokens and money. A refusal fails the request, or else skips a further target.
             is_first, context.has_reserved = not context.has_reserved, True
+            if context.reservation is not None and context.reservation.fallback_shares:
+                is_first = False  # The refusal may come from the limits on this one fallback.
             try:
                 if context.reservation is not None:
                     await context.reservation.reserve(prepared.estimate, is_first and not prepared.was_costly)
@@ -252,7 +254,7 @@ async def _admit_to_models(context: RequestContext, key: Key, request: ParsedReq
     if key.has_model_limits and context.reservation is not None:
         await context.reservation.admit(key.quotas_on(request.model), uses_tokens, size < COSTLY_BODY)
     if uses_tokens:
-        arguments = (request.body, request.model, key)
+        arguments = (request.body, request.model, key, context.snapshot.catalog.resolve)
         context.other_max_tokens = await offload_if_large(size, check_other_models, *arguments)
 
 
