@@ -8,10 +8,11 @@ import pytest
 from tests.support import anthropic_backend as claude
 from tests.support import bedrock_backend as aws
 from tests.support import gemini_backend as google
+from tests.support.backend import sse
 from tests.support.clients import CONVERSATIONS
 from tests.support.gateway import several_backends
 from tests.support.openai_backend import DONE, HI, chunk, completion, fails, usage_chunk
-from tests.support.providers import serve
+from tests.support.providers import response, response_events, serve
 
 ASK = {"model": "m", "max_tokens": 99, "messages": HI}
 every_client = pytest.mark.parametrize("client", CONVERSATIONS)
@@ -81,7 +82,49 @@ async def test_a_call_that_was_cut_off_ends_with_the_maximum(backend, gateway, c
     ) in answer.body
 
 
-@pytest.mark.parametrize(
+def claude_calling(pieces):
+    block = {"type": "tool_use", "id": "call_1", "name": "f", "input": {}}
+    deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        *({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas),
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 9}},
+        {"type": "message_stop"},
+    ]
+    opening = claude.events(claude.message())[0]
+    return lambda exchange: exchange.stream([opening, *(sse(event, event["type"]) for event in events)])
+
+
+def converse_calling(pieces):
+    opening, *_, stop, metadata = aws.events(aws.response([{"text": "Yes"}], "tool_use"))
+    start = {"toolUse": {"toolUseId": "call_1", "name": "f"}}
+    deltas = [{"toolUse": {"input": piece}} for piece in pieces]
+    block = [
+        aws.event("contentBlockStart", contentBlockIndex=0, start=start),
+        *(aws.event("contentBlockDelta", contentBlockIndex=0, delta=delta) for delta in deltas),
+        aws.event("contentBlockStop", contentBlockIndex=0),
+    ]
+    return lambda exchange: exchange.stream([opening, *block, stop, metadata], aws.EVENT_STREAM)
+
+
+def responses_calling(pieces):
+    item = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "f", "arguments": pieces[-1]}
+    created, added, _, *ending = response_events(response({"input": "Hi"}) | {"output": [item]})
+    deltas = [sse({"type": "response.function_call_arguments.delta", "delta": piece}) for piece in pieces]
+    return lambda exchange: exchange.stream([created, added, *deltas, *ending])
+
+
+CALLING = {"anthropic": claude_calling, "bedrock": converse_calling, "responses": responses_calling}
+
+
+@pytest.mark.parametrize("name", CALLING)
+async def test_so_it_does_in_the_other_formats(backend, gateway, name):
+    _, running = await serve(backend, gateway, name, CALLING[name](['{"a": "lo']))
+    assert b'"finish_reason":"length"' in (await running.chat(stream=True)).body
+
+
+RESTATED = pytest.mark.parametrize(
     ("pieces", "expected"),
     [
         (['{"a": 1}', '{"a": 1}'], {"a": 1}),
@@ -91,6 +134,17 @@ async def test_a_call_that_was_cut_off_ends_with_the_maximum(backend, gateway, c
         (['{"a": ', "{}", "}"], {"a": {}}),
     ],
 )
+
+
+@RESTATED
+@pytest.mark.parametrize("name", CALLING)
+async def test_every_format_may_restate_arguments(backend, gateway, name, pieces, expected):
+    _, running = await serve(backend, gateway, name, CALLING[name](pieces))
+    turn = await CONVERSATIONS["chat"](running, "Hi", stream=True, tools=True).turn()
+    assert turn.calls == [("call_1", "f", expected)]
+
+
+@RESTATED
 @pytest.mark.parametrize("client", ["messages", "responses"])
 async def test_arguments_that_are_restated_arrive_once(converse, client, pieces, expected):
     _, conversation = await converse(answering({}, calling(*pieces), "tool_calls"), client, True)

@@ -83,6 +83,13 @@ async def test_each_call_whose_model_ran_and_failed_is_charged(backend, gateway,
     assert await running.metric(COST) == pytest.approx(float(bill.total_price))
 
 
+async def test_a_failed_converse_stream_is_charged_the_usage_that_follows_its_stop_reason(backend, gateway):
+    handler = aws.bedrock(aws.response([{"text": "Yes"}], "malformed_tool_use"))
+    _, running = await serve(backend, gateway, "bedrock", handler)
+    assert "malformed_tool_use" in (await running.chat(stream=True)).events[-1]["error"]["message"]
+    assert await tokens(running) == (40, 30, 25, 5, 0)
+
+
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
 @pytest.mark.parametrize(("asked", "served", "usd"), [("flex", "default", 1.25), ("auto", "priority", 2.5)])
 async def test_the_price_is_that_of_the_tier_that_served(backend, gateway, path, asked, served, usd):

@@ -92,7 +92,7 @@ class MessagesReader(StreamReader):
                 self.usage = self._counts.update(event.usage) if event.usage else self.usage
                 self._stop = event.delta if event.delta.stop_reason else self._stop
             case "message_stop":
-                reason = read_stop_reason(self._stop.stop_reason)
+                reason = self._calls.finish(read_stop_reason(self._stop.stop_reason))
                 return (Finish(reason, self._stop.stop_sequence, self.usage),)
         return ()
 

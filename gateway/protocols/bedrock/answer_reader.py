@@ -85,13 +85,11 @@ class _Body(_CamelCase):
     additional_model_response_fields: Any = None
     usage: _Counts | None = None
 
-    def finish(self) -> Finish:
-        sequence = None
+    def stop_sequence(self) -> str | None:
         match self.additional_model_response_fields:
             case {"stop_sequence": str(found)} | {"delta": {"stop_sequence": str(found)}}:
-                sequence = found
-        usage = self.usage.usage() if self.usage else None
-        return Finish(read_stop_reason(self.stop_reason, usage), sequence, usage)
+                return found
+        return None
 
 
 _decode = msgspec.json.Decoder(_Body).decode
@@ -102,8 +100,11 @@ def read_answer(answer: Json, model: str) -> Answer:
     if body.stop_reason is None and body.output is None:
         raise bad_backend_response("it has neither output nor a stop reason")
     blocks = body.output.message.content if body.output and body.output.message else []
-    parts, finish = [part for block in blocks if (part := _part(block, issuer))], body.finish()
-    return Answer(new_id(), model, parts, finish.reason, finish.stop_sequence, finish.usage)
+    parts = [part for block in blocks if (part := _part(block, issuer))]
+    usage = body.usage.usage() if body.usage else None
+    return Answer(
+        new_id(), model, parts, read_stop_reason(body.stop_reason, usage), body.stop_sequence(), usage
+    )
 
 
 def _part(block: _Block, issuer: Issuer) -> Text | Reasoning | ToolCall | None:
@@ -123,13 +124,17 @@ class ConverseReader(StreamReader):
         super().__init__(model)
         self._issuer = issuer_of(model)
         self._calls = CallBlocks()
-        self._finish: Finish | None = None
+        self._stop: _Body | None = None
+        """It is read at the end, because the usage follows it and a failed answer is billed too."""
 
     def read(self, frame: Frame) -> list[Event]:
         return self.start() + self._events(frame)
 
     def end(self) -> list[Event]:
-        return [msgspec.structs.replace(self._finish, usage=self.usage)] if self._finish else []
+        if self._stop is None:
+            return []
+        reason = self._calls.finish(read_stop_reason(self._stop.stop_reason, self.usage))
+        return [Finish(reason, self._stop.stop_sequence(), self.usage)]
 
     def _events(self, frame: Frame) -> list[Event]:
         match frame.event:
@@ -143,7 +148,7 @@ class ConverseReader(StreamReader):
             case "contentBlockStop":
                 return self._calls.stop(_decode(frame.data).content_block_index)
             case "messageStop":
-                self._finish = _decode(frame.data).finish()
+                self._stop = _decode(frame.data)
             case "metadata":
                 counts = _decode(frame.data).usage
                 self.usage = counts.usage() if counts else None

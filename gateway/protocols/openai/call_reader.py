@@ -7,10 +7,10 @@ from msgspec import Struct
 from gateway.core.chat import Signature, ToolCall
 from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, ToolCallDelta, ToolCallStart
-from gateway.protocols.answers import MAX_CALLS
-from gateway.protocols.buffers import BufferLimit, TextBuffer
+from gateway.protocols.answers import MAX_CALLS, StreamedArguments, stated_once
+from gateway.protocols.buffers import BufferLimit
 from gateway.protocols.signatures import model_signature
-from gateway.protocols.values import Json, new_id, object_text, parse_object
+from gateway.protocols.values import Json, new_id, object_text
 
 
 class _Function(Struct, gc=False):
@@ -38,25 +38,15 @@ class Call(Struct, gc=False):
 def read_call(call: Call, model: str) -> ToolCall:
     if call.function is None or not call.function.name:
         raise bad_backend_response("a tool call has no name")
-    arguments = call.function.argument_text() or "{}"
-    half = arguments[: len(arguments) // 2]
-    if arguments == half * 2 and parse_object(half) is not None:  # Some servers send them twice.
-        arguments = half
+    arguments = stated_once(call.function.argument_text() or "{}")
     return ToolCall(call.id or new_id("call_"), call.function.name, arguments, call.signature(model))
 
 
 class _OpenCall(Struct, gc=False):
     id: str | None
-    arguments: TextBuffer
+    arguments: StreamedArguments
     index: int | None = None
     """Its position among the calls. It is assigned once the call's name is known."""
-    has_arguments: bool = False
-
-    def is_repeated_by(self, piece: str) -> bool:
-        """Some servers send the whole arguments once more. Others begin with an empty object."""
-        if not (piece.startswith("{") and (whole := parse_object(piece)) is not None):
-            return False
-        return whole == (parse_object(self.arguments.text()) if self.has_arguments else {})
 
 
 class StreamedCalls:
@@ -83,18 +73,16 @@ class StreamedCalls:
             self._named += 1
             signature = piece.signature(self._model)
             events.append(ToolCallStart(call.index, call.id or new_id("call_"), function.name, signature))
-        if (arguments := function.argument_text()) and not call.is_repeated_by(arguments):
+        if (arguments := function.argument_text()) and call.arguments.add(arguments):
             if call.index is None:
                 raise bad_backend_response("a tool call has no name")
-            call.has_arguments = True
-            call.arguments.add(arguments)
             events.append(ToolCallDelta(call.index, arguments))
 
     def close(self) -> list[Event]:
         """Give `{}` to each call that received no arguments."""
         if self._named < len(self._calls):
             raise bad_backend_response("a tool call has no name")
-        return [ToolCallDelta(call.index or 0, "{}") for call in self._calls if not call.has_arguments]
+        return [ToolCallDelta(call.index or 0, "{}") for call in self._calls if call.arguments.is_empty]
 
     def _find(self, piece: Call, has_name: bool) -> _OpenCall | None:
         if piece.index is not None:
@@ -108,7 +96,7 @@ class StreamedCalls:
     def _open(self, piece: Call) -> _OpenCall:
         if len(self._calls) == MAX_CALLS:
             raise bad_backend_response(f"it has more than {MAX_CALLS} tool calls")
-        call = _OpenCall(piece.id, TextBuffer(self._limit))
+        call = _OpenCall(piece.id, StreamedArguments(self._limit))
         self._calls.append(call)
         if piece.index is not None:
             self._by_index[piece.index] = call

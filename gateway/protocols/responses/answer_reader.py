@@ -18,7 +18,7 @@ from gateway.core.events import (
     ToolCallStart,
 )
 from gateway.core.usage import with_service_tier
-from gateway.protocols.answers import answer_from
+from gateway.protocols.answers import StreamedArguments, answer_from, stated_once
 from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit
 from gateway.protocols.errors import error_from_json
 from gateway.protocols.finish_reasons import read_finish
@@ -77,8 +77,12 @@ class _Progress(Struct, gc=False):
     """How much of one output item has been passed on."""
 
     call: int | None = None
+    arguments: StreamedArguments | None = None
     has_deltas: bool = False
     is_done: bool = False
+
+    def add_arguments(self, piece: str) -> bool:
+        return self.arguments is not None and self.arguments.add(piece)
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -145,9 +149,9 @@ class ResponseReader(StreamReader):
         elif kind in _TEXT_DELTAS or kind in _REASONING_DELTAS:
             progress.has_deltas = True
             yield TextDelta(delta) if kind in _TEXT_DELTAS else ReasoningDelta(delta)
-        elif kind == "response.function_call_arguments.delta" and progress.call is not None:
+        elif kind == "response.function_call_arguments.delta" and progress.add_arguments(delta):
             progress.has_deltas = True
-            yield ToolCallDelta(progress.call, delta)
+            yield ToolCallDelta(progress.call or 0, delta)
 
     def _finish_item(self, progress: _Progress, item: _Item) -> Iterator[Event]:
         if progress.is_done:
@@ -156,7 +160,7 @@ class ResponseReader(StreamReader):
         parts = item.content or item.summary or []
         if item.type == "function_call":
             yield from self._start_call(progress, item)
-            arguments = msgspec.convert(item.arguments or "{}", str)
+            arguments = stated_once(msgspec.convert(item.arguments or "{}", str))
             self._finish = "length" if is_cut_off(arguments) else self._finish
             if not progress.has_deltas:
                 yield ToolCallDelta(progress.call or 0, arguments)
@@ -188,7 +192,7 @@ class ResponseReader(StreamReader):
             raise bad_backend_response("a tool call has no name")
         signature = model_signature("responses", self.model, self._encrypted) if self._encrypted else None
         self._encrypted = {}
-        progress.call = self._calls
+        progress.call, progress.arguments = self._calls, StreamedArguments(self._limit)
         self._calls += 1
         yield ToolCallStart(progress.call, item.call_id or new_id("call_"), item.name, signature)
 
