@@ -19,7 +19,7 @@ from tests.support.gateway import one_backend, several_backends
 from tests.support.openai_backend import HI, fails
 from tests.support.providers import FAMILIES, openai_server, serve
 from tests.support.scheduling import assistant, user
-from tests.support.tokenizers import hub_folder
+from tests.support.tokenizers import family, hub_folder
 
 MESSAGES, RESPONSES, CHAT = "/v1/messages", "/v1/responses", "/v1/chat/completions"
 ASK = {"model": "m", "max_tokens": 4000, "messages": HI}
@@ -163,6 +163,29 @@ async def test_a_count_is_of_the_repaired_request(backend, gateway, tmp_path, pa
     (template := tmp_path / "strict.jinja").write_text(STRICT_TEMPLATE)
     model = {"tokenizer": str(hub_folder()), "chat_template": str(template)}
     answer = await (await gateway(one_backend((await backend()).url, "vllm", model=model))).post(path, body)
+    assert (answer.status, answer.headers["x-gateway-token-source"]) == (200, "local")
+
+
+THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": ""}
+HAS_THOUGHT = {**ASK, "messages": [*HI, assistant([THOUGHT, {"type": "text", "text": "Yes?"}]), *HI]}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unexpected content chunk types in assistant message: ['ThinkChunk']",
+        "Think not implemented for tokenizer < V13.",
+    ],
+)
+async def test_past_reasoning_is_left_out_where_mistrals_format_has_none(refused, message):
+    fake, running = await refused('"Hm."', message)
+    assert (await running.post(MESSAGES, HAS_THOUGHT)).status == 200
+    assert fake.requests[-1].json["messages"] == [*HI, assistant("Yes?"), *HI]
+
+
+async def test_so_it_is_when_mistrals_own_library_counts(refused):
+    _, running = await refused('"Hm."', "No", tokenizer=str(family("mistral-nemo")))
+    answer = await running.post(f"{MESSAGES}/count_tokens", HAS_THOUGHT)
     assert (answer.status, answer.headers["x-gateway-token-source"]) == (200, "local")
 
 
@@ -310,12 +333,16 @@ def test_any_schema_is_reshaped_once_and_for_all_and_the_clients_is_untouched(sc
         ("azure", "Unsupported parameter: 'stop' is not supported with this model."),
         ("openai", "Argument not supported on this model: stop"),
         ("responses", "Unknown parameter: 'stop'."),
+        (
+            "bedrock",
+            "This model doesn't support the stopSequences field. Remove stopSequences and try again.",
+        ),
     ],
 )
 async def test_the_gateway_cuts_the_text_for_a_model_that_takes_no_stop(
     backend, gateway, name, message, stream
 ):
-    _, running = await serve(backend, gateway, name, refusing('"stop"', message, FAMILIES[name].handler))
+    _, running = await serve(backend, gateway, name, refusing('"stop', message, FAMILIES[name].handler))
     request = {"model": "m", "messages": HI, "max_tokens": 99}
     if stream:
         async with running.anthropic().messages.stream(**request, stop_sequences=["y in", "never"]) as events:

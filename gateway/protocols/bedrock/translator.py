@@ -14,7 +14,8 @@ from gateway.protocols.bedrock.request_writer import write_request
 from gateway.protocols.codec import Translator
 from gateway.protocols.payload import Payload
 from gateway.protocols.plain_stream import PlainAnswerReader, WholeBodyFramer
-from gateway.protocols.repairs import Repair, when
+from gateway.protocols.repairs import Repair, read_option, when, when_field_is_refused, with_option
+from gateway.protocols.stops import checked_stops
 from gateway.protocols.stream import StreamReader
 from gateway.wire.event_stream import EventStreamFramer
 from gateway.wire.frames import Framer
@@ -26,10 +27,19 @@ def _call_without_streaming(payload: Payload) -> Payload:
     return replace(payload, codec=_PLAIN_CALL) if is_affected else payload
 
 
+def _cut_at_stops(payload: Payload) -> Payload:
+    stops = read_option(payload.body, "inferenceConfig", "stopSequences")
+    if not isinstance(stops, list):
+        return payload
+    body = with_option(payload.body, "inferenceConfig", "stopSequences", None)
+    return replace(payload, body=body, stops=checked_stops(stops))
+
+
 class ConverseTranslator(Translator):
     max_tokens_paths = (("inferenceConfig", "maxTokens"),)
     repair_rules = (
         when(r"tool use in streaming mode", Repair("plain_call", _call_without_streaming)),
+        when_field_is_refused(stop_sequences=Repair("stop", _cut_at_stops)),
         *RULES,
     )
     limits_tool_names = takes_cache_marks = True

@@ -20,6 +20,10 @@ def without_field(name: str, messages: list[Json]) -> list[Json]:
     return [without_key(message, name) for message in messages]
 
 
+def without_reasoning(messages: list[Json]) -> list[Json]:
+    return without_field("reasoning", without_field("reasoning_content", messages))
+
+
 def without_call_field(name: str, messages: list[Json]) -> list[Json]:
     return [
         message | {"tool_calls": without_field(name, message["tool_calls"])}

@@ -122,6 +122,7 @@ _BY_FIELD = {
 }
 _MESSAGE_CHANGES: dict[str, Callable[[list[Json]], list[Json]]] = {
     "reasoning_content": messages.with_reasoning_content,
+    "no_past_reasoning": messages.without_reasoning,
     "short_call_ids": messages.with_short_ids,
     "nine_character_call_ids": messages.with_nine_character_ids,
     "answer_after_results": messages.with_answer_after_results,
@@ -150,6 +151,10 @@ _WORDINGS = {
     "reasoning_content": any_of(
         r"missing `?reasoning_content",
         r"reasoning_content`? .{0,40}(missing|must be passed back|required)",
+    ),
+    "no_past_reasoning": any_of(
+        r"chunk types in assistant message: \['ThinkChunk'",
+        r"Think (chunk )?not implemented|think tokens are not available",
     ),
     "short_call_ids": any_of(
         r"(\.id|call_id)'?: string too long",
