@@ -62,6 +62,11 @@ def malformed_answer(error: Exception) -> GatewayError:
     return bad_backend_response(f"it is not the JSON that the API describes{detail}")
 
 
+def second_message_start() -> GatewayError:
+    """A proxy that retries can send one. The client would join the two answers."""
+    return bad_backend_response("a second message began before the first had ended")
+
+
 def read_error(status: int, body: bytes) -> GatewayError:
     """Read the body of a failed response. It may be JSON, HTML or text, whatever `Content-Type` says."""
     try:

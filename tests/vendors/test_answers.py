@@ -8,7 +8,7 @@ import pytest
 from tests.support import anthropic_backend as claude
 from tests.support import bedrock_backend as aws
 from tests.support import gemini_backend as google
-from tests.support.backend import sse
+from tests.support.backend import SSE, sse
 from tests.support.clients import CONVERSATIONS
 from tests.support.gateway import several_backends
 from tests.support.openai_backend import DONE, HI, chunk, completion, fails, usage_chunk
@@ -197,6 +197,20 @@ async def test_a_second_message_start_is_an_error(backend, gateway, path):
     assert (
         "a second message began" in answer.events[-1]["error"]["message"] and answer.body.count(b"Hello") == 1
     )
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/chat/completions"])
+@pytest.mark.parametrize("name", ["responses", "bedrock"])
+async def test_so_is_a_second_start_in_the_other_formats(backend, gateway, name, path):
+    if name == "bedrock":
+        events, content_type = aws.events(aws.response([{"text": "Hello"}])), aws.EVENT_STREAM
+    else:
+        events, content_type = response_events(response({"input": "Hi"})), SSE
+    _, running = await serve(
+        backend, gateway, name, lambda exchange: exchange.stream(events[:-2] + events, content_type)
+    )
+    answer = await running.post(path, {**ASK, "input": "Hi", "stream": True})
+    assert "a second message began" in json.dumps(answer.events[-1])
 
 
 async def test_a_stop_sequence_in_a_converse_stream_is_reported(backend, gateway):

@@ -10,8 +10,9 @@ from gateway.core.errors import bad_backend_response
 from gateway.core.events import Event, Finish, ReasoningDelta, ReasoningSignature, TextDelta
 from gateway.core.usage import Usage
 from gateway.protocols.answers import CallBlocks
-from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event, second_message_start
+from gateway.protocols.anthropic.events import Delta, StreamEvent, read_event
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
+from gateway.protocols.errors import second_message_start
 from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, object_text

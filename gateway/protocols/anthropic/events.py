@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import GatewayError, bad_backend_response
 from gateway.protocols.errors import error_from_json
 from gateway.wire.frames import Frame
 
@@ -41,11 +40,6 @@ _decode = msgspec.json.Decoder(StreamEvent).decode
 
 def event_type(data: bytes) -> str:
     return msgspec.json.decode(data, type=_Typed).type
-
-
-def second_message_start() -> GatewayError:
-    """A proxy that retries can send one. The client would join the two answers."""
-    return bad_backend_response("a second message began before the first had ended")
 
 
 def read_event(frame: Frame) -> StreamEvent:

@@ -4,12 +4,13 @@ import msgspec
 
 from gateway.protocols.anthropic.cache_marks import with_cache_marks
 from gateway.protocols.anthropic.errors import error_event
-from gateway.protocols.anthropic.events import read_event, second_message_start
+from gateway.protocols.anthropic.events import read_event
 from gateway.protocols.anthropic.history import clean_history
 from gateway.protocols.anthropic.repairs import RELAYED
 from gateway.protocols.anthropic.thinking import refit_budget
 from gateway.protocols.anthropic.usage import StreamUsage, read_usage
 from gateway.protocols.codec import Relay
+from gateway.protocols.errors import second_message_start
 from gateway.protocols.output_size import output_size
 from gateway.protocols.payload import Payload
 from gateway.protocols.request import Api, Request

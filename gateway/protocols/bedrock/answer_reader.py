@@ -13,6 +13,7 @@ from gateway.protocols.answers import CallBlocks, ReportedTokens
 from gateway.protocols.anthropic.answer_reader import read_stop_reason
 from gateway.protocols.bedrock.errors import stream_error
 from gateway.protocols.bedrock.models import issuer_of
+from gateway.protocols.errors import second_message_start
 from gateway.protocols.stream import StreamReader
 from gateway.protocols.values import Json, new_id, object_text
 from gateway.wire.frames import Frame
@@ -128,6 +129,8 @@ class ConverseReader(StreamReader):
         """It is read at the end, because the usage follows it and a failed answer is billed too."""
 
     def read(self, frame: Frame) -> list[Event]:
+        if self.started and frame.event == "messageStart":
+            raise second_message_start()
         return self.start() + self._events(frame)
 
     def end(self) -> list[Event]:

@@ -20,7 +20,7 @@ from gateway.core.events import (
 from gateway.core.usage import with_service_tier
 from gateway.protocols.answers import StreamedArguments, answer_from, stated_once
 from gateway.protocols.buffers import ITEM_OVERHEAD, BufferLimit
-from gateway.protocols.errors import error_from_json
+from gateway.protocols.errors import error_from_json, second_message_start
 from gateway.protocols.finish_reasons import read_finish
 from gateway.protocols.responses.events import FINAL_EVENTS
 from gateway.protocols.responses.usage import read_usage
@@ -115,6 +115,8 @@ class ResponseReader(StreamReader):
         kind, response = event.type or frame.event or "error", event.response or _Response()
         if kind == "error":
             raise error_from_json(msgspec.json.decode(frame.data))
+        if kind == "response.created" and self._has_output():
+            raise second_message_start()
         if kind in FINAL_EVENTS:
             response.status = response.status or kind.removeprefix("response.")
             yield from self.read_ending(response)
@@ -195,6 +197,9 @@ class ResponseReader(StreamReader):
         progress.call, progress.arguments = self._calls, StreamedArguments(self._limit)
         self._calls += 1
         yield ToolCallStart(progress.call, item.call_id or new_id("call_"), item.name, signature)
+
+    def _has_output(self) -> bool:
+        return bool(self._calls) or any(each.has_deltas or each.is_done for each in self._items.values())
 
     def _progress(self, index: int) -> _Progress:
         if index not in self._items:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.core.errors import GatewayError
 from gateway.core.usage import with_service_tier
 from gateway.protocols.codec import Relay, decode_relayed
-from gateway.protocols.errors import MALFORMED, error_from_json
+from gateway.protocols.errors import MALFORMED, error_from_json, second_message_start
 from gateway.protocols.openai.history import clean_list, with_plain_id
 from gateway.protocols.output_size import media_size, output_size
 from gateway.protocols.payload import Payload
@@ -105,6 +105,8 @@ class _RelayedStream(StreamCodec):
         return events.opening(response) + events.failure(response, error)
 
     def _read_response(self, kind: str, response: _Response) -> None:
+        if kind == "response.created" and self.started:
+            raise second_message_start()
         self.model = response.model if type(response.model) is str else self.model
         self.count_output(output_size(response.output) - self.size)
         self.report_usage(with_service_tier(read_usage(response.usage), response.service_tier))
