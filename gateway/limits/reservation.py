@@ -96,20 +96,22 @@ class Reservation:
     async def admit_to_fallback(self, quotas: Sequence[Quota]) -> None:
         """Give a fallback model its turn. After a refusal the request can go on without these quotas."""
         self.turn_to(quotas)
-        shares, meters_tokens = list(self.shares), self.meters_tokens
-        admitted = {share.quota.usage_id for share in shares}
+        admitted = {share.quota.usage_id for share in self.shares}
+        earlier = len(self.shares)
         try:
             await self.admit([quota for quota in quotas if quota.usage_id not in admitted], needs_tokens=True)
         except GatewayError:
-            self.shares, self.meters_tokens = shares, meters_tokens
+            del self.shares[earlier:]
+            self.turn_to(())
             raise
-        self.fallback_shares += tuple(self.shares[len(shares) :])
+        self.fallback_shares += tuple(self.shares[earlier:])
 
     def turn_to(self, quotas: Sequence[Quota]) -> None:
         """Of the limits on fallback models, only these apply from now on."""
         wanted = {quota.usage_id for quota in quotas}
         self.shares = [share for share in self.shares if share not in self.fallback_shares]
         self.shares += [share for share in self.fallback_shares if share.quota.usage_id in wanted]
+        self.meters_tokens = any(share.quota.meters_tokens for share in self.shares)
 
     def record_fallback_usage(self, tokens: int) -> None:
         """The model whose turn it is pays for these, even if another one answers in the end."""

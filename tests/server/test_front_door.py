@@ -133,6 +133,18 @@ async def test_a_fallback_that_goes_first_is_skipped_when_its_limit_is_too_small
     assert [each.json["model"] for each in generations(fake)] == ["last"]
 
 
+async def test_a_token_limit_on_one_fallback_does_not_bar_background_responses_from_the_next(
+    backend, gateway
+):
+    fake = await backend(openai_server)
+    config = with_two_fallbacks(fake.url, {"next": {"tokens_per_minute": 1000}}, apis=["responses"])
+    config["backends"]["drained"] = config["backends"]["b"] | {"drain": True}
+    config["models"]["m"]["targets"] = ["drained"]
+    body = {"model": "m", "input": "Hi", "background": True}
+    assert (await (await gateway(config)).post("/v1/responses", body, key=KEY)).status == 200
+    assert fake.requests[-1].json["model"] == "last"
+
+
 async def test_a_request_that_spilled_and_came_back_leaves_the_fallbacks_limits_alone(backend, gateway):
     released = {"m": asyncio.Event(), "next": asyncio.Event()}
 
