@@ -28,8 +28,9 @@ async def serve_stored(context: RequestContext, endpoint: StoredResponseEndpoint
         return await _delete(context, stored, provider)
     if provider is not None:
         # The provider has the answer as it was before any guardrail rewrote it.
-        context.model = context.snapshot.catalog.find(stored.model, context.key)
-        context.checks = checks_for(context, context.model, stored.model)
+        name = context.snapshot.catalog.resolve(stored.model)
+        context.model = context.snapshot.catalog.find(name, context.key)
+        context.checks = checks_for(context, context.model, name)
         answer = await _relay(context, provider, endpoint.method, stored.id)
         return await check_answer(context, answer) if context.checks_answer else answer
     if stored.body is None:

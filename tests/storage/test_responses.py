@@ -302,6 +302,22 @@ async def test_only_rewritten_text_is_stored_or_read_back(gateway, engine, provi
     assert json.loads(bytes(conversation))[0] == {"role": "user", "content": "I am [EMAIL]"}
 
 
+async def test_a_providers_response_is_still_checked_after_its_model_is_renamed(
+    gateway, engine, provider, database
+):
+    async with TestServer(pii_guardrail.application()) as server:
+        guardrails = {"pii": {"url": str(server.make_url("")), "check": ["response"]}}
+        config = with_provider(
+            engine, provider, guardrails=guardrails, database={"url": database.url, "keep_responses": "1h"}
+        )
+        config["models"]["cloud"]["guardrails"] = ["pii"]
+        first = await create(await gateway(config), model="cloud")
+        config["models"]["new"] = config["models"].pop("cloud") | {"aliases": ["cloud"]}
+        config["models"]["*"] = {"targets": ["b"]}
+        renamed = await gateway(config)
+        assert (await renamed.openai(ANN).responses.retrieve(first.id)).output_text == "Ask [EMAIL]"
+
+
 async def test_anonymous_callers_share_theirs(gateway, engine, tmp_path):
     database = {"url": str(tmp_path / "gateway.db"), "keep_responses": "1h"}
     running = await gateway(
