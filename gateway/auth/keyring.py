@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,6 +15,7 @@ from gateway.auth.directory import SECRET_PREFIX, Directory
 from gateway.auth.keys import Key, Team
 from gateway.config.access_checks import SIGNED_IN, AccessChecks
 from gateway.config.errors import ErrorCollector
+from gateway.config.fallbacks import aliases_of
 from gateway.config.schema import AccessSettings, Config, KeySettings, TeamSettings
 from gateway.core.errors import GatewayError, database_unavailable, forbidden, invalid_key
 
@@ -37,6 +38,7 @@ class Keyring:
         self._directory = directory or Directory(is_loaded=True)
         self._tokens = tokens
         self._names = {digest: name for name, key in config.keys.items() for digest in key.digests}
+        self._aliases = aliases_of(config.models)
         self.allows_anonymous = config.allows_anonymous
         # Callers are built at their first request, so that a great many cost nothing until then.
         self._keys: dict[str, Key] = {}
@@ -115,13 +117,13 @@ class Keyring:
         return "".join(own).encode() or _PROCESS_SECRET
 
     def _enforceable(self, owner: str, settings: S) -> S:
-        """The file may have gained workers, or lost its store, since these settings were stored."""
+        """The file may have gained workers, lost its store or renamed a model since these were stored."""
         errors = ErrorCollector(None)
         AccessChecks(self._config, errors).store(settings, ())
         if errors:
             message = f"{owner} cannot be served here. {' '.join(errors.messages())}"
             raise GatewayError(503, message, code="store_unavailable")
-        return settings
+        return _with_own_names(settings, self._aliases)
 
     def _signed_in(self, identity: Identity) -> Key:
         oidc, team = self._config.oidc, None
@@ -142,6 +144,15 @@ class Keyring:
     def _require_directory(self) -> None:
         if not self._directory.is_loaded:
             raise database_unavailable("The gateway has not loaded its keys from the database yet.")
+
+
+def _with_own_names(settings: S, aliases: Mapping[str, str]) -> S:
+    """Requests are checked under a model's own name. Limits stored under that name beat an alias's."""
+    models = settings.models and [aliases.get(name, name) for name in settings.models]
+    limits = {name: each for name, each in settings.model_limits.items() if name not in aliases}
+    for name, each in settings.model_limits.items():
+        limits.setdefault(aliases.get(name, name), each)
+    return settings.model_copy(update={"models": models, "model_limits": limits})
 
 
 def no_team() -> GatewayError:

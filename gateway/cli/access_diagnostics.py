@@ -6,7 +6,7 @@ from gateway.auth.directory import Directory
 from gateway.cli.config_notes import isolation_notes
 from gateway.config.access_checks import AccessChecks
 from gateway.config.errors import ErrorCollector
-from gateway.config.schema import Config, DatabaseSettings, OidcSettings
+from gateway.config.schema import Config, DatabaseSettings, OidcSettings, TeamSettings
 from gateway.core.extras import require_extra
 from gateway.core.text import printable
 
@@ -66,6 +66,8 @@ def _stored_problems(directory: Directory, config: Config) -> list[str]:
             settings, loc = stored.parsed(), (section, name)
             checks.store(settings, loc)
             checks.no_aliases(settings, loc)
+            if isinstance(settings, TeamSettings):
+                checks.guardrails(settings.guardrails, loc)
             if name in getattr(config, section):
                 errors.add(loc, "is hidden by the file's entry of that name")
             team = getattr(settings, "team", None)

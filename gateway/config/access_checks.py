@@ -96,7 +96,7 @@ class AccessChecks:
             self._add(loc, f"{self._errors.quote(loc, name)} matches no model{suggestion(name, models)}")
 
     def no_aliases(self, settings: AccessSettings, loc: Location) -> None:
-        """A model can get a new name after its old one was stored."""
+        """A stored name that has become an alias applies only for as long as the file keeps that alias."""
         named: dict[Location, str] = {("models", at): name for at, name in enumerate(settings.models or ())}
         named |= {("model_limits", name): name for name in settings.model_limits}
         for place, name in named.items():
@@ -104,7 +104,6 @@ class AccessChecks:
                 self._alias(name, (*loc, *place))
 
     def _alias(self, name: str, loc: Location) -> None:
-        """No request is checked under an alias, so the setting would have no effect."""
         shown = self._errors.quote(loc, name)
         self._add(loc, f"{shown} is an alias. Write {self._aliases[name]!r}, the model's own name")
 

@@ -225,6 +225,40 @@ async def test_check_names_a_stored_model_name_that_has_become_an_alias(serve, d
         assert f"keys.early.{place}: 'm' is an alias. Write 'new'" in output
 
 
+@pytest.mark.parametrize("owner", ["key", "team"])
+async def test_a_stored_model_name_that_has_become_an_alias_still_applies(
+    serve, gateway, database, engine, owner
+):
+    before, rules = await serve(), {"models": ["m"], "model_limits": {"m": {"requests_per_minute": 2}}}
+    await admin(before, "POST", "teams", {"name": "t", **(rules if owner == "team" else {})}, 201)
+    key = await create_key(before, "early", team="t", **(rules if owner == "key" else {}))
+    config = company(engine.url, database=database.url)
+    config["models"] = {"new": config["models"]["m"] | {"aliases": ["m"]}, "other": {"targets": ["b"]}}
+    after = await gateway(config)
+    asked = ["other", "m", "new", "m", "new"]
+    assert [(await chat(after, key, model=name)).status for name in asked] == [404, 200, 200, 429, 429]
+
+
+async def test_stored_limits_under_a_models_own_name_beat_those_under_its_alias(gateway, database, engine):
+    config = company(engine.url, database=database.url)
+    config["models"]["old"] = config["models"]["older"] = {"targets": ["b"]}
+    limits = {"old": {"concurrent": 1}, "m": {"concurrent": 2}, "older": {"concurrent": 3}}
+    key = await create_key(await gateway(config), "early", model_limits=limits)
+    config["models"] = {"m": {"targets": ["b"], "aliases": ["old", "older"]}}
+    (limit,) = (await (await gateway(config)).get("/v1/usage", key=key)).json["limits"]
+    assert (limit["model"], limit["limit"]) == ("m", 2)
+
+
+async def test_check_names_a_stored_teams_guardrail_that_is_gone(serve, database, engine, tmp_path):
+    before = await serve(guardrails={"pii": {"url": engine.url}})
+    await admin(before, "POST", "teams", {"name": "t", "guardrails": ["pii"]}, 201)
+    key = await create_key(before, "member", team="t")
+    assert (await chat(await serve(), key)).error["code"] == "guardrail_unavailable"
+    path = write_config(tmp_path / "check.yaml", company(engine.url, database=database.url))
+    status, output, _ = await command("check", "--config", path)
+    assert status == 1 and "teams.t.guardrails[0]: 'pii' is not one of the file's guardrails" in output
+
+
 async def test_anonymous_callers_need_allow_anonymous_and_never_reach_admin(gateway, engine, database):
     closed = await gateway(one_backend(engine.url, database=database.url))
     assert [(await closed.chat(key)).status for key in (None, "any")] == [401, 401]
