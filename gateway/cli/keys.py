@@ -58,7 +58,7 @@ def _settings(arguments: Namespace) -> Json:
 
 def _moment(text: str) -> str:
     """A duration counts from now. A bare number is left to fail, since it could be a year as well."""
-    with suppress(ValueError, OverflowError):
+    with suppress(ValueError, OverflowError, OSError):
         if not text.strip().isdecimal():
             return timestamp(round(time.time() + values.seconds(text.lower())))
     return text
