@@ -43,9 +43,16 @@ _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 POSTGRES = "postgresql://"
 
 
+def _not_boolean(value: Any) -> Any:
+    """pydantic would take JSON's true for 1."""
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
 def seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return _not_boolean(value)
     with suppress(ValueError):
         return float(value)
     if not re.match(DURATION, value.strip()):
@@ -245,11 +252,12 @@ def _json(value: Any) -> Any:
     return str(value)
 
 
+NOT_BOOLEAN = BeforeValidator(_not_boolean)
 _DURATION_TEXT = Field(json_schema_extra={"pattern": DURATION})
 Duration = Annotated[float, Field(gt=0), BeforeValidator(seconds), _DURATION_TEXT]
 DurationOrZero = Annotated[float, Field(ge=0), BeforeValidator(seconds), _DURATION_TEXT]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_bytes), Field(json_schema_extra={"pattern": SIZE})]
-PositiveInt = Annotated[int, Field(gt=0, lt=2**53)]
+PositiveInt = Annotated[int, Field(gt=0, lt=2**53), NOT_BOOLEAN]
 Usd = Annotated[float, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 RemotePort = Annotated[int, Field(ge=1, le=65535)]
@@ -270,7 +278,7 @@ Sha256 = Annotated[str, AfterValidator(_sha256)]
 Secrets = Annotated[HeaderValue | list[HeaderValue], WrapValidator(_one_or_more)]
 Digests = Annotated[Sha256 | list[Sha256], WrapValidator(_one_or_more)]
 Moment = Annotated[datetime, BeforeValidator(moment)]
-Priority = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Priority = Annotated[int, Field(ge=-(2**63), lt=2**63), NOT_BOOLEAN]
 DatabaseUrl = Annotated[SecretStr, AfterValidator(_database_url)]
 IssuerUrl = Annotated[HttpUrl, AfterValidator(_issuer_url)]
 BodyField = Annotated[str, AfterValidator(_editable)]

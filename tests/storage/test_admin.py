@@ -151,6 +151,10 @@ async def test_a_bad_body_names_its_field_and_changes_nothing(serve):
         ({"limts": {}}, "limts", "Did you mean 'limits'"),
         ({"limits": {"concurrent": 0}}, "limits.concurrent", "more than 0"),
         ({"budget": {"usd": 1, "per": "year"}}, "budget.per", "day, week, month"),
+        ({"limits": {"concurrent": True}}, "limits.concurrent", "a number"),
+        ({"budget": {"usd": True}}, "budget.usd", "a number"),
+        ({"priority": False}, "priority", "a number"),
+        ({"weight": True}, "weight", "a number"),
         ({"models": ["n"]}, "models[0]", "matches no model"),
         ({"models": "m"}, "models", "a list"),
         ({"team": "nobody"}, "team", "no team 'nobody'"),
@@ -163,6 +167,7 @@ async def test_a_bad_body_names_its_field_and_changes_nothing(serve):
     for raw in (b"[]", b"{", b'{"name": "\\ud800"}', b'{"name": "a", "weight": 1e999}', b'{"grace": "soon"}'):
         for path in ("keys", "keys/ci/rotate"):
             await admin(running, "POST", path, raw, 400)
+    await admin(running, "POST", "keys/ci/rotate", {"grace": True}, 400)
     await admin(running, "GET", "keys/%00", status=404)
     assert len(await rows(running, "audit")) == 1
 

@@ -9,7 +9,7 @@ from gateway.config import values
 from gateway.config.schema.base import Settings
 from gateway.config.values import Name, PositiveInt
 
-Weight = Annotated[float, Field(ge=10**-6, le=10**9)]
+Weight = Annotated[float, Field(ge=10**-6, le=10**9), values.NOT_BOOLEAN]
 
 
 class LimitSettings(Settings):
@@ -22,7 +22,7 @@ class LimitSettings(Settings):
 
 
 class BudgetSettings(Settings):
-    usd: Annotated[float, Field(gt=0)]
+    usd: Annotated[float, Field(gt=0), values.NOT_BOOLEAN]
     """What may be spent in each period."""
     per: Literal["day", "week", "month"] = "month"
     """The calendar period, in UTC. A week starts on Monday."""
