@@ -162,6 +162,8 @@ class Pipeline:
         """A request that may wait follows a reload, unless that removes its model or adds guardrails."""
         if self.snapshot is context.snapshot or not (context.model and context.model.is_scheduled):
             return None
+        if self.snapshot.catalog.resolve(name) != name:  # It is an alias now, which a pattern could match.
+            return None
         try:
             model = self.snapshot.catalog.find(name, context.key)
             model.targets_for(context.downstream.headers, context.key)

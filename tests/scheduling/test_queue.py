@@ -438,6 +438,21 @@ async def test_a_request_that_is_being_counted_follows_a_reload(engines, gateway
     assert (await answer).headers["x-gateway-backend"] == "b"
 
 
+async def test_a_waiting_request_whose_model_is_renamed_does_not_move_to_a_pattern(engines, gateway_process):
+    own, other = await engines(2)
+    requests = Requests(running := await gateway_process(pool([own], ONE_AT_A_TIME)))
+    await requests.start(own, "running")
+    await requests.enqueue("1")
+    config = pool([own, other], ONE_AT_A_TIME)
+    config["models"] = {"renamed": {"targets": ["a"], "aliases": ["m"]}, "*": {"targets": ["b"]}}
+    write_config(running.config_path, config)
+    await logged(running, "was reloaded")
+    await own.release_next()
+    await eventually(lambda: len(own.started + other.started) == 2)
+    assert other.started == []
+    await requests.finish(own)
+
+
 async def test_waiting_requests_outlive_their_model_and_a_shutdown(engines, gateway_process):
     (engine,) = await engines(1)
     config = pool([engine], ONE_AT_A_TIME)
