@@ -59,7 +59,7 @@ def _settings(arguments: Namespace) -> Json:
 def _moment(text: str) -> str:
     """A duration counts from now. A bare number is left to fail, since it could be a year as well."""
     with suppress(ValueError, OverflowError, OSError):
-        if not text.strip().isdecimal():
+        if text.strip()[-1:].isalpha():
             return timestamp(round(time.time() + values.seconds(text.lower())))
     return text
 

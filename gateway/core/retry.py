@@ -30,7 +30,8 @@ _ABOUT_ACCOUNT = any_of(
     r"exceeded.(your.)?current.quota|(spend|spending|API usage) limits?\b|payment.required|arrearage",
     r"billing.(error|hard|not|is|has|account)|(enable|requires) billing",
     r"(account|organization|project|team)\b.{0,60}\b(deactivated|disabled|suspended|restricted)",
-    r"(incorrect|invalid).api.key",
+    r"(incorrect|invalid).api.key|api.key (is |has )?(not valid|invalid|expired)",
+    r"\bbalance is (insufficient|too low|not enough)",
     r"(location|country|region|territory)(.is)?.not.supported|unsupported (countr|region)",
 )
 _ABOUT_MODEL = any_of(

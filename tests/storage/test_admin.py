@@ -310,8 +310,9 @@ async def test_the_commands_work_with_or_without_a_gateway(serve, engine, databa
 async def test_an_expiry_beyond_the_calendar_is_refused(tmp_path):
     config = company("http://127.0.0.1:1", database=str(tmp_path / "gateway.db"))
     file = ("--config", write_config(tmp_path / "gateway.yaml", config))
-    status, _, errors = await command("keys", "create", "ci", "--expires", "99999999999999d", *file)
-    assert status == 1 and errors.startswith("expires: must be a date")
+    for when in "99999999999999d", "-5", "1.5":
+        status, _, errors = await command("keys", "create", "ci", "--expires", when, *file)
+        assert status == 1 and errors.startswith("expires: must be a date")
 
 
 @pytest.mark.parametrize("path", ["/admin/keys", "/admin/usage", "/v1/requests"])
