@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from functools import cached_property
 
 from gateway.config.errors import ErrorCollector, Location, format_location, suggestion
 from gateway.config.fallbacks import aliases_of
@@ -29,7 +30,11 @@ class AccessChecks:
         self._config = config
         self._errors = errors
         self._add = errors.add
-        self._aliases = aliases_of(config.models)
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        """Built on first use, because each key's first request makes these checks without needing it."""
+        return aliases_of(self._config.models)
 
     def check_file(self) -> None:
         config = self._config
