@@ -10,7 +10,7 @@ from tests.support import anthropic_backend
 from tests.support.backend import sse
 from tests.support.clients import CONVERSATIONS
 from tests.support.gateway import eventually, several_backends
-from tests.support.openai_backend import DONE, HI, chunk, chunks, completion, says, usage_chunk
+from tests.support.openai_backend import DONE, HI, chunk, chunks, completion, says, stalls_after, usage_chunk
 
 TEXT = "Write to ann@example.com or call 202-555-0143. Danke schön!"
 BLOCKS = {"action": "BLOCKED", "blocked_reason": "Not that."}
@@ -183,13 +183,7 @@ async def test_an_endless_held_stream_stops_at_max_buffered(backend, guarded, pi
 
 async def test_a_client_that_leaves_a_held_stream_stops_the_backend(backend, guarded, pii):
     stopped = asyncio.Event()
-
-    async def engine(exchange):
-        await exchange.start()
-        await exchange.send(chunk(content="Hello"))
-        await exchange.until_closed()
-        stopped.set()
-
+    engine = stalls_after("Hello", stopped)
     top = {"server": {"heartbeat": 0.02}}
     running = await guarded(await backend(engine), pii, "openai", top, check=["response"])
     response = await running.session.post(

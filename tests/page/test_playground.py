@@ -11,7 +11,7 @@ from tests.page.browser import LAPTOP, MARKUP, PHONE, button, field, figure, lin
 from tests.support.company import READER, company
 from tests.support.gateway import eventually, one_backend, several_backends
 from tests.support.needs import SMOLLM2
-from tests.support.openai_backend import DONE, chunk, fails, says, usage
+from tests.support.openai_backend import DONE, chunk, fails, says, stalls_after, usage
 from tests.support.scheduling import Engine, Requests, assistant, pool, system, text, user, waiting
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -362,14 +362,7 @@ async def test_a_slow_count_never_replaces_a_newer_one(gateway, backend, visit):
 
 async def test_a_pattern_without_a_tokenizer_stops_and_fails_clearly(gateway, backend, visit):
     left = asyncio.Event()
-
-    async def endless(exchange):
-        await exchange.start()
-        await exchange.send(chunk(content="Once upon"))
-        await exchange.until_closed()
-        left.set()
-
-    fake = await backend(endless, {"/tokenize": fails(404)})
+    fake = await backend(stalls_after("Once upon", left), {"/tokenize": fails(404)})
     running = await gateway(one_backend(fake.url) | {"models": {"any-*": {"targets": ["b"]}}})
     page = await visit(running)
     await field(page, "Message").fill("A story")

@@ -40,6 +40,18 @@ def says(text="Hello there", used=None):
     return handler
 
 
+def stalls_after(text, closed):
+    """A handler that streams `text` and no more. It sets the event `closed` when the gateway hangs up."""
+
+    async def handler(exchange):
+        await exchange.start()
+        await exchange.send(chunk(content=text))
+        await exchange.until_closed()
+        closed.set()
+
+    return handler
+
+
 def fails(status, message="It broke", headers=None):
     return lambda exchange: exchange.reply({"error": {"message": message}}, status, headers)
 
